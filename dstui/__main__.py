@@ -1,0 +1,5 @@
+import sys
+
+from dstui.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Arguments, lazy dispatch and exit statuses."""

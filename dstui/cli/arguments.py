@@ -1,0 +1,106 @@
+"""The command line."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import NoReturn
+
+from dstui import __version__
+from dstui.model.errors import InputError
+
+_USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, and watch it
+       dstui [OPTIONS] PATH...       watch log files, a log directory or a run directory
+       dstui diagnose PATH...        print the diagnosis
+       dstui stop RUN                end a recorded job and all its processes
+       dstui demo                    run and watch a small job that really fails"""
+_EXAMPLES = """examples:
+  dstui -- deepspeed --num_gpus 8 main.py --zero_stage 2
+  dstui output/actor-models/1.3b
+  kubectl logs trainer-0 | dstui diagnose - --json"""
+_PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
+_VALUE_OPTIONS = ("--run-dir", "--theme")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    own, command = (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, None)
+    words = [
+        i for i, word in enumerate(own) if not word.startswith("-") and (not i or own[i - 1] not in _VALUE_OPTIONS)
+    ]
+    name = own[words[0]] if words else None
+    if name in _SUBCOMMANDS:
+        parser = _Parser(prog=f"dstui {name}", allow_abbrev=False)
+        _SUBCOMMANDS[name](parser)
+        rest = argv[: words[0]] + argv[words[0] + 1 :]
+        parse = parser.parse_args if command is not None else parser.parse_intermixed_args
+        return parse(rest, argparse.Namespace(action=name))
+    parser = _Parser(
+        prog="dstui",
+        usage=_USAGE,
+        description="Watch a DeepSpeed job. When it dies, see which rank, when, why, and what to do.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("paths", nargs="*", type=_path, help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="version", version=f"dstui {__version__}")
+    _watch_options(parser)
+    if command is None and name in _PROGRAMS and not Path(name).exists():
+        raise InputError(f"to start a command, put -- before it: dstui -- {name} ...")
+    arguments = parser.parse_intermixed_args(own, argparse.Namespace(command=command))
+    if command is not None and (not command or not command[0]):
+        parser.error("no command after --")
+    if command and arguments.paths:
+        parser.error(f"{arguments.paths[0]} stands before --: give paths to watch or a command to start, not both")
+    if not command and not arguments.paths:
+        parser.error("give a command to start (dstui -- deepspeed ...) or a path to watch, or try `dstui demo`")
+    arguments.action = "run" if command else "attach"
+    return arguments
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is no number of seconds")
+
+
+def _watch_options(parser: argparse.ArgumentParser) -> None:
+    default = "a new folder under $XDG_STATE_HOME/dstui/runs"
+    parser.add_argument("--run-dir", type=_path, metavar="DIR", help=f"record into DIR (default: {default})")
+    parser.add_argument("--plain", action="store_true", help="no full screen (the default without a terminal)")
+    parser.add_argument("--theme", metavar="NAME", help="dark (default), light, or one of your own")
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Run and watch a small bundled job that really fails. It needs no GPU and no torch."
+    _watch_options(parser)
+
+
+def _diagnose(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Print the diagnosis. Exits 0 for no failure, 1 for a failure, 2 for input it cannot use."
+    help_text = "log files, a log directory or a run directory; - reads standard input"
+    parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help=help_text)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _stop(parser: argparse.ArgumentParser) -> None:
+    parser.description = "End a recorded job and all its processes: SIGTERM, then SIGKILL."
+    parser.add_argument("run", type=_path, metavar="RUN", help="its run directory, or that directory's name")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    parser.add_argument("--grace", type=_seconds, metavar="SECONDS", help="time between the two signals (default: 10)")
+
+
+_SUBCOMMANDS = {"demo": _demo, "diagnose": _diagnose, "stop": _stop}

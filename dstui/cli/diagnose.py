@@ -1,0 +1,73 @@
+"""`dstui diagnose`."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dstui.cli.output import STDOUT, print_diagnosis, write_line
+from dstui.model.errors import InputError, reason
+from dstui.model.findings import Diagnosis
+from dstui.recorder import membership
+from dstui.report.as_json import to_json
+from dstui.session.session import Session
+from dstui.session.snapshot import notices
+from dstui.store.decoding import looks_like_text
+
+
+def diagnose_command(paths: Sequence[Path], as_json: bool) -> int:
+    streams = [path for path in paths if str(path) == "-" or _is_pipe(path)]
+    if not streams:
+        diagnosis = _diagnose(Session.open(paths))
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            copies = {
+                path: _spool(path, Path(folder, str(number))) for number, path in enumerate(dict.fromkeys(streams))
+            }
+            session = Session.open([copies.get(path, path) for path in paths])
+            session.names = {copy: "stdin" if str(path) == "-" else str(path) for path, copy in copies.items()}
+            diagnosis = _diagnose(session)
+    if as_json:
+        write_line(STDOUT, to_json(diagnosis))
+    else:
+        print_diagnosis(STDOUT, diagnosis)
+    return 1 if diagnosis.failed else 0
+
+
+def final_diagnosis(session: Session) -> Diagnosis:
+    diagnosis = session.verdict().diagnosis
+    return replace(diagnosis, notes=(*diagnosis.notes, *notices(session)))
+
+
+def _diagnose(session: Session) -> Diagnosis:
+    session.poll()
+    session.require_logs()
+    if not session.recording and not session.verdict().launch.reports:
+        session.writers_alive = bool(membership.writing(session.found))
+    if not session.recording and not session.alive and not any(log.last_line for log in session.state().logs):
+        names = [reader.source.name for reader in session.readers]
+        raise InputError(f"{names[0]} is empty" if len(names) == 1 else f"all {len(names)} logs are empty")
+    return final_diagnosis(session)
+
+
+def _is_pipe(path: Path) -> bool:
+    try:
+        return path.is_fifo()
+    except OSError:
+        return False
+
+
+def _spool(path: Path, copy: Path) -> Path:
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        if str(path) == "-" and not sys.stdin:
+            raise OSError("it is closed")
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream, copy.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {reason(error)}") from error
+    if not looks_like_text(copy):
+        raise InputError(f"{name} is binary data, not a log")
+    return copy

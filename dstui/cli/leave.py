@@ -1,0 +1,38 @@
+"""What dstui prints when it leaves, and the exit status of `dstui -- CMD`."""
+
+import math
+
+from dstui.cli.diagnose import final_diagnosis
+from dstui.cli.output import print_diagnosis, say, write_line
+from dstui.fixes.command import quoted
+from dstui.model.recording import Recording
+from dstui.session.session import Session
+
+
+def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
+    failed = False
+    try:
+        session.poll(seconds=0)
+        session.poll(seconds=min(patience, 2) if session.alive else patience)
+        diagnosis = final_diagnosis(session)
+        failed = diagnosis.failed
+        if diagnosis.outcome != "running":
+            print_diagnosis(descriptor, diagnosis)
+            write_line(descriptor, "")
+    except Exception as error:  # the job's exit status matters more
+        say(f"the diagnosis failed ({type(error).__name__}: {error})")
+    if not session.attempt or not session.recording:
+        return 0
+    run = quoted(str(session.attempt.run))
+    if session.liveness.job:
+        write_line(descriptor, f"The job is still running.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
+        return 0
+    write_line(descriptor, f"See it again:  dstui {run}")
+    return _exit_status(session.recording, failed)
+
+
+def _exit_status(recording: Recording, failed: bool) -> int:
+    status = recording.job.status if recording.job else None
+    if status is None:  # it ended while no recorder ran, so success needs another witness
+        return int(failed or not any(process.status == 0 for process in recording.processes))
+    return 128 - status if status < 0 else status or int(failed)

@@ -1,0 +1,38 @@
+"""The entry point. Commands are imported when they are chosen, so `diagnose` never loads the screen."""
+
+import sys
+from collections.abc import Sequence
+
+from dstui.cli.arguments import parse_arguments
+from dstui.cli.output import say
+from dstui.model.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except InputError as error:
+        say(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(argv: list[str]) -> int:
+    arguments = parse_arguments(argv)
+    if arguments.action == "diagnose":
+        from dstui.cli.diagnose import diagnose_command
+
+        return diagnose_command(arguments.paths, arguments.json)
+    if arguments.action == "stop":
+        from dstui.cli.stop import stop_command
+
+        return stop_command(arguments.run, arguments.yes, arguments.grace)
+    from dstui.cli import watch
+
+    options = watch.Options(arguments.run_dir, arguments.plain, arguments.theme)
+    if arguments.action == "demo":
+        return watch.demo_command(options)
+    if arguments.action == "run":
+        return watch.run_command(arguments.command, options)
+    return watch.attach_command(arguments.paths, options)

@@ -1,0 +1,38 @@
+"""Write to standard streams that may be closed, full or not UTF-8."""
+
+import os
+import select
+import sys
+from contextlib import suppress
+
+from dstui.model.findings import Diagnosis
+from dstui.parse.text import one_line
+from dstui.report.as_text import to_text
+
+STDOUT, STDERR = 1, 2
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:  # another program has made the shared terminal non-blocking
+            select.select([], [descriptor], [])
+
+
+def write_line(descriptor: int, text: str) -> None:
+    encoding = getattr(sys.__stdout__, "encoding", None) or "utf-8"
+    with suppress(OSError):
+        write_all(descriptor, f"{text}\n".encode(encoding, "replace"))
+
+
+def say(message: str) -> None:
+    write_line(STDERR, f"dstui: {one_line(message)}")
+
+
+def print_diagnosis(descriptor: int, diagnosis: Diagnosis) -> None:
+    width, terminal = 120, os.isatty(descriptor)
+    with suppress(OSError):
+        width = min(width, os.get_terminal_size(descriptor).columns or width)
+    write_line(descriptor, to_text(diagnosis, width, colour=terminal and not os.environ.get("NO_COLOR")))

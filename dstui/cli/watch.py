@@ -1,0 +1,142 @@
+"""`dstui -- CMD`, `dstui PATH` and `dstui demo`."""
+
+import errno
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from dstui.cli import plain
+from dstui.cli.leave import leave
+from dstui.cli.output import STDERR, STDOUT, say
+from dstui.cli.signals import FORWARDED, Signals
+from dstui.model import words
+from dstui.model.errors import InputError, reason
+from dstui.probes.lifeline import why_leaving_ends_the_job
+from dstui.recorder import start
+from dstui.recorder.keeper import Keeper
+from dstui.session.session import Session
+from dstui.store import run_directory
+from dstui.store.run_directory import Attempt
+
+if TYPE_CHECKING:
+    from dstui.ui.themes import Themes
+
+_TOO_LITTLE_DISK, _LITTLE_DISK = words.MIB // 4, 256 * words.MIB
+_SCREEN_PATIENCE = 1.0  # seconds of further reading after `q`
+
+
+@dataclass(frozen=True)
+class Options:
+    run_dir: Path | None
+    plain: bool
+    theme: str | None
+
+    @property
+    def has_screen(self) -> bool:
+        return not self.plain and os.isatty(0) and os.isatty(1) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+
+def demo_command(options: Options) -> int:
+    return run_command([sys.executable, str(Path(__file__).parents[1] / "demo" / "launcher.py")], options)
+
+
+def run_command(command: list[str], options: Options) -> int:
+    # Whatever can be refused is refused before the job starts.
+    themes = _themes(options)
+    if not shutil.which(command[0]):
+        raise start.refusal(command[0], None if "/" in command[0] and os.path.exists(command[0]) else errno.ENOENT)
+    signals = Signals()
+    signals.catch()
+    attempt = _start(command, options.run_dir)
+    signals.forward_to(attempt)
+    lifeline = why_leaving_ends_the_job()
+    keeper = Keeper([], None)
+    session = Session(attempt=attempt, keep_lines=True)
+    if themes and _show_screen(session, keeper, themes, lifeline):
+        return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
+    say(f"recording in {attempt.run}")
+    signals.catch()
+    output = plain.Passthrough()
+    output.add(attempt.console, from_end=bool(themes))
+    plain.follow(attempt, [], keeper, output, signals.hung_up, stay=bool(lifeline))
+    output.end_line()
+    return leave(Session(attempt=attempt), STDERR)
+
+
+def attach_command(paths: Sequence[Path], options: Options) -> int:
+    themes = _themes(options)
+    session = Session.open(paths, keep_lines=bool(themes))
+    session.poll(seconds=0)
+    session.require_logs()
+    keeper = Keeper(session.paths, options.run_dir)
+    if themes and _show_screen(session, keeper, themes, None):
+        leave(session, STDOUT, patience=_SCREEN_PATIENCE)
+        return 0
+    # This job is not dstui's own, so a signal only ends the watching.
+    told_to_leave = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: told_to_leave.set())
+    output = plain.Passthrough()
+    attempt = plain.follow(session.attempt, session.paths, keeper, output, told_to_leave, stay=False)
+    session = Session(session.paths, attempt)
+    session.writers_alive = keeper.writers_alive and not attempt
+    output.end_line()
+    leave(session, STDERR)
+    return 0
+
+
+def _themes(options: Options) -> "Themes | None":
+    if not options.has_screen:
+        return None
+    from dstui.ui.themes import load_themes
+
+    return load_themes(options.theme)
+
+
+def _start(command: list[str], run_dir: Path | None) -> Attempt:
+    try:
+        attempt = run_directory.new_attempt(run_dir)
+        free = shutil.disk_usage(attempt.folder).free
+        if free < _TOO_LITTLE_DISK:
+            raise OSError("its disk is full")
+        if free < _LITTLE_DISK:
+            say(f"warning: the job's output goes to {attempt.run}, where only {words.size(free)} are free")
+        start.start_job(attempt, command)
+    except OSError as error:
+        place = run_dir or run_directory.runs_folder()
+        say(f"warning: cannot record in {place} ({reason(error)}), so the command runs unrecorded")
+        _run_unrecorded(command)
+    except InputError:
+        shutil.rmtree(attempt.folder, ignore_errors=True)
+        raise
+    return attempt
+
+
+def _run_unrecorded(command: list[str]) -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for number in (*FORWARDED, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, start.job_environment())
+    except OSError as error:
+        if script := start.text_script(command[0]) if error.errno == errno.ENOEXEC else None:
+            os.execve("/bin/sh", ["sh", script, *command[1:]], start.job_environment())
+        raise start.refusal(command[0], error.errno) from error
+
+
+def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None) -> bool:
+    """False if dstui must go on without the screen, because its leaving would end the job or the screen broke."""
+    try:
+        from dstui.ui.app import run_screen
+
+        reason_to_leave = run_screen(session, keeper, themes, lifeline)
+    except Exception as error:
+        say(f"the screen failed ({type(error).__name__}: {error}); going on without it")
+        return False
+    return reason_to_leave == "quit" or not lifeline

@@ -1,0 +1,1 @@
+"""Who failed first, and why: a pure function of what was read."""

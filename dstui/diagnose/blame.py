@@ -1,0 +1,113 @@
+"""Which ranks the evidence names. The deepspeed launcher's `--local_rank=N` is never among it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from dstui.diagnose.errors import cause_of, role_of
+from dstui.diagnose.fault import Fault, signal_named
+from dstui.diagnose.launch import Launch
+from dstui.model import words
+from dstui.model.clues import Error
+from dstui.model.findings import Suspect
+
+# The launcher passes over a rank that it has reaped in a few ms, and waits for a live one to end.
+_REAPED, _ALIVE = 0.010, 0.100
+
+
+@dataclass(frozen=True)
+class Blame:
+    ranks: tuple[int, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    why: str | None = None  # for a rank found by elimination
+
+
+def assign_blame(launch: Launch, fault: Fault) -> Blame:
+    if fault.stop or (fault.error and cause_of(fault.error) == "terminated"):
+        return Blame()
+    if fault.only_victims:
+        return _by_elimination(launch, fault)
+    return _for_error(launch, fault, fault.error) if fault.error else _for_silence(launch, fault)
+
+
+def _for_error(launch: Launch, fault: Fault, error: Error) -> Blame:
+    same = {other.rank for other in fault.errors if other.rank is not None and _alike(other, error)}
+    if same:
+        return Blame(tuple(sorted(same)))
+    if fault.signal and fault.signal != 6:
+        return _for_silence(launch, fault)
+    if launch.world_size == 1:
+        return Blame((0,))
+    # The traceback has no rank. The first exit is its rank's, unless that of a rank that only lost its peer.
+    first = _first_exit(launch, fault)
+    victims = {victim.rank for victim in fault.victims}
+    if first is not None and None not in victims and first not in victims:
+        return Blame((first,))
+    exits = sorted((p for p in launch.ranks if p.status and p.exit), key=lambda p: p.exit.time if p.exit else 0)
+    if exits and exits[0].seen.rank is not None and exits[0].seen.rank not in victims:
+        return Blame(suspects=(Suspect(exits[0].seen.rank, "It exited first, but its peers' errors name no rank."),))
+    return _by_elimination(launch, fault)
+
+
+def _for_silence(launch: Launch, fault: Fault) -> Blame:
+    if fault.death and fault.death.exit:
+        deadline = fault.death.exit.time + (0 if fault.signal == 15 else 0.02)
+        together = [p for p in launch.ranks if p.exit and p.status == fault.death.status and p.exit.time <= deadline]
+        return Blame(tuple(sorted(p.seen.rank for p in together if p.seen.rank is not None)))
+    if fault.report and (first := _first_exit(launch, fault)) is not None:
+        alike = {line.rank for line in launch.reports if line.status == fault.report.status and line.rank is not None}
+        return Blame(tuple(sorted({first} | (alike if fault.signal != 15 else set()))))
+    if named := {error.rank for error in fault.errors if signal_named(error) and error.rank is not None}:
+        return Blame(tuple(sorted(named)))
+    if launch.world_size == 1 and fault.report:
+        return Blame((0,))
+    eliminated = _by_elimination(launch, fault)
+    return eliminated if eliminated.ranks else Blame(suspects=_by_kill_timing(launch, fault))
+
+
+def _first_exit(launch: Launch, fault: Fault) -> int | None:
+    if fault.death:
+        return fault.death.seen.rank
+    if fault.report and fault.report.local_rank is not None:
+        return fault.report.rank if fault.report.rank is not None else launch.global_rank(fault.report.local_rank)
+    return None
+
+
+def _by_elimination(launch: Launch, fault: Fault) -> Blame:
+    victims = {victim.rank for victim in fault.victims if victim.rank is not None}
+    silent = set(range(launch.world_size or 0)) - victims
+    if not victims or len(silent) != 1:
+        return Blame()
+    why = f"Every other rank reports that it lost or waited for a peer, which leaves {words.ranks(silent)}."
+    return Blame(tuple(silent), why=why)
+
+
+def _by_kill_timing(launch: Launch, fault: Fault) -> tuple[Suspect, ...]:
+    """Only for a signal: an exit status of 1 is as often a victim's."""
+    if not fault.report or fault.report.status >= 0 or len(launch.kills) < 2:
+        return ()
+    stamps = [stamp for line in [*launch.kills, fault.report] if (stamp := line.at.stamp)]
+    if len(stamps) <= len(launch.kills) or len(launch.kills) != launch.local_size:
+        return ()
+    gaps = [(later - earlier).total_seconds() for earlier, later in pairwise(stamps)]
+    shortest, second = sorted(gaps)[:2]
+    if not (0 <= shortest <= _REAPED and second >= _ALIVE):
+        return ()
+    local_rank = gaps.index(shortest)
+    rank = launch.global_rank(local_rank)
+    if any(victim.rank == (local_rank if rank is None else rank) for victim in fault.victims):
+        return ()
+    why = (
+        f"The launcher spent {shortest * 1000:.0f} ms on killing pid {launch.kills[local_rank].pid} and at least "
+        f"{second * 1000:.0f} ms on each other rank, as if that one was dead already."
+    )
+    if rank is None:
+        why += " It is counted on this node: the log does not show whether there are others."
+    return (Suspect(local_rank if rank is None else rank, why),)
+
+
+def _alike(one: Error, other: Error) -> bool:
+    if role_of(one) != "cause":
+        return False
+    if one.signature or other.signature:
+        return cause_of(one) == cause_of(other)
+    return one.exception == other.exception and one.frames[-1:] == other.frames[-1:]

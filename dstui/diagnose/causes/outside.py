@@ -1,0 +1,33 @@
+"""A signal from outside ended the job."""
+
+import signal
+
+from dstui.diagnose.case import Case
+from dstui.model import words
+from dstui.model.findings import Alternative, Finding, Fix
+
+_SENDERS = {
+    "SIGHUP": "A closed terminal or a dropped SSH connection sends that.",
+    "SIGINT": "Ctrl-C sends that.",
+    "SIGTERM": "`kill`, `docker stop`, a scheduler and earlyoom send that.",
+    "SIGPIPE": "The program that read its output had gone.",
+}
+
+
+def terminated(case: Case) -> Finding:
+    stop, error = case.fault.stop, case.fault.error
+    received = error.fields.get("received", "") if error else ""
+    number = stop.signal if stop else int(received) if received.isdigit() else case.fault.signal or signal.SIGTERM
+    name = "SIGINT" if received == "KeyboardInterrupt" else received if "SIG" in received else words.signal_name(number)
+    again = case.whole_command.line("dstui --") if case.whole_command else None
+    detail = "Resume from the last checkpoint, if it saved one. Under dstui a job outlives its terminal."
+    fixes = (Fix("Start it again", detail, again),)
+    if stop:
+        how = f"dstui received {name} and passed it on" if stop.forwarded else "it was stopped through dstui"
+        evidence = (case.measured(f"dstui sent the job {name}."),)
+        return Finding("terminated", "certain", f"The job ended{case.when}: {how}.", evidence, fixes=fixes)
+    subject = "The job" if error else words.capitalised(case.who)
+    summary = f"{subject} was ended by {name} from outside{case.when}. {_SENDERS.get(name, '')}".strip()
+    alternatives = (Alternative("scheduler_kill", "A time limit or a pre-emption sends SIGTERM too."),)
+    confidence = "likely" if name == "SIGTERM" or not error else "certain"
+    return Finding("terminated", confidence, summary, (), alternatives * (name == "SIGTERM"), fixes)

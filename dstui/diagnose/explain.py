@@ -1,0 +1,135 @@
+"""Turn a failed launch into a diagnosis: pick the cause, and add the evidence that every cause shares."""
+
+import signal
+from collections.abc import Callable
+
+from dstui.diagnose.case import Case
+from dstui.diagnose.causes import crash, exception, gpu_memory, host_memory, outside, peers, shm, unknown
+from dstui.diagnose.errors import cause_of
+from dstui.diagnose.fault import CRASHES, signal_named
+from dstui.model import words
+from dstui.model.findings import Alternative, Diagnosis, Evidence, Finding
+
+CAUSES: dict[str, Callable[[Case], Finding]] = {
+    "shm_exhausted": shm.shm_exhausted,
+    "host_oom": host_memory.host_oom,
+    "gpu_oom": gpu_memory.gpu_oom,
+    "native_crash": crash.native_crash,
+    "user_exception": exception.user_exception,
+    "terminated": outside.terminated,
+    "peer_lost": peers.peer_lost,
+    "collective_timeout": peers.collective_timeout,
+    "unknown": unknown.unknown,
+}
+_ROOMY = 0.8  # a gauge below this share did not cause the failure
+
+
+def explain(case: Case) -> Diagnosis:
+    finding = CAUSES[_cause(case)](case)
+    return Diagnosis(
+        outcome="failed",
+        summary=finding.summary,
+        cause=finding.cause,
+        confidence=finding.confidence,
+        ranks=case.blame.ranks,
+        suspects=case.blame.suspects,
+        hosts=_hosts(case),
+        moment=case.moment,
+        step=case.step,
+        exit_code=case.fault.status,
+        evidence=(*_stated(case), *finding.evidence, *_ending(case)),
+        notes=tuple(_notes(case, finding)),
+        ruled_out=tuple(one for one in _ruled_out(case) if one.cause != finding.cause),
+        alternatives=finding.alternatives,
+        fixes=finding.fixes,
+    )
+
+
+def _cause(case: Case) -> str:
+    fault = case.fault
+    if fault.stop:
+        return "terminated"
+    if fault.error:
+        return cause_of(fault.error) or "user_exception"
+    if fault.signal in CRASHES:
+        return "native_crash"
+    by_signal: dict[int | None, str] = {None: "unknown", signal.SIGBUS: "shm_exhausted", signal.SIGKILL: "host_oom"}
+    return by_signal.get(fault.signal, "terminated")
+
+
+def _stated(case: Case) -> list[Evidence]:
+    fault = case.fault
+    if fault.error:
+        return [
+            case.quote_error(fault.error, "" if fault.error.exception or fault.error.signature else "Its last frame.")
+        ]
+    return [case.quote_error(error) for error in fault.errors if fault.signal and signal_named(error) == fault.signal][
+        :1
+    ]
+
+
+def _ending(case: Case) -> list[Evidence]:
+    death, report, evidence = case.fault.death, case.fault.report, []
+    if death and death.exit:
+        name = "The job" if death.seen.rank is None else f"Rank {death.seen.rank}"
+        others = [other.exit.time for other in case.launch.ranks if other is not death and other.exit and other.status]
+        lead = min(others, default=0) - death.exit.time
+        order = f", {lead:.2f} s before any other rank" if lead >= 0.005 else ""
+        evidence.append(
+            case.measured(f"{name}, pid {death.pid}, {words.ending(death.status)}{order}.", death.exit.time)
+        )
+    if report:
+        seen = f"signal {-report.status}, {words.signal_name(-report.status)}" if report.status < 0 else ""
+        note = f"The launcher saw {seen or f'exit status {report.status}'}."
+        if report.status != case.fault.status and case.fault.status is not None:
+            note = note[:-1] + ", which was another rank's."
+        quote = case.quote(note, report.at)
+        if "exits with return code" in report.at.text:
+            text = report.at.text[report.at.text.rindex("exits with return code") :][:80]
+            quote = Evidence(note, quote.file, quote.line, text, quote.time)
+        evidence.append(quote)
+    elif not death and not case.fault.error:
+        evidence += [case.quote_error(error) for error in case.fault.errors if not signal_named(error)][:1]
+    return evidence
+
+
+def _notes(case: Case, finding: Finding) -> list[str]:
+    blame, report, notes = case.blame, case.fault.report, []
+    if blame.why:
+        notes.append(blame.why)
+    elif not blame.ranks and finding.cause != "terminated" and case.who != "the job":
+        notes.append("The log cannot tell which rank failed first.")
+    victims = {victim.rank for victim in case.fault.victims if victim.rank is not None} - set(blame.ranks)
+    if victims and not case.fault.stop:
+        notes.append(f"{words.capitalised(words.ranks(victims))} only lost or waited for a peer.")
+    flag = next((word for word in report.argv if word.startswith("--local_rank=")), None) if report else None
+    if report and flag and flag != "--local_rank=0" and [f"--local_rank={rank}" for rank in blame.ranks] != [flag]:
+        notes.append(f'"{flag}" on line {report.at.line} is only the last rank that was started. It is no evidence.')
+    return notes
+
+
+def _ruled_out(case: Case) -> list[Alternative]:
+    found = []
+    gpus = [gpu for sample in case.lead_up[-3:] for gpu in sample.gpus]
+    shares = [gpu.used / gpu.total for gpu in gpus if gpu.used is not None and gpu.total]
+    if case.fault.signal == signal.SIGKILL and not case.fault.error:
+        found.append(Alternative("gpu_oom", "GPU memory (running out of it raises an exception, never SIGKILL)"))
+    elif shares and len(shares) == len(gpus) and max(shares) < _ROOMY and case.reading("memory"):
+        found.append(Alternative("gpu_oom", f"GPU memory (peak {max(shares):.0%})"))
+    if (memory := case.reading("memory")) and memory.peak_fraction < _ROOMY:
+        found.append(Alternative("host_oom", f"host memory (peak {memory.peak_fraction:.0%})"))
+    # A low peak clears only a large /dev/shm: a small one refuses a request outright.
+    if (usage := case.reading("shm")) and usage.total - usage.peak > words.GIB and usage.peak_fraction < _ROOMY:
+        found.append(Alternative("shm_exhausted", f"/dev/shm (peak {usage.peak_fraction:.0%})"))
+    return found
+
+
+def _hosts(case: Case) -> tuple[str, ...]:
+    fault, recording = case.fault, case.state.recording
+    if fault.only_victims:
+        return ()
+    speaker = (fault.error.began or fault.error.at).host if fault.error and fault.error.began else None
+    reporter = (fault.report.host or fault.report.at.host) if fault.report else None
+    recorded = recording.started.host if recording and (fault.death or case.launch.ranks) else None
+    host = (recorded if fault.death else None) or speaker or reporter or recorded
+    return (host,) if host else ()

@@ -1,0 +1,140 @@
+"""One start of a group of ranks, with all that the logs and the recording say about it."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar
+
+from dstui.model.clues import (
+    YEARLESS,
+    Clue,
+    Error,
+    Killing,
+    Layout,
+    Notice,
+    ParsedLog,
+    Spawned,
+    WorkerFailed,
+    WorkerSucceeded,
+)
+from dstui.model.recording import Process
+
+C = TypeVar("C", bound=Clue)
+
+
+@dataclass(eq=False)
+class Launch:
+    """Filled in while launches are being told apart, and only read afterwards."""
+
+    clues: list[Clue] = field(default_factory=list)
+    logs: list[ParsedLog] = field(default_factory=list)  # the launcher's own first
+    ranks: list[Process] = field(default_factory=list)
+    launchers: list[Process] = field(default_factory=list)  # outermost first
+    solo: Process | None = None  # the process whose exit decides, when there are no ranks
+
+    def all(self, kind: type[C]) -> list[C]:
+        return [clue for clue in self.clues if isinstance(clue, kind)]
+
+    @cached_property
+    def reports(self) -> list[WorkerFailed]:
+        return self.all(WorkerFailed)
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        """This log's node, merged from the launcher's several lines."""
+        lines = self.all(Layout)
+        if not lines:
+            return None
+        host = self.reports[0].at.host if self.reports else lines[0].at.host
+        slots = next((line.slots for line in lines if line.slots), None)
+        sizes = next((line for line in lines if line.nodes and line.at.host == host), None)
+        if sizes:
+            return Layout(sizes.at, slots, sizes.nodes, sizes.node_rank, sizes.local_size)
+        if slots and len(slots) == 1:
+            return Layout(lines[0].at, slots, 1, 0, len(next(iter(slots.values()))))
+        return Layout(lines[0].at, slots, len(slots) if slots else None)
+
+    @cached_property
+    def kills(self) -> list[Killing]:
+        """The deepspeed launcher's first round of "Killing subprocess" lines on the node that failed first."""
+        host = self.reports[0].at.host if self.reports else None
+        lines = [line for line in self.all(Killing) if line.every_rank and line.at.host == host]
+        return list({line.pid: line for line in reversed(lines)}.values())[::-1]
+
+    @cached_property
+    def local_size(self) -> int | None:
+        if self.layout and self.layout.local_size:
+            return self.layout.local_size
+        if self.ranks:
+            return len(self.ranks)
+        last = [_local_rank_argument(report.argv) for report in self.reports[:1]]
+        return last[0] + 1 if last and last[0] is not None else len(self.kills) or None
+
+    @cached_property
+    def world_size(self) -> int | None:
+        if self.ranks:
+            return self.ranks[0].seen.world_size
+        return sum(map(len, self.layout.slots.values())) if self.layout and self.layout.slots else None
+
+    def global_rank(self, local_rank: int) -> int | None:
+        """None unless the log shows where this node's ranks begin."""
+        for process in self.ranks:
+            if process.seen.local_rank == local_rank:
+                return process.seen.rank
+        pairs: list[Error | WorkerFailed] = [*self.reports, *self.all(Error)]
+        offsets = {c.rank - c.local_rank for c in pairs if c.rank is not None and c.local_rank is not None}
+        if offsets:
+            return offsets.pop() + local_rank if len(offsets) == 1 else None
+        if not self.layout or self.layout.node_rank is None:
+            return None
+        before = list((self.layout.slots or {}).values())[: self.layout.node_rank]
+        return sum(map(len, before)) + local_rank if len(before) == self.layout.node_rank else None
+
+    def rank_of_pid(self, pid: int | None) -> int | None:
+        for process in self.ranks:
+            if process.has_pid(pid):
+                return process.seen.rank
+        for report in self.reports:
+            if pid is not None and report.pid == pid and report.rank is not None:
+                return report.rank
+        local = next((number for number, known in self.local_pids.items() if known == pid), None)
+        return None if local is None else self.global_rank(local)
+
+    @cached_property
+    def local_pids(self) -> dict[int, int]:
+        """Local rank to pid. A cut log may have lost the first lines, so kills are counted from the last."""
+        host = self.reports[0].at.host if self.reports else None
+        spawned = [line.pid for line in self.all(Spawned) if line.at.host == host]
+        pids = spawned or [line.pid for line in self.kills]
+        first = (self.local_size or len(pids)) - len(pids)
+        found = dict(enumerate(pids, first)) if first == 0 or (first > 0 and self.reports and not spawned) else {}
+        return found | {r.local_rank: r.pid for r in reversed(self.reports) if r.local_rank is not None and r.pid}
+
+    @cached_property
+    def succeeded(self) -> bool:
+        if self.reports:
+            return False
+        if self.ranks and all(process.status == 0 for process in self.ranks):
+            return True
+        if any(process.status for process in self.ranks):
+            return False
+        if self.solo:
+            return self.solo.status == 0
+        if finished := {line.pid for line in self.all(WorkerSucceeded)}:
+            return len(finished) >= (self.local_size or 1)
+        return bool(self.launchers) and self.launchers[0].status == 0 and all(p.exit for p in self.ranks)
+
+    @property
+    def trained(self) -> bool:
+        return any(notice.kind == "trained" for notice in self.all(Notice))
+
+    @cached_property
+    def stamps(self) -> list[datetime]:
+        times = [clue.at.stamp for clue in self.clues] + [report.time for report in self.reports]
+        return sorted(time for time in times if time and time.year != YEARLESS)
+
+
+def _local_rank_argument(argv: tuple[str, ...]) -> int | None:
+    found = (re.fullmatch(r"--local_rank=(\d{1,4})", word) for word in argv)
+    return next((int(match[1]) for match in found if match), None)

@@ -1,0 +1,90 @@
+"""Tell launches apart in logs that have no recording."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from dstui.diagnose.launch import Launch
+from dstui.model.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
+
+_LAUNCHER_LINES = (Launched, Layout, Spawned, Killing, WorkerFailed, WorkerSucceeded)
+SAME_RUN = timedelta(minutes=10)  # a longer pause between two launches means that a person started the second
+
+
+def segments(log: ParsedLog) -> list[list[Clue]]:
+    """The log's clues, cut where another launch begins."""
+    found: list[list[Clue]] = [[]]
+    seen: set[tuple[str, str | None]] = set()
+    for clue in log.clues:
+        host = clue.at.host
+        if isinstance(clue, Launched):
+            cut = bool(found[-1])
+        elif isinstance(clue, Layout) and clue.slots:
+            cut = ("world", host) in seen or ("over", host) in seen
+        elif isinstance(clue, Error):
+            cut = ("table", host) in seen and clue.rank is not None
+        else:
+            is_new_report = isinstance(clue, WorkerFailed) and not clue.summary and ("table", host) in seen
+            cut = is_new_report or (isinstance(clue, Spawned | Killing | WorkerSucceeded) and ("over", host) in seen)
+        if cut:
+            found.append([])
+            seen.clear()
+        found[-1].append(clue)
+        if isinstance(clue, Layout) and clue.slots:
+            seen.add(("world", host))
+        elif isinstance(clue, WorkerFailed) and clue.launcher == "deepspeed":
+            seen.add(("over", host))
+        elif isinstance(clue, WorkerFailed) and clue.summary and not _other_nodes_share(found[-1]):
+            seen.add(("table", host))
+    return found
+
+
+def has_launcher_lines(clues: list[Clue]) -> bool:
+    return any(isinstance(clue, _LAUNCHER_LINES) for clue in clues)
+
+
+def logged_launches(logs: tuple[ParsedLog, ...]) -> list[Launch]:
+    """In the order of their times, where they show any."""
+    launches: list[Launch] = []
+    others: list[ParsedLog] = []
+    for log in logs:
+        own = [Launch(clues, [log]) for clues in segments(log) if has_launcher_lines(clues)]
+        launches += own
+        others += [] if own else [log]
+    if not launches:
+        return [Launch([clue for log in logs for clue in log.clues], list(logs))]
+    launches.sort(key=_first_stamp)
+    for log in others:
+        nearest = max(reversed(launches), key=lambda launch: _closeness(launch.logs[0].name, log.name))
+        nearest.clues += log.clues
+        nearest.logs.append(log)
+    return launches
+
+
+def latest_run(launches: list[Launch]) -> list[Launch]:
+    """The last launch, and those that led up to it without a long pause."""
+    first = len(launches) - 1
+    while first > 0:
+        earlier, later = launches[first - 1].stamps, launches[first].stamps
+        if earlier and later and later[0] - earlier[-1] > SAME_RUN:
+            break
+        first -= 1
+    return launches[first:]
+
+
+def _other_nodes_share(clues: list[Clue]) -> bool:
+    """Under srun the nodes' torchruns print into one file, and a table ends only its own node's part."""
+    reports = [clue for clue in clues if isinstance(clue, WorkerFailed)]
+    return any(r.rank != r.local_rank for r in reports if r.summary) or len({r.host for r in reports if r.host}) > 1
+
+
+def _first_stamp(launch: Launch) -> datetime:
+    return launch.stamps[0] if launch.stamps else datetime.max
+
+
+def _closeness(one: str, other: str) -> tuple[int, int]:
+    return _shared_start(one.split("/")[:-1], other.split("/")[:-1]), _shared_start(one, other)
+
+
+def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (left, right) in pairs if left != right), min(len(one), len(other)))

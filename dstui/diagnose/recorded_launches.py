@@ -1,0 +1,125 @@
+"""Tell launches apart by their recorded processes, and give each its lines of the logs."""
+
+import math
+
+from dstui.diagnose.launch import Launch
+from dstui.diagnose.logged_launches import has_launcher_lines, segments
+from dstui.model.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
+from dstui.model.commands import launcher_in
+from dstui.model.recording import Process, Recording
+from dstui.model.run_state import RunState
+
+_LAST_WORDS = 1.0  # seconds after a launch's end in which its lines may still be noticed
+
+
+def recorded_launches(state: RunState, recording: Recording) -> list[Launch]:
+    """The recorded groups in order. Between and after them stand the lines that belong to none."""
+    groups = _groups(recording)
+    between = [Launch() for _ in range(len(groups) + 1)]
+    for log in state.logs:
+        for clues in _current_segments(state, log):
+            _assign(state, log, clues, groups, between)
+    last = between[-1]
+    writer = next((process for process in reversed(recording.processes) if process.seen.role == "writer"), None)
+    last.solo = recording.job or (None if groups else writer)
+    if not groups:
+        last.logs = list(state.logs)
+    for group in groups:
+        written = {number for process in [*group.launchers, *group.ranks] for number in process.logs}
+        group.logs += [log for log in state.logs if log.log in written and log not in group.logs]
+    ordered = [launch for pair in zip(between, groups, strict=False) for launch in pair] + [last]
+    return [launch for launch in ordered if launch in groups or launch.reports or launch is last]
+
+
+def span(launch: Launch) -> tuple[float, float]:
+    """From its first rank to the exit of its last process."""
+    processes = [*launch.ranks, *launch.launchers]
+    start = min(process.seen.time for process in launch.ranks or processes)
+    return start, max(process.exit.time if process.exit else math.inf for process in processes)
+
+
+def _groups(recording: Recording) -> list[Launch]:
+    groups: list[Launch] = []
+    current: dict[int, Launch] = {}  # by the launcher's pid
+    latest: dict[int, Process] = {}
+    for process in recording.processes:
+        seen = process.seen
+        latest[process.pid] = process
+        if seen.role != "rank":
+            continue
+        if seen.shell is not None:
+            _replace_shell(groups, process)
+            continue
+        group = current.get(seen.parent)
+        if not group or any(other.seen.local_rank == seen.local_rank for other in group.ranks):  # a restart
+            group = current[seen.parent] = Launch(launchers=_ancestors(seen.parent, latest))
+            groups.append(group)
+        group.ranks.append(process)
+    used = [launcher for group in groups for launcher in group.launchers]
+    for process in recording.processes:
+        is_outermost = process.seen.role == "launcher" and not _ancestors(process.seen.parent, latest)
+        if is_outermost and process.exit and not any(process is launcher for launcher in used):
+            groups.append(Launch(launchers=[process], solo=process))  # it ended before any rank was seen
+    return sorted(groups, key=lambda group: span(group)[0])
+
+
+def _ancestors(pid: int, processes: dict[int, Process]) -> list[Process]:
+    found: list[Process] = []
+    while (process := processes.get(pid)) and len(found) < 8:
+        if process.seen.role != "launcher" and not launcher_in(process.seen.argv):
+            break
+        found.insert(0, process)
+        pid = process.seen.parent
+    return found
+
+
+def _replace_shell(groups: list[Launch], inner: Process) -> None:
+    """The Python process stands for a rank that is a shell script, unless it was a helper that succeeded."""
+    for group in groups if inner.status != 0 else []:
+        for index, process in enumerate(group.ranks):
+            if process.has_pid(inner.seen.shell) and process.status != 0:
+                group.ranks[index] = inner
+
+
+def _current_segments(state: RunState, log: ParsedLog) -> list[list[Clue]]:
+    """Without what earlier runs left in a file that the job appends to."""
+    kept = []
+    parts = segments(log)
+    for clues in parts:
+        old = [clue for clue in clues if state.predates_recording(clue.at)]
+        is_over = any(isinstance(clue, WorkerFailed | WorkerSucceeded) for clue in old)
+        is_ours = has_launcher_lines(old) and not is_over and (len(old) < len(clues) or clues is parts[-1])
+        kept.append(clues if is_ours else clues[len(old) :])
+    return kept
+
+
+def _assign(state: RunState, log: ParsedLog, clues: list[Clue], groups: list[Launch], between: list[Launch]) -> None:
+    writers = [group for group in groups if any(log.log in process.logs for process in group.launchers + group.ranks)]
+    by_pid = [_owner_by_pid(clue, groups) for clue in clues]
+    named = next(filter(None, by_pid), None)
+    previous: Launch | None = None
+    for clue, owner in zip(clues, by_pid, strict=True):
+        time = state.time_of(clue.at) or (0 if state.predates_recording(clue.at) else math.inf)
+        begun = [group for group in groups if span(group)[0] <= time]
+        if not owner and isinstance(clue, Launched | Layout):
+            coming = (group for group in writers or groups if span(group)[1] >= time)
+            owner = named or next(coming, None)
+        elif not owner and isinstance(clue, WorkerFailed) and clue.pid is None and previous in groups:
+            owner = previous
+        elif not owner:
+            # A rank can print before the recorder's next look at the process tree.
+            soon = (
+                [group for group in groups if span(group)[0] <= time + _LAST_WORDS] if isinstance(clue, Error) else []
+            )
+            running = [group for group in begun or soon[:1] if time <= span(group)[1] + _LAST_WORDS or time == math.inf]
+            owner = next((group for group in reversed(running) if group in writers), running[-1] if running else None)
+        previous = owner or between[len(begun)]
+        previous.clues.append(clue)
+        if not any(log is known for known in previous.logs):
+            previous.logs.append(log)
+
+
+def _owner_by_pid(clue: Clue, groups: list[Launch]) -> Launch | None:
+    if not isinstance(clue, Spawned | Killing | WorkerFailed | WorkerSucceeded):
+        return None
+    return next((group for group in reversed(groups) if any(rank.has_pid(clue.pid) for rank in group.ranks)), None)

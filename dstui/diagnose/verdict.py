@@ -1,0 +1,135 @@
+"""The verdict on a whole run, which may hold several launches."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from dstui.diagnose.case import Case
+from dstui.diagnose.explain import explain
+from dstui.diagnose.fault import first_fault
+from dstui.diagnose.job import same_work
+from dstui.diagnose.launch import Launch
+from dstui.diagnose.logged_launches import SAME_RUN, latest_run, logged_launches
+from dstui.diagnose.recorded_launches import recorded_launches, span
+from dstui.model import words
+from dstui.model.clues import Notice
+from dstui.model.findings import Diagnosis, Fix
+from dstui.model.run_state import RunState
+
+
+@dataclass(frozen=True)
+class Verdict:
+    diagnosis: Diagnosis
+    launch: Launch  # the one that failed, or else the current one
+    case: Case | None = None
+
+
+def diagnose(state: RunState) -> Verdict:
+    everything = recorded_launches(state, state.recording) if state.recording else logged_launches(state.logs)
+    launches = _latest(everything, state)
+    cases = [Case(state, launch, fault) for launch in launches if (fault := first_fault(launch, state))]
+    open_cases = [case for case in cases if not _tried_again(case, launches, cases)]
+    notes = [_earlier(state, launch) for launch in everything if launch not in launches][-10:]
+    notes += [f"An earlier try failed and was run again: {explain(c).summary}" for c in cases if c not in open_cases][
+        -3:
+    ]
+    if open_cases:
+        case = next((case for case in open_cases if not case.fault.only_victims), open_cases[0])
+        verdict = Verdict(explain(case), case.launch, case)
+        notes = _aftermath(case, open_cases) + notes
+    else:
+        current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
+        verdict = Verdict(_without_failure(state, launches), current)
+    notes = [*verdict.diagnosis.notes, *notes, *_about_the_recording(state)]
+    files = tuple(log.name for log in state.logs)
+    return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
+
+
+def _latest(launches: list[Launch], state: RunState) -> list[Launch]:
+    if not state.recording:
+        return latest_run(launches)
+    if state.recording.started.command:
+        return launches
+    groups = [launch for launch in launches if launch.ranks]
+    for earlier, later in reversed(list(pairwise(groups))):
+        if span(later)[0] - span(earlier)[1] > SAME_RUN.total_seconds():
+            return launches[launches.index(later) :]
+    return launches
+
+
+def _tried_again(case: Case, launches: list[Launch], cases: list[Case]) -> bool:
+    """Within one command only a good second try clears a failure. A person's second try always replaces the first."""
+    launch, recording = case.launch, case.state.recording
+    failed = [other.launch for other in cases]
+    for later in launches[launches.index(launch) + 1 :]:
+        if recording and not later.ranks:
+            continue
+        if (
+            later.ranks
+            and launch.ranks
+            and any(p.exit is None or p.exit.time > span(later)[0] + 1 for p in launch.ranks)
+        ):
+            continue  # side by side, not one after the other
+        restarted = bool(later.launchers and launch.launchers) and later.launchers[-1] is launch.launchers[-1]
+        by_hand = not restarted and not (recording and recording.started.command)
+        if same_work(launch, later) and (later not in failed or by_hand):
+            return True
+    return False
+
+
+def _aftermath(case: Case, cases: list[Case]) -> list[str]:
+    state, notes = case.state, []
+    job = state.recording.job if state.recording else None
+    notices = [clue for log in state.logs for clue in log.clues if isinstance(clue, Notice) and clue.kind == "finished"]
+    if job and job.status == 0:
+        printed = ' printed "Finished" and' if notices else ""
+        notes.append(f"The command{printed} exited 0, which hid this failure.")
+    elif notices:
+        notes.append(f'"Finished" at {notices[0].at.file}:{notices[0].at.line} only means that a wrapper went on.')
+    later = [other for other in cases if other is not case and (other.launch.ranks or other.launch.reports)]
+    notes += [f"This failed as well, and may only follow from it: {explain(other).summary}" for other in later[:3]]
+    return notes
+
+
+def _without_failure(state: RunState, launches: list[Launch]) -> Diagnosis:
+    if state.alive:
+        return Diagnosis("running", "The job is running and shows no failure.")
+    real = [launch for launch in launches if launch.ranks or launch.solo] or launches
+    if real[-1].succeeded or real[-1].trained:
+        return Diagnosis("succeeded", "The job finished without a failure.")
+    if len(real) > 1 and real[-2].succeeded and real[-1].solo and real[-1].solo.exit:
+        return Diagnosis("succeeded", "Every rank finished without a failure.")
+    steps = [log.progress.step for log in launches[-1].logs or state.logs if log.progress.step is not None]
+    where = f" at step {max(steps)}" if steps else ""
+    what = "recording stops" if state.recording else "log stops" if len(state.logs) == 1 else "logs stop"
+    check = Fix(
+        "Check on the job's host whether it still runs",
+        "If not, it was ended with no chance to write: by a closed terminal, a reboot, or a kill of the whole job.",
+        "pgrep -af 'deepspeed|torchrun|accelerate'",
+    )
+    summary = f"The {what}{where} with no failure and no finish, and no live process is known."
+    return Diagnosis("incomplete", summary, step=max(steps, default=None), fixes=(check,))
+
+
+def _earlier(state: RunState, launch: Launch) -> str:
+    fault = first_fault(launch, state)
+    ended = explain(Case(state, launch, fault)).cause if fault else "succeeded" if launch.succeeded else "incomplete"
+    where = f" in {launch.logs[0].name}" if launch.logs else ""
+    when = f" of {launch.stamps[0]:%Y-%m-%d %H:%M}" if launch.stamps else ""
+    return f"Not diagnosed: an earlier run{when}{where} ({ended})."
+
+
+def _about_the_recording(state: RunState) -> list[str]:
+    recording = state.recording
+    if not recording:
+        return []
+    notes = [
+        f"Nothing was recorded from {recording.moment(start):%H:%M:%S} to {recording.moment(end):%H:%M:%S}: "
+        "the recorder had died."
+        for start, end in recording.gaps[-3:]
+    ]
+    if state.alive and recording.job and recording.job.status == 0 and recording.unfinished:
+        notes.append("The command has exited, but processes that it started are still running.")
+    if recording.ended and (left := recording.ended.leftovers):
+        pids = ", ".join(str(process.pid) for process in left[:8])
+        notes.append(f"It left {words.plural(len(left), 'process', 'processes')} behind ({pids}); see `dstui stop`.")
+    return notes

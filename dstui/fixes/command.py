@@ -1,0 +1,75 @@
+"""A job's command line, edits to it, and safe quoting."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+
+def quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # Bash's $'...' keeps the value and puts no control character on the terminal.
+    escaped = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\" else f"\\x{b:02x}" for b in _bytes(word))
+    return f"$'{''.join(escaped)}'"
+
+
+def shell_line(words: Sequence[str]) -> str:
+    return " ".join(map(quoted, words))
+
+
+def _bytes(word: str) -> bytes:
+    try:
+        return os.fsencode(word)
+    except UnicodeEncodeError:
+        return word.encode(errors="replace")
+
+
+def with_variable(command: "JobCommand | None", assignment: str) -> str:
+    return command.line(assignment) if command else f"export {assignment}"
+
+
+@dataclass(frozen=True)
+class JobCommand:
+    launcher: tuple[str, ...]  # everything before the script
+    script: tuple[str, ...]  # the script and its arguments
+    directory: str | None = None  # where it must run, if not where the user's own command ran
+    written_in: str | None = None  # the wrapper that holds this command
+
+    def value(self, flag: str) -> str | None:
+        """What follows the flag's last use, as argparse reads it. Empty for a switch, None when absent."""
+        for index in reversed(range(len(self.script))):
+            name, equals, value = self.script[index].partition("=")
+            if name == flag:
+                following = self.script[index + 1 : index + 2]
+                return value if equals else next((word for word in following if not word.startswith("--")), "")
+        return None
+
+    def number(self, flag: str) -> int | None:
+        value = self.value(flag)
+        return int(value) if value and value.isascii() and value.isdigit() and len(value) < 10 else None
+
+    def has(self, flag: str) -> bool:
+        return self.value(flag) is not None
+
+    def with_flag(self, flag: str, value: object = None) -> "JobCommand":
+        """With the flag set in place, or added. Without a value it is a switch."""
+        if not self.has(flag):
+            return replace(self, script=(*self.script, flag, *([] if value is None else [str(value)])))
+        words = list(self.script)
+        for index, word in enumerate(self.script if value is not None else ()):
+            if word == flag and index + 1 < len(words):
+                words[index + 1] = str(value)
+            elif word.startswith(flag + "="):
+                words[index] = f"{flag}={value}"
+        return replace(self, script=tuple(words))
+
+    def line(self, before: str = "") -> str:
+        """Ready to paste. `before` holds variable assignments or a program to run it under."""
+        parts = [f"cd {quoted(self.directory)} &&" if self.directory else "", before]
+        return " ".join(filter(None, [*parts, shell_line([*self.launcher, *self.script])]))
+
+    @property
+    def where_to_edit(self) -> str:
+        """A sentence to append to a fix that changes the command."""
+        return f" This command is built by {self.written_in}: make the change there." if self.written_in else ""

@@ -1,0 +1,142 @@
+"""What the parser finds in a log."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int | None = None
+    total: int | None = None
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    offset: int  # of the line's end
+    text: str
+    stamp: datetime | None = None  # printed on the line; YEARLESS stands in for a year that is not
+    host: str | None = None
+    step: int | None = None  # the last training step that this file showed before the line
+
+
+YEARLESS = 1904  # a leap year, so that 29 February parses
+
+
+@dataclass(frozen=True)
+class Clue:
+    at: Location
+
+
+@dataclass(frozen=True)
+class Launched(Clue):
+    """The deepspeed runner's `cmd = ` line."""
+
+    argv: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout(Clue):
+    """One of the launcher's lines about hosts and ranks."""
+
+    slots: dict[str, tuple[int, ...]] | None = None  # host -> GPU indices, in node order
+    nodes: int | None = None
+    node_rank: int | None = None
+    local_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Spawned(Clue):
+    pid: int
+    argv: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Killing(Clue):
+    """The launcher cleans up. deepspeed lists every rank in order, dead ones too; torchrun only the live ones."""
+
+    pid: int
+    every_rank: bool
+
+
+@dataclass(frozen=True)
+class WorkerFailed(Clue):
+    """A launcher reports an exit status. deepspeed does not say whose: `argv` is the last rank's that it started."""
+
+    status: int
+    launcher: str
+    argv: tuple[str, ...] = ()
+    pid: int | None = None
+    rank: int | None = None
+    local_rank: int | None = None
+    host: str | None = None
+    time: datetime | None = None
+    summary: bool = False  # from torchrun's closing table
+
+
+@dataclass(frozen=True)
+class WorkerSucceeded(Clue):
+    pid: int
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A known message. See docs/diagnosis.md for the roles."""
+
+    id: str
+    role: str
+    literal: str
+    cause: str | None = None
+    regex: str | None = None
+    means: str = ""
+    confidence: str = "certain"
+    any_level: bool = False  # it counts even on an INFO or WARNING line
+    examples: tuple[str, ...] = ()
+    counter_examples: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Frame:
+    path: str
+    line: int
+    function: str
+
+    @property
+    def in_library(self) -> bool:
+        return self.path.startswith("<") or any(part in self.path for part in ("-packages/", "/lib/python"))
+
+
+@dataclass(frozen=True)
+class Error(Clue):
+    """A Python exception, or a line that a signature matched, or both."""
+
+    rank: int | None = None
+    local_rank: int | None = None
+    exception: str | None = None
+    message: str = ""
+    frames: tuple[Frame, ...] = ()
+    began: Location | None = None  # the traceback's first line
+    chain: tuple["Error", ...] = ()  # the errors that led to it, first one first
+    signature: Signature | None = None
+    fields: dict[str, str] = field(default_factory=dict)
+    handled: bool = False  # the log itself says that it was ignored or retried
+    uncaught: bool = False  # printed by torch's excepthook, so it ended the rank
+
+
+@dataclass(frozen=True)
+class Notice(Clue):
+    """A line that says how things went: "finished" from a wrapper, "trained" from a trainer."""
+
+    kind: str
+
+
+@dataclass(frozen=True)
+class ParsedLog:
+    name: str
+    clues: tuple[Clue, ...]
+    progress: Progress
+    last_line: Location | None
+    unterminated: bool = False  # no line feed after `last_line`, as after a prompt
+    log: int | None = None  # its number in the recording

@@ -1,0 +1,183 @@
+"""The raw facts that a recorder writes. Their class and field names are the stored format (docs/run-directory.md).
+
+Times are seconds since the epoch, sizes are bytes, and unknown is None.
+"""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class ProcessId:
+    """A pid and its start time in clock ticks since boot, which tells it from a later user of that pid."""
+
+    pid: int
+    born: int
+
+
+@dataclass(frozen=True)
+class Usage:
+    used: int
+    total: int
+    peak: int  # the highest reading since the previous sample
+
+    @property
+    def peak_fraction(self) -> float:
+        return self.peak / self.total if self.total else 0.0
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    used: int | None = None
+    total: int | None = None
+    busy: int | None = None
+    celsius: int | None = None
+    watts: int | None = None
+    processes: tuple[GpuProcess, ...] | None = None
+    missing: dict[str, str] = field(default_factory=dict)  # reading -> why
+
+
+@dataclass(frozen=True)
+class Load:
+    pid: int
+    memory: int
+    cpu: int | None = None  # per cent of one core
+
+
+@dataclass(frozen=True)
+class Disk:
+    path: str
+    free: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Event:
+    time: float
+
+
+@dataclass(frozen=True)
+class Started(Event):
+    """A recorder began. A later one in the same file has resumed the recording."""
+
+    host: str
+    machine: str  # boot and pid namespace: pids mean something only to a reader with the same value
+    recorder: ProcessId
+    utc_offset: int
+    cwd: str
+    command: tuple[str, ...] | None = None  # None when attached
+    watched: tuple[str, ...] = ()
+    helpers: tuple[int, ...] = ()  # the recorder's own children, which are no part of the job
+
+
+@dataclass(frozen=True)
+class Seen(Event):
+    """A process worth following: the job's command, a launcher or a rank."""
+
+    process: ProcessId
+    role: str
+    parent: int
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+    inner_pid: int | None = None  # as its container numbers it
+    began: float | None = None
+    rank: int | None = None
+    local_rank: int | None = None
+    world_size: int | None = None
+    device: str | None = None  # its entry in CUDA_VISIBLE_DEVICES
+    shell: int | None = None  # the script that the launcher started as this rank
+    script: str | None = None  # the wrapper script that started this launcher
+
+
+@dataclass(frozen=True)
+class Exited(Event):
+    pid: int
+    status: int | None = None  # signals are negative
+    shm: Usage | None = None  # here the peaks cover the last seconds
+    memory: Usage | None = None
+    oom_counters: tuple[str, ...] = ()  # the scopes that could be read
+
+
+@dataclass(frozen=True)
+class Placed(Event):
+    """Where the job's processes run."""
+
+    environment: str
+    own_shm: bool = False  # a mount other than the recorder's
+    cgroup: str | None = None  # the one whose limit binds; None for the machine's memory
+
+
+@dataclass(frozen=True)
+class Sample(Event):
+    shm: Usage | None = None
+    memory: Usage | None = None
+    disks: tuple[Disk, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    loads: tuple[Load, ...] = ()
+    missing: dict[str, str] = field(default_factory=dict)  # gauge -> why
+
+
+@dataclass(frozen=True)
+class OomKill(Event):
+    scope: str  # "cgroup" or "machine"
+    count: int
+
+
+@dataclass(frozen=True)
+class KernelLine(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class LogFound(Event):
+    """A path gets a new number each time that its file is truncated or replaced."""
+
+    log: int
+    path: str
+    earlier: int = 0  # bytes that may predate the job
+
+
+@dataclass(frozen=True)
+class LogWriter(Event):
+    log: int
+    pid: int
+
+
+@dataclass(frozen=True)
+class LogMark(Event):
+    """The log had reached this size by this time."""
+
+    log: int
+    size: int
+
+
+@dataclass(frozen=True)
+class LogSaved(Event):
+    """The log's first `head` bytes, and those from `tail_at` to `size`, are in the run directory."""
+
+    log: int
+    size: int
+    head: int
+    tail_at: int
+    tail_line: int
+
+
+@dataclass(frozen=True)
+class StopAsked(Event):
+    """dstui signalled the job: on request, or passing on a signal that it had received."""
+
+    signal: int
+    forwarded: bool = False
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    leftovers: tuple[ProcessId, ...] = ()

@@ -1,0 +1,31 @@
+"""A gauge's past in bounded memory."""
+
+from dataclasses import dataclass, field
+
+BUCKETS = 512
+
+
+@dataclass
+class History:
+    """The highest reading per stretch of time. Stretches double as the run grows, so no peak is ever lost."""
+
+    origin: float
+    stretch: float = 1.0
+    highs: list[int | None] = field(default_factory=list)
+
+    def add(self, time: float, value: int) -> None:
+        while (index := self._index(time)) >= BUCKETS:
+            self.highs = [highest(self.highs[i : i + 2]) for i in range(0, len(self.highs), 2)]
+            self.stretch *= 2
+        self.highs.extend([None] * (index + 1 - len(self.highs)))
+        self.highs[index] = highest([self.highs[index], value])
+
+    def peak(self, until: float | None = None) -> int | None:
+        return highest(self.highs if until is None else self.highs[: self._index(until) + 1])
+
+    def _index(self, time: float) -> int:
+        return max(0, int((time - self.origin) / self.stretch))
+
+
+def highest(values: list[int | None] | tuple[int | None, ...]) -> int | None:
+    return max((value for value in values if value is not None), default=None)

@@ -1,0 +1,145 @@
+"""What one attempt's events add up to."""
+
+from array import array
+from bisect import bisect_left
+from collections import deque
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+
+from dstui.model import events
+from dstui.model.history import History
+
+CONSOLE = 0  # the log number of the job's own output
+SHM, MEMORY = "shm", "memory"
+
+
+def gpu_gauge(index: int) -> str:
+    return f"gpu{index}"
+
+
+@dataclass
+class Process:
+    seen: events.Seen
+    exit: events.Exited | None = None
+    lead_up: tuple[events.Sample, ...] = ()  # the samples before a failure
+    logs: set[int] = field(default_factory=set)
+    load: events.Load | None = None
+
+    @property
+    def pid(self) -> int:
+        return self.seen.process.pid
+
+    @property
+    def status(self) -> int | None:
+        return self.exit.status if self.exit else None
+
+    def has_pid(self, pid: int | None) -> bool:
+        return pid is not None and pid in (self.pid, self.seen.inner_pid, self.seen.shell)
+
+
+@dataclass
+class RecordedLog:
+    found: events.LogFound
+    saved: events.LogSaved | None = None
+    replaced: bool = False
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def mark(self, mark: events.LogMark) -> None:
+        index = bisect_left(self.sizes, mark.size)
+        if index < len(self.sizes) and self.sizes[index] == mark.size:
+            self.times[index] = min(self.times[index], mark.time)
+        else:
+            self.sizes.insert(index, mark.size)
+            self.times.insert(index, mark.time)
+
+    def time_at(self, offset: int) -> float | None:
+        """When the log was first seen to reach this offset."""
+        index = bisect_left(self.sizes, offset)
+        return self.times[index] if offset > self.found.earlier and index < len(self.times) else None
+
+
+class Recording:
+    def __init__(self, started: events.Started) -> None:
+        self.started = started
+        self.recorders = [started]
+        self.gaps: list[tuple[float, float]] = []  # while no recorder ran, although the job did
+        self.last_time = started.time
+        self.processes: list[Process] = []
+        self.placed: events.Placed | None = None
+        self.samples: deque[events.Sample] = deque(maxlen=120)
+        self.histories: dict[str, History] = {}
+        self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
+        self.kernel_lines: deque[events.KernelLine] = deque(maxlen=1000)
+        self.logs: dict[int, RecordedLog] = {}
+        self.stops: list[events.StopAsked] = []
+        self.ended: events.Ended | None = None
+        self._latest: dict[int, Process] = {}
+
+    @property
+    def job(self) -> Process | None:
+        """The process of `dstui -- CMD`."""
+        return next((process for process in self.processes if process.seen.role == "job"), None)
+
+    @property
+    def unfinished(self) -> list[Process]:
+        return [process for process in self.processes if process.exit is None]
+
+    def moment(self, time: float) -> datetime:
+        """A time on the job's own clock."""
+        return datetime.fromtimestamp(time, timezone(timedelta(seconds=self.started.utc_offset)))
+
+    def apply(self, event: events.Event) -> None:
+        match event:
+            case events.Started():
+                if not self.ended:
+                    self.gaps.append((self.last_time, event.time))
+                self.recorders.append(event)
+                self.ended = None
+            case events.Seen() if (
+                known := self._latest.get(event.process.pid)
+            ) and known.seen.process == event.process:
+                known.seen = event  # a wrapper has exec'd its launcher
+            case events.Seen():
+                self._latest[event.process.pid] = Process(event)
+                self.processes.append(self._latest[event.process.pid])
+            case events.Exited() if event.pid in self._latest:
+                process = self._latest[event.pid]
+                process.exit = process.exit or event
+                process.lead_up = tuple(self.samples) if event.status != 0 else ()
+            case events.Placed():
+                self.placed = event
+            case events.Sample():
+                self._add_sample(event)
+            case events.OomKill():
+                self.oom_kills.append(event)
+            case events.KernelLine():
+                self.kernel_lines.append(event)
+            case events.LogFound():
+                for log in self.logs.values():
+                    log.replaced = log.replaced or log.found.path == event.path
+                self.logs[event.log] = RecordedLog(event)
+            case events.LogWriter() if event.pid in self._latest:
+                self._latest[event.pid].logs.add(event.log)
+            case events.LogMark() if event.log in self.logs:
+                self.logs[event.log].mark(event)
+            case events.LogSaved() if event.log in self.logs:
+                self.logs[event.log].saved = event
+            case events.StopAsked():
+                self.stops.append(event)
+            case events.Ended():
+                self.ended = event
+        self.last_time = max(self.last_time, event.time)
+
+    def _add_sample(self, sample: events.Sample) -> None:
+        self.samples.append(sample)
+        readings = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus}
+        readings |= {name: usage.peak for name, usage in ((SHM, sample.shm), (MEMORY, sample.memory)) if usage}
+        for name, value in readings.items():
+            if value is not None:
+                if name not in self.histories:
+                    self.histories[name] = History(self.started.time)
+                self.histories[name].add(sample.time, value)
+        for load in sample.loads:
+            if load.pid in self._latest:
+                self._latest[load.pid].load = load

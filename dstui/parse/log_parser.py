@@ -1,0 +1,138 @@
+"""Turn one log's bytes into clues. The result does not depend on how the bytes are cut into reads.
+
+A "piece" is the text between two line feeds or carriage returns, so an error that a progress bar has overwritten
+is still read.
+"""
+
+import copy
+import re
+from collections import deque
+from dataclasses import replace
+from functools import cache
+
+from dstui.model.clues import Clue, Location, ParsedLog, Progress
+from dstui.parse import launchers, progress, tracebacks
+from dstui.parse.catalog import Catalog
+from dstui.parse.prefixes import split_speakers, stamp_in
+from dstui.parse.scanner import Scanner
+from dstui.parse.text import decode, plain
+
+_BREAK = re.compile(rb"[\r\n]")
+_LONGEST = 1 << 15  # of a longer piece, this much of each end is read
+_FIRST_CLUES, _LAST_CLUES = 2_000, 10_000
+
+
+@cache
+def _scanner(catalog: Catalog) -> Scanner:
+    literals = [signature.literal for signature in catalog.signatures if signature.role != "harmless"]
+    # A colour code can split a literal, so every coloured piece is read.
+    return Scanner([*literals, *launchers.LITERALS, *tracebacks.LITERALS, "\x1b"])
+
+
+class LogParser:
+    def __init__(self, name: str, catalog: Catalog) -> None:
+        self._name = name
+        self._scanner = _scanner(catalog)
+        self._launcher = launchers.LauncherLines()
+        self._tracebacks = tracebacks.Tracebacks(catalog)
+        self._first: list[Clue] = []
+        self._last: deque[Clue] = deque(maxlen=_LAST_CLUES)
+        self._progress = Progress()
+        self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
+        self._pending = b""
+        self._offset = 0  # of the end of all that was fed
+        self._line = 1
+
+    def feed(self, data: bytes) -> None:
+        block = self._pending + data
+        self._offset += len(data)
+        end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        self._read_block(block[:end], self._offset - len(block))
+        self._pending = _clipped(block[end:])
+
+    def skip_to(self, offset: int, line: int) -> None:
+        """Go on after a part of the log that was not kept."""
+        self._keep(*self._tracebacks.abandon())
+        self._pending, self._offset, self._line = b"", offset, line
+
+    def result(self) -> ParsedLog:
+        """What the log says if it ends here. More may still be fed."""
+        twin = copy.copy(self)
+        twin._launcher, twin._tracebacks = copy.deepcopy(self._launcher), self._tracebacks.fork()
+        twin._first, twin._last = list(self._first), self._last.copy()
+        twin._read_block(self._pending + b"\n", self._offset - len(self._pending))
+        twin._keep(*twin._tracebacks.abandon())
+        last_line = None
+        if twin._last_piece:
+            piece, line, offset = twin._last_piece
+            last_line = Location(self._name, line, offset, plain(decode(_clipped(piece))).strip())
+        clues = (*twin._first, *twin._last)
+        return ParsedLog(self._name, clues, twin._progress, last_line, bool(self._pending.strip()))
+
+    def _read_block(self, block: bytes, base: int) -> None:
+        if text := block.rstrip():
+            start = _piece_start(text, 0, len(text))
+            end = _piece_end(block, start)
+            self._last_piece = (block[start:end], self._line + block.count(b"\n", 0, start), base + end)
+        position = 0
+        for hit in self._scanner.hits(block):
+            if hit >= position:
+                start = _piece_start(block, position, hit)
+                self._skim(block, position, start, base)
+                position = self._read_piece(block, start, base)
+        self._skim(block, position, len(block), base)
+
+    def _skim(self, block: bytes, start: int, end: int, base: int) -> None:
+        """Pieces without a literal matter only inside a traceback, or for the latest step and loss."""
+        while start < end and self._tracebacks.reading:
+            start = self._read_piece(block, start, base)
+        self._line += block.count(b"\n", start, end)
+        hints = dict.fromkeys(progress.HINTS, end)
+        latest = Progress()
+        while latest.total is None or latest.loss is None:
+            hints = {hint: at if at < end else block.rfind(hint, start, end) for hint, at in hints.items()}
+            if (at := max(hints.values())) < 0:
+                break
+            end = _piece_start(block, start, at)
+            earlier = progress.progress_in(plain(decode(_clipped(block[end : _piece_end(block, at)]))))
+            latest = _updated(earlier, latest)
+        self._progress = _updated(self._progress, latest)
+
+    def _read_piece(self, block: bytes, start: int, base: int) -> int:
+        end = _piece_end(block, start)
+        text = plain(decode(_clipped(block[start:end])))
+        self._keep(*self._tracebacks.abandon(before_line=self._line))
+        self._progress = _updated(self._progress, progress.progress_in(text))
+        at = Location(self._name, self._line, base + end, text.strip(), step=self._progress.step)
+        for speaker, content in split_speakers(text):
+            here = replace(at, host=speaker.host, stamp=stamp_in(content))
+            if clue := self._launcher.read(content, here) or self._tracebacks.read(speaker, content, here):
+                self._keep(clue)
+        self._line += block[end : end + 1] == b"\n"
+        return end + 1
+
+    def _keep(self, *clues: Clue) -> None:
+        for clue in clues:
+            (self._first if len(self._first) < _FIRST_CLUES else self._last).append(clue)
+
+
+def _updated(old: Progress, new: Progress) -> Progress:
+    return Progress(
+        old.step if new.step is None else new.step,
+        old.total if new.total is None else new.total,
+        old.loss if new.loss is None else new.loss,
+    )
+
+
+def _piece_start(block: bytes, lowest: int, position: int) -> int:
+    start = max(lowest, block.rfind(b"\n", lowest, position) + 1)
+    return max(start, block.rfind(b"\r", start, position) + 1)
+
+
+def _piece_end(block: bytes, position: int) -> int:
+    found = _BREAK.search(block, position)
+    return found.start() if found else len(block)
+
+
+def _clipped(piece: bytes) -> bytes:
+    return piece if len(piece) <= 2 * _LONGEST else piece[:_LONGEST] + piece[-_LONGEST:]

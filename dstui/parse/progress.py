@@ -1,0 +1,36 @@
+"""Step and loss from a line of training output."""
+
+import re
+
+from dstui.model.clues import Progress
+
+# Every line that `progress_in` understands holds one of these.
+HINTS = (b"it/s", b"s/it", b"tep", b"loss", b"Loss", b"iteration")
+
+_BAR = re.compile(r"\d%\|[^|]{0,400}\| *(\d{1,12})/(\d{1,12}) \[[^\]]{0,40}(?:it/s|s/it)")
+_BAR_TITLE = re.compile(r"([^\]|]{0,60}?)[: ]*\d{0,2}$")
+_TRAINING_TITLE = re.compile(r"train|epoch|step|iter", re.IGNORECASE)
+_PHASE_TITLE = re.compile(r"load|eval|valid|test|split|map|token|sav|predict", re.IGNORECASE)
+_STEP = re.compile(r"(?:global_step|\b[Ss]tep|\biteration)['\"]?[ :=]+(\d{1,12})(?: ?/ *(\d{1,12}))?\b")
+_ENGINE_LINE = re.compile(r"step=\d+, (?:skipped|RunningAvg)|\biteration +\d+/")
+_LOSS = re.compile(r"(?:\b|act_)[Ll]oss['\"]?[ :=]+(?:tensor\(|')?(-?\d+\.?\d*(?:[eE][-+]?\d+)?|nan|-?inf)\b")
+
+
+def progress_in(text: str) -> Progress:
+    loss_match = _LOSS.search(text)
+    loss = float(loss_match[1]) if loss_match else None
+    if (loss is not None or _ENGINE_LINE.search(text)) and (step := _STEP.search(text)):
+        return Progress(int(step[1]), int(step[2]) if step[2] else None, loss)
+    if (bar := _BAR.search(text)) and _is_training(text[max(0, bar.start() - 60) : bar.start()]):
+        return Progress(int(bar[1]), int(bar[2]), loss)
+    return Progress(loss=loss)
+
+
+def is_bar(text: str) -> bool:
+    return "%|" in text and bool(re.search(r"\d%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,300}\]\s*$", text))
+
+
+def _is_training(before: str) -> bool:
+    match = _BAR_TITLE.search(before)
+    title = match[1].strip(": ") if match else ""
+    return not title or (bool(_TRAINING_TITLE.search(title)) and not _PHASE_TITLE.search(title))

@@ -1,0 +1,1 @@
+"""Readings from /proc, cgroups and NVML."""

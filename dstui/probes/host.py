@@ -1,0 +1,91 @@
+"""Memory, shared memory, disks and processes, as a given process meets them."""
+
+import os
+
+import psutil
+
+from dstui.model.events import Disk, Load
+from dstui.probes import procfs
+from dstui.probes.cgroup import Cgroup, Limit
+from dstui.probes.outputs import file_id
+
+
+def binding_limit(cgroup: Cgroup | None) -> Limit | None:
+    limit = cgroup.limit() if cgroup else None
+    return limit if limit and limit.bytes < psutil.virtual_memory().total else None
+
+
+def memory(cgroup: Cgroup | None, limit: Limit | None) -> tuple[int, int] | None:
+    """Used and total."""
+    if cgroup and limit:
+        used = cgroup.used(limit.folder)
+        return None if used is None else (used, limit.bytes)
+    machine = psutil.virtual_memory()
+    return machine.total - machine.available, machine.total
+
+
+def machine_oom_kills() -> int | None:
+    return procfs.counter("/proc/vmstat", "oom_kill")
+
+
+def shm(pid: int) -> tuple[int, int] | None:
+    """Used and total. By path, because an open descriptor would keep the job from unmounting it."""
+    try:
+        found = os.statvfs(f"/proc/{pid}/root/dev/shm")
+    except OSError:
+        return None
+    total = found.f_blocks * found.f_frsize
+    return (total - found.f_bfree * found.f_frsize, total) if total else None
+
+
+def has_own_shm(pid: int) -> bool:
+    """A mount of its own, though it is in no other container than this process."""
+    root = f"/proc/{pid}/root"
+    return file_id(f"{root}/") == file_id("/") and file_id(f"{root}/dev/shm") not in (None, file_id("/dev/shm"))
+
+
+def disks(paths: list[str]) -> tuple[Disk, ...]:
+    """One entry per file system."""
+    found: dict[int, Disk] = {}
+    for path in paths:
+        try:
+            space = os.statvfs(path)
+            disk = Disk(path, space.f_bavail * space.f_frsize, space.f_blocks * space.f_frsize)
+            if disk.total:
+                found.setdefault(os.stat(path).st_dev, disk)
+        except OSError:
+            continue
+    return tuple(found.values())
+
+
+def environment_kind(pid: int) -> str:
+    variables, root = procfs.environment(pid), f"/proc/{pid}/root"
+    signs = {
+        "kubernetes": "KUBERNETES_SERVICE_HOST" in variables,
+        "apptainer": "APPTAINER_CONTAINER" in variables or "SINGULARITY_CONTAINER" in variables,
+        "slurm": "SLURM_JOB_ID" in variables and "ENROOT_PID" in variables,
+        "podman": os.path.exists(f"{root}/run/.containerenv"),
+        "docker": os.path.exists(f"{root}/.dockerenv"),
+    }
+    fallback = "slurm" if "SLURM_JOB_ID" in variables else "host"
+    return next((kind for kind, present in signs.items() if present), fallback)
+
+
+class Loads:
+    """Each process's memory, and its CPU use since the last reading."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, psutil.Process] = {}
+
+    def read(self, pids: list[int]) -> tuple[Load, ...]:
+        loads, known = [], {}
+        for pid in pids:
+            try:
+                process = known[pid] = self._known.get(pid) or psutil.Process(pid)
+                cpu, resident = process.cpu_percent(), process.memory_info().rss
+            except (psutil.Error, OSError):
+                continue
+            if resident:  # none while it is exiting
+                loads.append(Load(pid, resident, round(cpu) if pid in self._known else None))
+        self._known = known
+        return tuple(loads)

@@ -1,0 +1,141 @@
+"""Single readings from /proc. A process can vanish at any time, so none of them raises."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dstui.model.events import ProcessId
+
+
+@dataclass(frozen=True)
+class Stat:
+    id: ProcessId
+    name: str
+    parent: int
+    dead: bool
+    has_terminal: bool
+    wait_status: int | None  # only meaningful once dead
+
+
+def read(path: str) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return None
+
+
+def link(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def numbered(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except OSError:
+        return []
+
+
+def counter(path: str, name: str) -> int | None:
+    """A value from a file of "name value" lines."""
+    return counters(path).get(name)
+
+
+def counters(path: str) -> dict[str, int]:
+    pairs = (line.split() for line in (read(path) or "").splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
+
+
+def stat(pid: int) -> Stat | None:
+    head, _, rest = (read(f"/proc/{pid}/stat") or "").rpartition(") ")
+    fields = rest.split()  # fields[0] is field 3 of proc(5)
+    if len(fields) < 20:
+        return None
+    return Stat(
+        ProcessId(pid, int(fields[19])),
+        name=head.partition("(")[2],
+        parent=int(fields[1]),
+        # A main thread that has ended shows as a zombie while the other threads run on.
+        dead=fields[0] in "ZX" and int(fields[17]) <= 1,
+        has_terminal=fields[4] != "0",
+        wait_status=int(fields[49]) if len(fields) > 49 else None,
+    )
+
+
+def identify(pid: int) -> ProcessId:
+    found = stat(pid)
+    return found.id if found else ProcessId(pid, 0)
+
+
+def alive(process: ProcessId) -> bool:
+    found = stat(process.pid)
+    return found is not None and found.id == process and not found.dead
+
+
+def began(process: ProcessId) -> float:
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - process.born / os.sysconf("SC_CLK_TCK")
+    return round(time.time() - max(0, age), 2)
+
+
+def argv(pid: int) -> tuple[str, ...]:
+    text = read(f"/proc/{pid}/cmdline")
+    return tuple(text.removesuffix("\0").split("\0")) if text else ()
+
+
+def environment(pid: int) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in (read(f"/proc/{pid}/environ") or "").split("\0"))
+    return {name: value for name, _, value in entries if name}
+
+
+def inner_pid(pid: int) -> int | None:
+    """The pid inside the process's own namespace, where that is another."""
+    for line in (read(f"/proc/{pid}/status") or "").splitlines():
+        if line.startswith("NSpid:") and len(pids := line.split()[1:]) > 1:
+            return int(pids[-1])
+    return None
+
+
+def open_flags(pid: int, descriptor: int) -> int:
+    for line in (read(f"/proc/{pid}/fdinfo/{descriptor}") or "").splitlines():
+        if line.startswith("flags:"):
+            return int(line.split()[1], 8)
+    return 0
+
+
+def machine() -> str:
+    """Equal for two processes if they mean the same by a pid. Empty without /proc."""
+    boot = (read("/proc/sys/kernel/random/boot_id") or "").strip()
+    return f"{boot} {link('/proc/self/ns/pid') or ''}".strip()
+
+
+def children_lookup() -> Callable[[int], list[int]]:
+    """A function that lists a process's children, good for one walk of the tree."""
+    if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
+        return _listed_children
+    by_parent = defaultdict(list)
+    for pid in numbered("/proc"):
+        if found := stat(pid):
+            by_parent[found.parent].append(pid)
+    return lambda pid: by_parent[pid]
+
+
+def _listed_children(pid: int) -> list[int]:
+    lists = (read(f"/proc/{pid}/task/{thread}/children") or "" for thread in numbered(f"/proc/{pid}/task"))
+    return [int(child) for listed in lists for child in listed.split()]
+
+
+def with_descendants(roots: list[int]) -> list[Stat]:
+    """The live processes at and below the roots, parents first."""
+    children = children_lookup()
+    found: dict[int, Stat] = {}
+    queue = list(roots)
+    for pid in queue:
+        if pid not in found and (current := stat(pid)):
+            found[pid] = current
+            queue.extend(children(pid))
+    return [current for current in found.values() if not current.dead]

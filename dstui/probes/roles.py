@@ -1,0 +1,79 @@
+"""Tell ranks, launchers and shells from a job's other processes."""
+
+import os
+from dataclasses import dataclass
+
+from dstui.model.commands import launcher_in
+from dstui.probes import procfs
+
+SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
+
+# The names of the local rank, the global rank and the world size, most telling first.
+_SCHEMES = (
+    ("LOCAL_RANK", "RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE"),
+    ("SLURM_LOCALID", "SLURM_PROCID", "SLURM_NTASKS"),
+)
+
+
+@dataclass(frozen=True)
+class RankIdentity:
+    local_rank: int
+    rank: int | None
+    world_size: int | None
+    device: str | None
+
+
+def rank_identity(own: dict[str, str], parent: dict[str, str], parent_launches: bool) -> RankIdentity | None:
+    """A rank is a process that was given its variables. Its DataLoader workers merely inherit them."""
+    for scheme in _SCHEMES:
+        local_rank, rank, world_size = (_number(own.get(name)) for name in scheme)
+        if local_rank is None:
+            continue
+        # The shell may have exported LOCAL_RANK=0 to the launcher too, so the other variables count as well.
+        given = any(own.get(name) != parent.get(name) for name in scheme)
+        if given or (parent_launches and scheme is _SCHEMES[0] and own != parent):
+            return RankIdentity(local_rank, rank, world_size, _device(own, local_rank))
+    return None
+
+
+def program(pid: int) -> str:
+    return os.path.basename(procfs.link(f"/proc/{pid}/exe") or "")
+
+
+def is_launcher(pid: int) -> bool:
+    return launcher_in(procfs.argv(pid)) is not None
+
+
+def is_interactive_shell(process: procfs.Stat) -> bool:
+    arguments = procfs.argv(process.id.pid)[1:]
+    runs_nothing = all(argument.startswith("-") and argument != "-c" for argument in arguments)
+    return program(process.id.pid) in SHELLS and runs_nothing and process.has_terminal
+
+
+def wrapper_script(pid: int) -> str | None:
+    """The script that the nearest ancestor runs: where a launcher's command line is written down."""
+    for _ in range(4):
+        arguments = procfs.argv(pid)[1:]
+        if "-c" not in arguments[:2]:
+            name = next((argument for argument in arguments if not argument.startswith("-")), "")
+            path = os.path.normpath(os.path.join(procfs.link(f"/proc/{pid}/cwd") or "/", name))
+            return path if name and os.path.isfile(path) else None
+        if not (found := procfs.stat(pid)):
+            break
+        pid = found.parent
+    return None
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 9 else None
+
+
+def _device(environment: dict[str, str], local_rank: int) -> str | None:
+    if "CUDA_VISIBLE_DEVICES" not in environment:
+        return str(local_rank)
+    devices = [device.strip() for device in environment["CUDA_VISIBLE_DEVICES"].split(",") if device.strip()]
+    if len(devices) == 1:
+        return devices[0]
+    return devices[local_rank] if local_rank < len(devices) else None

@@ -1,0 +1,1 @@
+"""Start a job detached, follow its processes and write down raw facts."""

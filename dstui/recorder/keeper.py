@@ -1,0 +1,87 @@
+"""See to it that a live local job has a recorder, for as long as a viewer is open."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dstui.model.errors import InputError, reason
+from dstui.model.recording import Recording
+from dstui.probes import procfs
+from dstui.recorder import membership
+from dstui.recorder.start import start_watching
+from dstui.store import run_directory
+from dstui.store.event_file import read_recording
+from dstui.store.liveness import is_local, liveness
+from dstui.store.run_directory import Attempt
+
+_PAUSE = 2.0
+
+
+def resume(attempt: Attempt, recording: Recording) -> None:
+    """Start another recorder if the last one has died before its job."""
+    state = liveness(recording)
+    if state.job and not state.recorder and is_local(recording):
+        with suppress(OSError):
+            start_watching(attempt, recording.started.cwd, recording.started.watched)
+
+
+class Keeper:
+    def __init__(self, paths: Sequence[Path], run_dir: Path | None) -> None:
+        self.problem: str | None = None
+        self.writers_alive = False
+        self._paths, self._run_dir = paths, run_dir
+        self._due = 0.0
+
+    def tend(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:
+        """The attempt to show from now on."""
+        began = time.monotonic()
+        if began < self._due:
+            return attempt
+        if attempt and recording and liveness(recording).job:
+            resume(attempt, recording)
+        elif self._paths:
+            attempt = self._attach(attempt, recording, logs)
+        self._due = time.monotonic() + max(_PAUSE, min(30, 20 * (time.monotonic() - began)) * (not attempt))
+        return attempt
+
+    def _attach(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:
+        writers = membership.writing(logs)
+        self.writers_alive = bool(writers)
+        if not writers:
+            return attempt
+        if existing := self._live_attempt([writer.pid for writer in writers]):
+            return existing
+        try:
+            if not attempt or (recording and recording.started.command):
+                attempt = run_directory.new_attempt(self._run_dir)
+            start_watching(attempt, os.getcwd(), self._paths)
+        except OSError as error:
+            self.problem = f"Not recording, so there are no gauges: cannot write a run directory ({reason(error)})."
+            return None
+        return attempt
+
+    def _live_attempt(self, writers: list[int]) -> Attempt | None:
+        """One that already records these processes."""
+        folders = {procfs.environment(pid).get(membership.MARKER) for pid in writers}
+        candidates = [Attempt(Path(folder)) for folder in folders if folder and len(Path(folder).parts) > 3]
+        with suppress(OSError):
+            for run in [self._run_dir] if self._run_dir else sorted(run_directory.runs_folder().iterdir())[-20:]:
+                with suppress(InputError):
+                    candidates += run_directory.latest_attempts(run)[:1]
+        for attempt in candidates:
+            if recording := _unended(attempt):
+                known = {process.pid for process in recording.unfinished}
+                if is_local(recording) and liveness(recording).job and known.intersection(writers):
+                    return attempt
+        return None
+
+
+def _unended(attempt: Attempt) -> Recording | None:
+    """Looks at the end first, so that long finished recordings are not read through."""
+    with suppress(OSError), attempt.events.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+        if b'"event":"Ended"' in file.read().rstrip().rpartition(b"\n")[2]:
+            return None
+    return read_recording(attempt.events)

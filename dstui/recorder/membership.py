@@ -1,0 +1,55 @@
+"""Which processes belong to a job that dstui is not the parent of."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from dstui.model.events import ProcessId
+from dstui.probes import outputs, procfs, roles
+from dstui.store.run_directory import Attempt
+
+MARKER = "DSTUI_ATTEMPT"  # in the job's environment: finds its orphans when no recorder has adopted them
+
+# These hold a log open on behalf of a whole terminal, container or allocation. Their other children are not the job.
+_CARRIERS = ("tmux", "screen", "script", "sshd", "slurmstepd", "containerd", "dockerd", "conmon", "systemd", "jupyter")
+
+
+def marked(attempt: Attempt) -> list[ProcessId]:
+    wanted = str(attempt.folder.resolve())
+    pids = procfs.numbered("/proc")
+    return [procfs.identify(pid) for pid in pids if procfs.environment(pid).get(MARKER) == wanted]
+
+
+def identified(paths: Iterable[Path]) -> dict[outputs.FileId, str]:
+    return {file: os.path.abspath(path) for path in paths if (file := outputs.file_id(str(path)))}
+
+
+def writing(paths: Iterable[Path]) -> list[ProcessId]:
+    """The writers of these logs, each replaced by its launcher if it has one."""
+    roots: dict[ProcessId, None] = {}
+    for pid in outputs.writers_of(identified(paths)):
+        process = procfs.stat(pid)
+        if process and not roles.is_interactive_shell(process) and not _carries(process):
+            root = _outermost_launcher(process) or process
+            roots[root.id] = None
+    return list(roots)
+
+
+def _carries(process: procfs.Stat) -> bool:
+    own_ancestors, pid = set(), os.getpid()
+    while pid and (ancestor := procfs.stat(pid)):
+        own_ancestors.add(pid)
+        pid = ancestor.parent
+    return process.id.pid in own_ancestors or process.name.lower().startswith(_CARRIERS)
+
+
+def _outermost_launcher(process: procfs.Stat) -> procfs.Stat | None:
+    """Climbs only through ranks and launchers. What started the launcher may have started other jobs too."""
+    launcher, current = None, process
+    while parent := procfs.stat(current.parent):
+        if roles.is_launcher(parent.id.pid):
+            launcher = parent
+        elif "LOCAL_RANK" not in procfs.environment(parent.id.pid):
+            break
+        current = parent
+    return launcher

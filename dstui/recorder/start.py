@@ -1,0 +1,91 @@
+"""Start a recorder from a viewer."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dstui.model.errors import InputError
+from dstui.probes import procfs
+from dstui.recorder.helper_process import python_command
+from dstui.store.decoding import looks_like_text
+from dstui.store.run_directory import Attempt, open_private
+
+
+def start_job(attempt: Attempt, command: Sequence[str]) -> int | None:
+    """The job's pid, if the recorder lived to tell it. OSError means that the job was certainly not started."""
+    descriptors = _inherited_descriptors()
+    request = {
+        "command": list(command),
+        "watched": [],
+        "cwd": os.getcwd(),
+        "environment": job_environment(),
+        "descriptors": descriptors,
+        "script": text_script(command[0]),
+    }
+    answers = _ask(attempt, request, descriptors)
+    if "refused" in answers:
+        raise refusal(command[0], answers["refused"]["errno"])
+    if "starting" not in answers:
+        raise OSError(f"the recorder did not start; see {attempt.recorder_log}")
+    pid: int | None = answers.get("started", {}).get("pid")
+    return pid
+
+
+def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str]) -> None:
+    """Record processes that are running already: to attach, or to resume a recording."""
+    _ask(attempt, {"command": None, "cwd": cwd, "watched": [os.path.abspath(path) for path in watched]}, [])
+
+
+def refusal(program: str, code: int | None) -> InputError:
+    if code == errno.ENOENT:
+        missing = "its interpreter was not found" if shutil.which(program) else "command not found"
+        return InputError(f"{program}: {missing}", exit_status=127)
+    return InputError(f"{program}: cannot run it: {os.strerror(code or errno.EACCES)}", exit_status=126)
+
+
+def text_script(program: str) -> str | None:
+    path = shutil.which(program)
+    with suppress(OSError):
+        return path if path and looks_like_text(Path(path)) else None
+    return None
+
+
+def job_environment() -> dict[str, str]:
+    variables, original = dict(os.environ), procfs.environment(os.getpid())
+    if original and "LC_CTYPE" not in original:
+        variables.pop("LC_CTYPE", None)  # Python sets it for itself in the C locale
+    return variables
+
+
+def _inherited_descriptors() -> list[int]:
+    """Such as the one behind `--config <(...)`."""
+    found = []
+    for descriptor in procfs.numbered("/proc/self/fd"):
+        with suppress(OSError):
+            if descriptor > 2 and os.get_inheritable(descriptor):
+                found.append(descriptor)
+    return found
+
+
+def _ask(attempt: Attempt, request: dict[str, Any], descriptors: list[int]) -> dict[str, dict[str, Any]]:
+    complaints = open_private(attempt.recorder_log, os.O_WRONLY | os.O_APPEND)
+    try:
+        done = subprocess.run(
+            python_command("dstui.recorder.daemon"),
+            input=json.dumps({"attempt": str(attempt.folder), **request}).encode(),
+            stdout=subprocess.PIPE,
+            stderr=complaints,
+            cwd="/",
+            start_new_session=True,
+            pass_fds=descriptors,
+        )
+    finally:
+        os.close(complaints)
+    answers = (json.loads(line) for line in done.stdout.splitlines() if line.startswith(b'{"stage"'))
+    return {answer["stage"]: answer for answer in answers}

@@ -1,0 +1,77 @@
+"""Signal a recorded job, or end all its processes and nothing else."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from dstui.model.errors import InputError
+from dstui.model.events import ProcessId, StopAsked
+from dstui.model.recording import Recording
+from dstui.probes import procfs
+from dstui.probes.exit_status import send_signal
+from dstui.recorder import membership
+from dstui.store.event_file import append_event, read_recording
+from dstui.store.liveness import is_local
+from dstui.store.run_directory import Attempt
+
+GRACE = 10.0
+
+
+def processes_of(attempt: Attempt, recording: Recording) -> list[ProcessId]:
+    if not is_local(recording):
+        return []
+    recorders = [started for started in recording.recorders if procfs.alive(started.recorder)]
+    roots = [process.seen.process for process in recording.unfinished]
+    roots += [started.recorder for started in recorders]  # orphans are their children
+    roots += recording.ended.leftovers if recording.ended else ()
+    roots += membership.marked(attempt)
+    if recorders and recording.started.watched:
+        roots += membership.writing(Path(log.found.path) for log in recording.logs.values() if not log.replaced)
+    spared = {os.getpid(), *(pid for started in recorders for pid in (started.recorder.pid, *started.helpers))}
+    below = procfs.with_descendants([root.pid for root in roots if procfs.alive(root)])
+    return [process.id for process in below if process.id.pid not in spared]
+
+
+def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
+    """SIGTERM to every process, and SIGKILL to what is left after the grace time. Returns how many there were."""
+    if not (recording := read_recording(attempt.events)):
+        raise InputError(f"the recording in {attempt.run} is empty or damaged")
+    if not is_local(recording) and not recording.ended:
+        raise InputError(f"this job was recorded on {recording.started.host}, or before a reboot: stop it there")
+    told: set[ProcessId] = set()
+    deadline = time.monotonic() + grace
+    while left := {*processes_of(attempt, recording), *filter(procfs.alive, told)}:
+        if not told:
+            append_event(attempt.events, StopAsked(time.time(), signal.SIGTERM))
+        if time.monotonic() > deadline + 10:
+            pids = ", ".join(str(process.pid) for process in left)
+            raise InputError(f"SIGKILL did not end pid {pids}: another user's, or blocked in the kernel", exit_status=1)
+        # Parents first, so that no wrapper goes on to its next step.
+        for process in sorted(left, key=lambda process: (process.born, process.pid)):
+            if process not in told:
+                send_signal(process, signal.SIGTERM)
+                send_signal(process, signal.SIGCONT)
+            elif time.monotonic() > deadline:
+                send_signal(process, signal.SIGKILL)
+        told |= left
+        time.sleep(0.05)
+    return len(told)
+
+
+def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
+    """INT and TERM go to the job's process group. USR1 and USR2 go to CMD alone: they would kill a launcher."""
+    if not (job := recording.job):
+        return
+    if number in (signal.SIGUSR1, signal.SIGUSR2):
+        send_signal(job.seen.process, number)
+        return
+    append_event(attempt.events, StopAsked(time.time(), number, forwarded=True))
+    live = [process.seen.process for process in recording.unfinished if procfs.alive(process.seen.process)]
+    with suppress(OSError):
+        if any(os.getpgid(process.pid) == job.pid for process in live):
+            os.killpg(job.pid, number)
+            return
+    for process in live:  # orphaned ranks in sessions of their own
+        send_signal(process, number)

@@ -1,0 +1,157 @@
+"""The recorder's main loop. It parses nothing, so no log can crash it."""
+
+import os
+import threading
+import time
+import traceback
+from pathlib import Path
+
+from dstui.model.commands import is_python
+from dstui.model.events import Ended, Sample, Seen
+from dstui.model.recording import Recording
+from dstui.model.words import MIB
+from dstui.probes import host, outputs, procfs, roles
+from dstui.recorder import membership
+from dstui.recorder.deaths import DeathWatch
+from dstui.recorder.gpu_sampler import GpuSampler
+from dstui.recorder.logs import Logs
+from dstui.recorder.pressure import Pressure
+from dstui.recorder.tree import Tree
+from dstui.store.discovery import find_logs
+from dstui.store.event_file import EventWriter
+from dstui.store.run_directory import Attempt
+
+_LINGER = 2.0  # for a launcher that a wrapper has put in the background just before it exits
+_DISK_RESERVE = 16 * MIB  # left for the job's own output
+
+
+class Supervisor:
+    def __init__(self, attempt: Attempt, cwd: str, watched: list[Path], earlier: Recording | None) -> None:
+        self.events = EventWriter(attempt.events)
+        self.gpus = GpuSampler()
+        self.tree = Tree(self._announce, [self.gpus.id])
+        self.logs = Logs(attempt, self.events.write, earlier)
+        self._attempt, self._cwd, self._watched = attempt, cwd, watched
+        self._wake = threading.Event()
+        self._pressure = Pressure(self.events.write)
+        self.deaths = DeathWatch(self.events.write, self._pressure, self._wake)
+        self._loads = host.Loads()
+        self._began = self._new_process = self._new_role = self._last_needed = time.monotonic()
+        self._scan_due = self._sample_due = self._search_due = 0.0
+        self._focus: list[int] = []
+        self._has_writers = False
+        self._complaints = 0
+
+    def run(self) -> None:
+        self.deaths.start()
+        while self.deaths.is_alive():
+            try:
+                if not self._step():
+                    self._finish()
+                    return
+            except Exception:  # one failed reading must not end the recording
+                self._complaints += 1
+                if self._complaints <= 20:
+                    traceback.print_exc()
+            self._wake.wait(0.02 if self._is_starting() else 0.1)
+            self._wake.clear()
+
+    def _announce(self, seen: Seen) -> None:
+        self.events.write(seen)
+        self.deaths.watch(seen.process)
+        self._new_role = time.monotonic()
+
+    def _is_starting(self) -> bool:
+        now = time.monotonic()
+        return now - self._new_role < 2 or (now - self._new_process < 60 and not self.tree.pids("rank"))
+
+    def _step(self) -> bool:
+        now, failed, died = time.monotonic(), False, False
+        while not self.deaths.deaths.empty():
+            death = self.deaths.deaths.get()
+            seen = self.tree.forget(death.pid)
+            died = True
+            failed = failed or death.status != 0 or (seen is not None and seen.role != "rank")
+            self._new_role = now
+        self.logs.measure()
+        if died:
+            self.logs.write_marks(every=True)
+        if failed:
+            self.logs.save()  # a retry may overwrite the log next
+        if self._is_starting() or now >= self._scan_due:
+            self._scan(now)
+        if died or now >= self._sample_due:
+            self._sample_due = now + (1 if now - self._began < 3600 else 5)
+            self._sample()
+        if self.tree.followed or (self._watched and self._has_writers):
+            self._last_needed = now
+        return bool(self.tree.followed or (self.tree.members and now - self._last_needed < _LINGER))
+
+    def _scan(self, now: float) -> None:
+        self._scan_due = now + 0.5
+        search = bool(self._watched) and now >= self._search_due
+        paths = find_logs(self._watched) if search else []
+        if search:
+            writers = membership.writing(paths)
+            self._has_writers = bool(writers)
+            self.tree.add_roots(writers)
+        changed = self.tree.scan()
+        if changed:
+            self._new_process = now
+        members = [member.id.pid for member in self.tree.members]
+        if self._watched and not self.tree.followed:
+            self._follow_plain_writer()
+        followed = self.tree.pids("rank", "launcher", "job", "writer")
+        # Once ranks run, only their view counts: a wrapper outside their container has another /dev/shm.
+        focus = self.tree.pids("rank") or ([] if self._had_ranks_just_now(now) else (followed or members)[:1])
+        if focus != self._focus or now >= self._sample_due:
+            self._focus = focus
+            self._pressure.look_through(focus)
+        for pid in members:
+            # A helper's stdout is often data. Only a Python process's stderr marks a log.
+            descriptors = (1, 2) if pid in followed else (2,) if is_python(roles.program(pid)) else ()
+            found = outputs.output_files(pid, descriptors, members)
+            if search:
+                found = outputs.written_among(pid, membership.identified(paths)) + found
+            for output in found:
+                # What an attached job wrote before the first look has no known time.
+                predates = output.appends or (bool(self._watched) and not self._search_due)
+                self.logs.follow(output, pid if pid in followed else None, predates)
+        if search:
+            self._search_due = time.monotonic() + max(3, 50 * (time.monotonic() - now))
+
+    def _had_ranks_just_now(self, now: float) -> bool:
+        return self.tree.has_seen_ranks and now - self._new_role < 5
+
+    def _follow_plain_writer(self) -> None:
+        """An attached job without a launcher is its oldest Python process."""
+        pythons = [member for member in self.tree.members if is_python(roles.program(member.id.pid))]
+        if pythons and not self.tree.has_seen_ranks:
+            self.tree.follow(pythons[0], "writer")
+
+    def _sample(self) -> None:
+        shm, memory = self._pressure.take_sample()
+        gpus, gpu_problem = self.gpus.read()
+        own_disk = host.disks([str(self._attempt.folder)])
+        if not (shm or memory) or (own_disk and own_disk[0].free < _DISK_RESERVE):
+            return
+        problems = {
+            "gpu": gpu_problem,
+            "shm": None if shm else "/dev/shm is missing or has no size limit",
+            "memory": None if memory else "the cgroup cannot be read",
+            "kernel log": self._pressure.kernel.problem,
+        }
+        loads = self._loads.read(self.tree.pids("rank") or self.tree.pids("job", "writer"))
+        disks = host.disks([self._cwd, *self.logs.folders])
+        missing = {name: why for name, why in problems.items() if why}
+        self.events.write(Sample(time.time(), shm, memory, disks, gpus, loads, missing))
+        self.logs.write_marks(every=False)
+
+    def _finish(self) -> None:
+        self.logs.measure()
+        self.logs.write_marks(every=True)
+        self.logs.save()
+        self.gpus.close()
+        below = procfs.with_descendants([os.getpid(), *(member.id.pid for member in self.tree.members)])
+        leftovers = [process.id for process in below if process.id.pid not in (os.getpid(), self.gpus.id.pid)]
+        self.events.write(Ended(time.time(), tuple(leftovers)))

@@ -1,0 +1,37 @@
+"""The diagnosis as the JSON of docs/reference.md."""
+
+import json
+from datetime import datetime
+
+from dstui.model.findings import Diagnosis
+
+SCHEMA = 1
+
+
+def to_json(diagnosis: Diagnosis) -> str:
+    record = {
+        "schema": SCHEMA,
+        "outcome": diagnosis.outcome,
+        "cause": diagnosis.cause,
+        "confidence": diagnosis.confidence,
+        "summary": diagnosis.summary,
+        "ranks": diagnosis.ranks,
+        "suspects": [{"rank": one.rank, "why": one.why} for one in diagnosis.suspects],
+        "hosts": diagnosis.hosts,
+        "moment": _iso(diagnosis.moment),
+        "step": diagnosis.step,
+        "exit_code": diagnosis.exit_code,
+        "evidence": [
+            {"note": one.note, "file": one.file, "line": one.line, "text": one.text} for one in diagnosis.evidence
+        ],
+        "alternatives": [{"cause": one.cause, "why": one.why} for one in diagnosis.alternatives],
+        "ruled_out": [{"cause": one.cause, "why": one.why} for one in diagnosis.ruled_out],
+        "notes": diagnosis.notes,
+        "fixes": [{"title": one.title, "detail": one.detail, "command": one.command} for one in diagnosis.fixes],
+        "files": diagnosis.files,
+    }
+    return json.dumps(record, indent=2)
+
+
+def _iso(moment: datetime | None) -> str | None:
+    return moment.isoformat(timespec="milliseconds") if moment else None

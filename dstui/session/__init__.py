@@ -1,0 +1,1 @@
+"""Read, parse, diagnose: the one way in for every reader."""

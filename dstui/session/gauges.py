@@ -1,0 +1,73 @@
+"""The gauges of a snapshot: live, or held at the moment of the failure."""
+
+from dataclasses import replace
+
+from dstui.diagnose.case import Case
+from dstui.model import words
+from dstui.model.events import Gpu, Sample, Usage
+from dstui.model.history import highest
+from dstui.model.recording import MEMORY, SHM, Recording, gpu_gauge
+from dstui.model.snapshot import Gauge
+
+_BLAMED = {"shm_exhausted": SHM, "host_oom": MEMORY}
+
+
+def gauges_of(recording: Recording, case: Case | None, cause: str | None) -> tuple[list[Gauge], list[str]]:
+    """The gauges, and notes on what has none."""
+    samples = case.lead_up if case and case.lead_up else recording.samples
+    if not samples:
+        return [], []
+    sample = samples[-1]
+    gauges = []
+    for name, label, usage in ((MEMORY, "Host", sample.memory), (SHM, "/dev/shm", sample.shm)):
+        if held := case.reading(name) if case else None:
+            usage = Usage(held.peak, held.total, held.peak)
+        limited = name == MEMORY and recording.placed and recording.placed.cgroup
+        gauge = Gauge(label, detail=sample.missing.get(name, "not recorded"))
+        if usage:
+            gauge = Gauge(label, usage.used, usage.total, detail="cgroup limit" if limited else "")
+        gauges.append(_with_history(replace(gauge, blamed=_BLAMED.get(cause or "") == name), name, recording, case))
+    culprits = [p for p in case.launch.ranks if p.seen.rank in case.blame.ranks] if case and cause == "gpu_oom" else []
+    blamed = {gpu_of(process.pid, process.seen.device, sample) for process in culprits}
+    for gpu in sample.gpus:
+        gauge = Gauge(f"GPU {gpu.index}", gpu.used, gpu.total, detail=_detail(gpu), blamed=str(gpu.index) in blamed)
+        gauges.append(_with_history(gauge, gpu_gauge(gpu.index), recording, case))
+    if not sample.gpus:
+        gauges.append(Gauge("GPU", detail=sample.missing.get("gpu", "not recorded")))
+    notes = [f"{words.size(disk.free)} free in {disk.path}" for disk in sample.disks]
+    if "kernel log" in sample.missing:
+        notes.append(f"kernel log: {sample.missing['kernel log'].lower()}")
+    return gauges, notes
+
+
+def gpu_of(pid: int, device: str | None, sample: Sample) -> str | None:
+    """The NVML index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
+    held = [(user.memory or 0, gpu.index) for gpu in sample.gpus for user in gpu.processes or () if user.pid == pid]
+    if held:
+        return str(max(held)[1])
+    for gpu in sample.gpus if device else ():
+        if device == str(gpu.index) or (device and device.startswith("GPU-") and (gpu.uuid or "").startswith(device)):
+            return str(gpu.index)
+    return None
+
+
+def _with_history(gauge: Gauge, name: str, recording: Recording, case: Case | None) -> Gauge:
+    history = recording.histories.get(name)
+    if not history or gauge.total is None:
+        return gauge
+    if not case or case.time is None:
+        return replace(gauge, history=tuple(history.highs), peak=history.peak())
+    index = max(0, int((case.time - history.origin) / history.stretch))
+    highs = [*history.highs, *[None] * (index + 1 - len(history.highs))]
+    highs[index] = highest([highs[index], gauge.used])
+    return replace(gauge, history=tuple(highs), failure_at=index, peak=highest(highs[: index + 1]))
+
+
+def _detail(gpu: Gpu) -> str:
+    readings = [(gpu.busy, "%"), (gpu.celsius, "°C"), (gpu.watts, "W")]
+    known = [f"{value:>3}{unit}" for value, unit in readings if value is not None]
+    reasons: dict[str, list[str]] = {}
+    for reading, why in gpu.missing.items():
+        reasons.setdefault(why, []).append(reading)
+    gaps = [why if len(names) > 3 else f"{', '.join(names)}: {why}" for why, names in reasons.items()]
+    return " ".join(gaps + known if gpu.used is None else known + gaps)

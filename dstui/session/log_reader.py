@@ -1,0 +1,80 @@
+"""One log, from bytes on disk to clues and recent lines."""
+
+from dataclasses import replace
+
+from dstui.model.clues import ParsedLog
+from dstui.model.snapshot import LogLine
+from dstui.parse.catalog import Catalog
+from dstui.parse.log_parser import LogParser
+from dstui.parse.recent_lines import RecentLines
+from dstui.store.decoding import Decoder
+from dstui.store.sources import Source
+from dstui.store.tail import Replaced, Tail
+
+_SHOWN_BYTES = 2 << 20
+
+
+class LogReader:
+    def __init__(self, source: Source, catalog: Catalog, keep_lines: bool) -> None:
+        self.source = source
+        self._catalog, self._keep_lines = catalog, keep_lines
+        self._start()
+
+    def _start(self) -> None:
+        source = self.source
+        self._tail = Tail(source.path, end=source.copy.head if source.copy else source.end)
+        self._decoder = Decoder()
+        self._parser = LogParser(source.name, self._catalog)
+        self._recent = RecentLines(source.name)
+        self._parsed: ParsedLog | None = None
+
+    @property
+    def unread(self) -> int:
+        return self._tail.unread
+
+    @property
+    def problem(self) -> str | None:
+        return (
+            "its compressed data is damaged or followed by other data" if self._decoder.damaged else self._tail.problem
+        )
+
+    def continues_as(self, source: Source) -> bool:
+        """Adopt the source if it is the same bytes under another limit, so that a long log is not read twice."""
+        same = (source.name, source.path, source.copy) == (self.source.name, self.source.path, self.source.copy)
+        if not same or (source.end is not None and source.end < self._tail.offset):
+            return False
+        if not source.copy:
+            self._tail.limit(source.end)
+        self.source = source
+        return True
+
+    def read(self) -> bool:
+        """One block. Whether anything changed."""
+        try:
+            data = self._tail.read()
+        except Replaced:
+            self._start()
+            return True
+        copy = self.source.copy
+        if not data and copy and self._tail.end is not None:
+            if copy.tail_at > copy.head:
+                self._parser.skip_to(copy.tail_at, copy.tail_line)
+                self._recent.skip_to(copy.tail_at, copy.tail_line)
+            self._tail = Tail(self.source.path, start=copy.head)
+            return True
+        self.feed(data)
+        return bool(data)
+
+    def feed(self, data: bytes) -> None:
+        for block in self._decoder.decode(data) if data else ():
+            self._parser.feed(block)
+            self._parsed = None
+            if self._keep_lines:
+                self._recent.feed(block, keep=self.unread < _SHOWN_BYTES)
+
+    def parsed(self) -> ParsedLog:
+        self._parsed = self._parsed or replace(self._parser.result(), log=self.source.log)
+        return self._parsed
+
+    def lines(self) -> list[LogLine]:
+        return self._recent.lines()

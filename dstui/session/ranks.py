@@ -1,0 +1,74 @@
+"""The rank table of a snapshot."""
+
+from dataclasses import replace
+
+from dstui.diagnose.verdict import Verdict
+from dstui.model import words
+from dstui.model.recording import Process, Recording
+from dstui.model.snapshot import RankRow
+from dstui.session.gauges import gpu_of
+
+
+def rank_rows(verdict: Verdict, recording: Recording | None, alive: bool) -> list[RankRow]:
+    launch, diagnosis = verdict.launch, verdict.diagnosis
+    processes = launch.ranks or ([launch.solo] if launch.solo and not launch.reports else [])
+    if recording and processes:
+        rows = [_recorded(process, verdict, recording, alive) for process in processes]
+    else:
+        rows = _logged(verdict)
+    victims = {error.rank for error in verdict.case.fault.victims} - {None} if verdict.case else set()
+    suspects = {suspect.rank for suspect in diagnosis.suspects}
+    for index, row in enumerate(rows):
+        if row.rank in diagnosis.ranks or (row.rank is None and diagnosis.failed and len(rows) == 1):
+            rows[index] = replace(row, mark="failed", state=row.state if row.state not in ("", "running") else "failed")
+        elif row.rank in suspects:
+            rows[index] = replace(row, mark="suspect", state="suspect (inferred)")
+        elif row.rank in victims:
+            rows[index] = replace(row, state=", ".join(filter(None, ["lost peer", row.state])))
+    return sorted(rows, key=lambda row: row.rank or 0)
+
+
+def _recorded(process: Process, verdict: Verdict, recording: Recording, alive: bool) -> RankRow:
+    samples = verdict.case.lead_up if verdict.case and verdict.case.lead_up else recording.samples
+    sample = samples[-1] if samples else None
+    load = next((load for load in sample.loads if load.pid == process.pid), process.load) if sample else None
+    state = "running" if alive else "not seen to end"
+    if process.exit:
+        status = process.status
+        state = "ended" if status is None else words.signal_name(-status) if status < 0 else f"exit {status}"
+        if status and process.seen.rank in (*verdict.diagnosis.ranks, None):
+            state += f" {recording.moment(process.exit.time):%H:%M:%S}"
+    return RankRow(
+        process.seen.rank,
+        recording.started.host,
+        process.pid,
+        gpu_of(process.pid, process.seen.device, sample) if sample else None,
+        load.memory if load else None,
+        load.cpu if load and (verdict.case or not process.exit) else None,
+        state,
+        "running" if state == "running" else "",
+    )
+
+
+def _logged(verdict: Verdict) -> list[RankRow]:
+    """What a log alone shows of the ranks."""
+    launch, diagnosis = verdict.launch, verdict.diagnosis
+    slots = list(launch.layout.slots.items()) if launch.layout and launch.layout.slots else []
+    host, gpus = (
+        slots[launch.layout.node_rank or 0] if launch.layout and slots[launch.layout.node_rank or 0 :] else (None, ())
+    )
+    rows = {}
+    for local_rank, pid in launch.local_pids.items():
+        known = launch.global_rank(local_rank)
+        rank = local_rank if known is None else known
+        report = next((line for line in reversed(launch.reports) if line.pid == pid), None)
+        state = (
+            "" if not report else words.signal_name(-report.status) if report.status < 0 else f"exit {report.status}"
+        )
+        gpu = str(gpus[local_rank]) if local_rank < len(gpus) else None
+        rows[rank] = RankRow(
+            rank, report.host if report else host, pid, gpu, state="exit 0" if launch.succeeded else state
+        )
+    for rank in diagnosis.ranks:
+        rows.setdefault(rank, RankRow(rank))
+    return list(rows.values())

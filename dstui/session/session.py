@@ -1,0 +1,136 @@
+"""Follow a run's files, live or finished, and keep its verdict current."""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from dstui.diagnose.verdict import Verdict, diagnose
+from dstui.model.errors import InputError
+from dstui.model.recording import Recording
+from dstui.model.run_state import RunState
+from dstui.parse import catalog
+from dstui.session.log_reader import LogReader
+from dstui.store import discovery, run_directory
+from dstui.store.event_file import EventReader
+from dstui.store.liveness import Liveness, is_local, liveness
+from dstui.store.run_directory import Attempt
+from dstui.store.sources import Source, display_name, recorded_sources
+
+
+class Session:
+    def __init__(self, paths: Sequence[Path] = (), attempt: Attempt | None = None, keep_lines: bool = False) -> None:
+        self.paths = list(paths)
+        self.attempt = attempt
+        self.found: list[Path] = []  # the logs at and below `paths`
+        self.names: dict[Path, str] = {}  # for logs whose path means nothing to the user
+        self.readers: list[LogReader] = []
+        self.liveness = Liveness()
+        self.writers_alive = False  # set by whoever has looked for the writers of unrecorded logs
+        self.other_hosts: list[str] = []
+        self._keep_lines = keep_lines
+        self._events = EventReader(attempt.events) if attempt else None
+        self._search_due = 0.0
+        self._verdict: tuple[RunState, Verdict] | None = None
+
+    @classmethod
+    def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
+        """For paths that a user gave. Raises InputError for those that cannot be used."""
+        for path in paths:
+            discovery.check_readable(path)
+        runs = [path for path in paths if run_directory.is_run_directory(path)]
+        if not runs:
+            return cls(paths, keep_lines=keep_lines)
+        if len(paths) > 1:
+            raise InputError(f"{runs[0]} is a run directory: give it alone")
+        first, *others = run_directory.latest_attempts(runs[0])
+        session = cls(attempt=first, keep_lines=keep_lines)
+        session.other_hosts = [attempt.folder.parent.name for attempt in others]
+        return session
+
+    @property
+    def recording(self) -> Recording | None:
+        return self._events.recording if self._events else None
+
+    @property
+    def alive(self) -> bool:
+        return self.liveness.job or self.writers_alive
+
+    @property
+    def unread(self) -> int:
+        return sum(reader.unread for reader in self.readers)
+
+    def require_logs(self) -> None:
+        """Call after a first poll."""
+        if self.attempt and not self.recording:
+            raise InputError(f"the recording in {self.attempt.run} is empty or damaged")
+        if not self.attempt and not self.found:
+            raise InputError(f"no log files in {', '.join(map(str, self.paths))}")
+
+    def show(self, attempt: Attempt | None) -> None:
+        if attempt != self.attempt:
+            self.attempt, self._events = attempt, EventReader(attempt.events) if attempt else None
+
+    def poll(self, seconds: float = math.inf) -> bool:
+        """Read what is new, for about this long at most. Whether anything changed."""
+        deadline = time.monotonic() + seconds
+        changed = self._poll_events() | self._update_readers()
+        # No further than the sizes at the start, or a job that prints fast would never let this return.
+        for reader in self.readers:
+            changed |= (more := reader.read())
+            blocks_left = reader.unread // (1 << 20) + 3
+            while more and blocks_left and time.monotonic() < deadline:
+                more, blocks_left = reader.read(), blocks_left - 1
+        if changed:
+            self._verdict = None
+        return changed
+
+    def state(self) -> RunState:
+        return self._current()[0]
+
+    def verdict(self) -> Verdict:
+        return self._current()[1]
+
+    def _current(self) -> tuple[RunState, Verdict]:
+        if not self._verdict or self._verdict[0].alive != self.alive:
+            state = RunState(tuple(reader.parsed() for reader in self.readers), self.recording, self.alive)
+            self._verdict = state, diagnose(state)
+        return self._verdict
+
+    def _poll_events(self) -> bool:
+        before = self.liveness
+        changed = bool(self._events and self._events.poll())
+        self.liveness = liveness(self.recording) if self.recording else Liveness()
+        if self._events and self.recording and not self.liveness.recorder:
+            changed |= self._events.poll()  # it may have written its end just now
+        return changed or self.liveness != before
+
+    def _update_readers(self) -> bool:
+        began = time.monotonic()
+        if self.paths and began >= self._search_due:
+            self.found = discovery.find_logs(self.paths)
+            self._search_due = time.monotonic() + max(1, 30 * (time.monotonic() - began))
+        known = {reader.source.name: reader for reader in self.readers}
+        before, self.readers = self.readers, []
+        for source in self._sources():
+            reader = known.get(source.name)
+            if not reader or reader.source.log != source.log or not reader.continues_as(source):
+                reader = LogReader(source, catalog.bundled(), self._keep_lines)
+            self.readers.append(reader)
+        return self.readers != before
+
+    def _sources(self) -> list[Source]:
+        recording = self.recording
+        if self.attempt and recording and self.paths and recording.ended and _outgrown(recording, self.found):
+            self.show(None)  # a job that no local process runs has taken over these logs
+        elif self.attempt and recording and recording.logs:
+            return recorded_sources(self.attempt, recording, is_local(recording))
+        return [Source(self.names.get(path) or display_name(path, self.paths), path) for path in self.found]
+
+
+def _outgrown(recording: Recording, logs: list[Path]) -> bool:
+    try:
+        return any(os.stat(log).st_mtime > recording.last_time + 30 for log in logs)
+    except OSError:
+        return False

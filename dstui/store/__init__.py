@@ -1,0 +1,1 @@
+"""Run directories, and finding and tailing log files."""

@@ -1,0 +1,63 @@
+"""Events as JSON lines. Unknown events and fields are ignored, and a damaged line is skipped."""
+
+import dataclasses
+import json
+import math
+import types
+from collections.abc import Callable
+from functools import cache
+from typing import Any, get_args, get_origin, get_type_hints
+
+from dstui.model.events import Event
+
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in Event.__subclasses__()}
+Reader = Callable[[Any], Any]
+
+
+def encode(event: Event) -> bytes:
+    record = {"event": type(event).__name__, **_fields(event), "time": round(event.time, 4)}
+    return json.dumps(record, default=_fields, separators=(",", ":")).encode() + b"\n"
+
+
+def decode(line: bytes) -> Event | None:
+    try:
+        record = json.loads(line)
+        event: Event = _reader(_KINDS[record["event"]])(record)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+    return event if math.isfinite(event.time) and 0 <= event.time < 1e11 else None
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Without those that hold their default."""
+    defaults = _defaults(value.__class__)
+    return {name: item for name, item in vars(value).items() if name not in defaults or item != defaults[name]}
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(kind)
+    return {f.name: f.default_factory() if callable(f.default_factory) else f.default for f in fields}
+
+
+@cache
+def _reader(kind: Any) -> Reader:
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin is types.UnionType:
+        present = _reader(inner[0])
+        return lambda value: None if value is None else present(value)
+    if origin is tuple:
+        item = _reader(inner[0])
+        return lambda values: tuple(map(item, values))
+    if origin is dict:
+        return lambda values: {str(key): str(value) for key, value in values.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
+        return lambda values: kind(**{name: readers[name](value) for name, value in values.items() if name in readers})
+
+    def scalar(value: Any) -> Any:
+        if not isinstance(value, (int, float) if kind is float else kind):
+            raise TypeError(kind)
+        return value
+
+    return scalar

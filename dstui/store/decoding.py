@@ -1,0 +1,69 @@
+"""Logs as people keep them: gzipped or in UTF-16. Everything above this module sees UTF-8."""
+
+import codecs
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+_GZIP = b"\x1f\x8b"
+_BINARY_STARTS = (b"PK\x03\x04", b"\x7fELF", b"\x89PNG", b"%PDF", b"\x93NUMPY", b"\x89HDF", b"GGUF")
+_BLOCK = 1 << 20
+
+
+class Decoder:
+    """Recognises the form from the first two bytes."""
+
+    def __init__(self) -> None:
+        self.damaged = False
+        self._start: bytes | None = b""
+        self._zip: zlib._Decompress | None = None
+        self._inner: Decoder | None = None
+        self._utf16: codecs.IncrementalDecoder | None = None
+
+    def decode(self, data: bytes) -> Iterator[bytes]:
+        if self._start is not None:
+            data = self._start + data
+            if data in (b"", b"\x1f", b"\xff", b"\xfe"):
+                self._start = data
+                return
+            self._start = None
+            if data.startswith(_GZIP):
+                self._zip, self._inner = zlib.decompressobj(wbits=31), Decoder()
+            elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                self._utf16 = codecs.getincrementaldecoder("utf-16")("replace")
+        if self._inner:
+            for block in self._unzip(data):
+                yield from self._inner.decode(block)
+        else:
+            yield self._utf16.decode(data).encode() if self._utf16 else data
+
+    def _unzip(self, data: bytes) -> Iterator[bytes]:
+        while self._zip and not self.damaged:
+            if self._zip.eof:  # `cat a.gz b.gz` is a valid gzip file
+                self._zip = zlib.decompressobj(wbits=31)
+            try:
+                block = self._zip.decompress(data, _BLOCK)
+            except zlib.error:
+                self.damaged = True
+                return
+            yield block
+            data = self._zip.unused_data if self._zip.eof else self._zip.unconsumed_tail
+            if not data and len(block) < _BLOCK:
+                return
+
+
+def looks_like_text(path: Path) -> bool:
+    with path.open("rb") as file:
+        return is_text(file.read(1 << 14))
+
+
+def is_text(start: bytes) -> bool:
+    decoder = Decoder()
+    sample = next((block for block in decoder.decode(start) if block), b"")[: 1 << 14]
+    if sample.startswith(_BINARY_STARTS) or (decoder.damaged and not sample):
+        return False
+    # Long runs of NUL are holes, which a crash or a rotation leaves in real logs.
+    text = re.sub(rb"\0{64,}", b"", sample).decode(errors="replace")
+    odd = len(re.findall(r"[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]", text))
+    return odd <= len(text) // 10 and (bool(text) or len(sample) in (0, 1 << 14))

@@ -1,0 +1,131 @@
+"""Where things lie in a run directory (docs/run-directory.md)."""
+
+import json
+import os
+import re
+import socket
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dstui import __version__
+from dstui.model.errors import InputError, reason
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One host's files for one start of the job."""
+
+    folder: Path
+
+    @property
+    def run(self) -> Path:
+        return self.folder.parents[2]
+
+    @property
+    def console(self) -> Path:
+        return self.folder / "console.log"
+
+    @property
+    def events(self) -> Path:
+        return self.folder / "events.jsonl"
+
+    @property
+    def recorder_log(self) -> Path:
+        return self.folder / "recorder.log"
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / "recorder.lock"
+
+    def saved_log(self, number: int, size: int) -> Path:
+        return self.folder / f"log-{number}-{size}.saved"
+
+
+def runs_folder() -> Path:
+    state = os.environ.get("XDG_STATE_HOME", "")
+    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "dstui", "runs")
+
+
+def is_run_directory(path: Path) -> bool:
+    return os.path.isfile(path / "run.json") and _manifest(path).get("application") == "dstui"
+
+
+def new_attempt(run: Path | None) -> Attempt:
+    """Raises OSError when it cannot be written."""
+    if run is None:
+        runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        run = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs_folder()))
+    run = Path(os.path.abspath(run))
+    run.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(run.iterdir()):
+        with suppress(OSError):
+            run.chmod(0o700)  # a folder that holds the user's own files keeps its mode
+    _write_manifest(run)
+    host = run / "hosts" / _host_name()
+    for folder in (host.parent, host):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    number = max(_attempt_numbers(host), default=0)
+    while True:
+        number += 1
+        with suppress(FileExistsError):
+            (host / str(number)).mkdir(mode=0o700)
+            return Attempt(host / str(number))
+
+
+def latest_attempts(run: Path) -> list[Attempt]:
+    """The last attempt of each host, this host's first."""
+    version = _manifest(run).get("format")
+    if version != FORMAT:
+        raise InputError(f"{run} has format {version}, and this dstui reads format {FORMAT}: upgrade dstui")
+    try:
+        hosts = sorted((run / "hosts").iterdir(), key=lambda host: (host.name != _host_name(), host.name))
+        numbers = {host: _attempt_numbers(host) for host in hosts if host.is_dir()}
+    except OSError as error:
+        raise InputError(f"cannot read the recording in {run}: {reason(error)}") from error
+    attempts = []
+    for host, found in numbers.items():
+        candidates = (Attempt(host / str(number)) for number in sorted(found, reverse=True))
+        attempts += [attempt for attempt in candidates if attempt.events.exists()][:1]
+    if not attempts:
+        raise InputError(f"{run} holds no recording")
+    return attempts
+
+
+def open_private(path: Path, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
+def _write_manifest(run: Path) -> None:
+    if (run / "run.json").exists():
+        if _manifest(run).get("application") != "dstui" or _manifest(run).get("format") != FORMAT:
+            raise OSError(f"{run / 'run.json'} is not one that this dstui writes")
+        return
+    # Renamed into place, because several hosts may start at once.
+    descriptor, temporary = tempfile.mkstemp(dir=run, prefix=".run-")
+    try:
+        with open(descriptor, "w") as file:
+            json.dump({"application": "dstui", "format": FORMAT, "written_by": __version__}, file)
+        os.replace(temporary, run / "run.json")
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def _manifest(run: Path) -> dict[str, object]:
+    try:
+        content = json.loads((run / "run.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def _attempt_numbers(host: Path) -> list[int]:
+    return [int(entry.name) for entry in host.iterdir() if re.fullmatch(r"[1-9][0-9]*", entry.name)]
+
+
+def _host_name() -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", socket.gethostname()) or "host"

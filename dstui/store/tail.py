@@ -1,0 +1,52 @@
+"""Follow one file by its path."""
+
+import stat
+from pathlib import Path
+
+from dstui.model.errors import reason
+
+_BLOCK = 1 << 20
+_REMEMBERED = 256
+
+
+class Replaced(Exception):
+    """The file is no longer the one that was read so far."""
+
+
+class Tail:
+    """Keeps no file open between reads, so that a thousand logs fit under the open-file limit."""
+
+    def __init__(self, path: Path, start: int = 0, end: int | None = None) -> None:
+        self.path = path
+        self.offset = start
+        self.end = end
+        self.unread = 0
+        self.problem: str | None = None
+        self._state: tuple[int, int, int] | None = None
+        self._last_bytes = b""
+
+    def limit(self, end: int | None) -> None:
+        if end != self.end:
+            self.end, self._state = end, None
+
+    def read(self) -> bytes:
+        """The next block, or nothing at the end."""
+        try:
+            found = self.path.stat()
+            state = (found.st_ino, found.st_size, found.st_mtime_ns)
+            if not stat.S_ISREG(found.st_mode) or (state == self._state and not self.unread):
+                return b""
+            with self.path.open("rb") as file:
+                # A rerun can truncate the file and outgrow our offset between two polls.
+                file.seek(self.offset - len(self._last_bytes))
+                if file.read(len(self._last_bytes)) != self._last_bytes:
+                    raise Replaced
+                data = file.read(_BLOCK if self.end is None else max(0, min(_BLOCK, self.end - self.offset)))
+        except OSError as error:
+            self.problem, self.unread, self._state = reason(error), 0, None
+            return b""
+        self.problem, self._state = None, state
+        self.offset += len(data)
+        self._last_bytes = (self._last_bytes + data[-_REMEMBERED:])[-_REMEMBERED:]
+        self.unread = max(0, min(found.st_size, self.end or found.st_size) - self.offset) if data else 0
+        return data

@@ -1,0 +1,72 @@
+"""The one thread that reads, and hands frozen snapshots to the screen."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from dstui.model.snapshot import Snapshot
+from dstui.recorder.keeper import Keeper
+from dstui.session.session import Session
+from dstui.session.snapshot import take_snapshot
+from dstui.store.waker import Waker
+
+_POLL, _SHORTEST_PAUSE = 1.0, 0.4
+
+
+class Feed(threading.Thread):
+    """A daemon, so that a read which blocks on a dead mount cannot hold up leaving."""
+
+    def __init__(
+        self, session: Session, keeper: Keeper, deliver: Callable[[Snapshot], object], complain: Callable[[str], object]
+    ) -> None:
+        super().__init__(daemon=True)
+        self._session, self._keeper, self._deliver, self._complain = session, keeper, deliver, complain
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._last: Snapshot | None = None
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wake.set()
+        if self.is_alive():
+            self.join(3)
+
+    def run(self) -> None:
+        waker = None
+        with suppress(OSError):
+            waker = Waker(self._wake)
+        complaints: set[str] = set()
+        while not self._closing.is_set():
+            try:
+                self._refresh(waker)
+                problem = self._keeper.problem
+            except Exception as error:  # the screen keeps its last state, and `q` and `s` keep working
+                problem = f"dstui could not read this run ({type(error).__name__}: {error}). The job is not affected."
+            if problem and problem not in complaints:
+                complaints.add(problem)
+                self._complain(problem)
+            if not self._session.unread or problem:
+                self._closing.wait(_SHORTEST_PAUSE)
+                self._wake.wait(_POLL - _SHORTEST_PAUSE)
+                self._wake.clear()
+            time.sleep(0.01)  # lets the keys in while a long log is read
+        if waker:
+            waker.close()
+
+    def _refresh(self, waker: Waker | None) -> None:
+        session = self._session
+        was_alive = session.alive
+        changed = session.poll(seconds=0.3)
+        attempt = self._keeper.tend(session.attempt, session.recording, session.found)
+        if attempt != session.attempt:
+            session.show(attempt)
+            changed = session.poll(seconds=0.3)
+        session.writers_alive = self._keeper.writers_alive and not session.recording
+        if waker:
+            own = [session.attempt.folder] if session.attempt else []
+            waker.watch([*own, *(reader.source.path.parent for reader in session.readers)])
+        if changed or was_alive or session.alive or not self._last:
+            snapshot = take_snapshot(session)
+            if snapshot != self._last:
+                self._last = snapshot
+                self._deliver(snapshot)

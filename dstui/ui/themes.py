@@ -1,0 +1,55 @@
+"""Load the bundled themes and the user's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from textual.color import Color, ColorParseError
+from textual.theme import Theme
+
+from dstui.model import toml
+from dstui.model.errors import InputError, reason
+from dstui.store.configuration import configuration_folder
+
+DEFAULT = "dark"
+_COLOURS = (
+    "background",
+    "surface",
+    "panel",
+    "foreground",
+    "primary",
+    "secondary",
+    "accent",
+    "success",
+    "warning",
+    "error",
+)
+
+
+@dataclass(frozen=True)
+class Themes:
+    all: dict[str, Theme]
+    chosen: str
+    problems: tuple[str, ...] = ()
+
+
+def load_themes(wanted: str | None) -> Themes:
+    package = Path(__file__).resolve().parents[1]
+    bundled = package / "themes" if (package / "themes").is_dir() else package.parent / "themes"  # in a checkout
+    themes, problems = {}, {}
+    for path in [*sorted(bundled.glob("*.toml")), *sorted((configuration_folder() / "themes").glob("*.toml"))]:
+        try:
+            themes[path.stem] = _read(path)
+        except (OSError, ValueError, ColorParseError) as error:
+            problems[path.stem] = f"The theme {path} was skipped: {reason(error)}"
+    if wanted and wanted not in themes and wanted not in problems:
+        raise InputError(f"there is no theme {wanted!r}; choose from {', '.join(themes)}")
+    return Themes(themes, wanted if wanted and wanted in themes else DEFAULT, tuple(problems.values()))
+
+
+def _read(path: Path) -> Theme:
+    values = toml.loads(path.read_text(encoding="utf-8-sig"))
+    if missing := [name for name in _COLOURS if not isinstance(values.get(name), str)]:
+        raise ValueError(f"it lacks a colour for {', '.join(missing)}")
+    for name in _COLOURS:
+        Color.parse(values[name])
+    return Theme(name=path.stem, dark=bool(values.get("dark", True)), **{name: values[name] for name in _COLOURS})

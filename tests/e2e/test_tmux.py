@@ -1,0 +1,97 @@
+"""The screen in a real terminal."""
+
+import os
+import signal
+
+import pytest
+
+from dstui.probes import procfs
+from tests.support import logs
+from tests.support.harness import DSTUI, is_running, sh, small_job, unshared, wait_for
+
+
+def watch(lab, terminal, **size):
+    terminal.open([DSTUI, "--run-dir", lab.run_dir, "--", *small_job(4)], **size)
+    lab.wait_for_ranks(4)
+    terminal.shows("RUNNING", "/dev/shm", str(lab.pid(3)))
+
+
+def viewer_pid(terminal):
+    return procfs.with_descendants([int(terminal.fact("pane_pid"))])[1].id.pid
+
+
+def test_killing_the_tmux_server_leaves_the_job_and_the_recording_whole(lab, terminal):
+    watch(lab, terminal)
+    viewer = viewer_pid(terminal)
+    os.kill(int(terminal.fact("pid")), signal.SIGKILL)
+    wait_for(lambda: not is_running(viewer))
+    samples = len(lab.recording().samples)
+    wait_for(lambda: len(lab.recording().samples) > samples)
+    lab.order("all", "print('after the hangup'); sys.exit(0)")
+    lab.wait_for_end()
+    assert lab.attempt().console.read_text().count("after the hangup") == 4
+    assert lab.diagnosis()["outcome"] == "succeeded"
+    assert len(lab.recording().recorders) == 1
+
+
+@pytest.mark.parametrize("how", ["q", "C-c", "SIGTERM"])
+def test_leaving_restores_the_terminal_and_says_how_to_come_back(lab, terminal, how):
+    watch(lab, terminal)
+    if how == "SIGTERM":
+        os.kill(viewer_pid(terminal), signal.SIGTERM)
+    else:
+        terminal.press(how)
+    terminal.shows(f"Come back:  dstui {lab.run_dir}", "status=0")
+    assert (terminal.fact("alternate_on"), terminal.fact("mouse_any_flag")) == ("0", "0")
+    assert lab.diagnosis()["outcome"] == "running"
+
+
+@pytest.mark.parametrize(("width", "height"), [(200, 50), (80, 24)])
+def test_a_failure_opens_the_diagnosis_and_stays_in_the_scrollback(lab, terminal, width, height):
+    watch(lab, terminal, width=width, height=height)
+    lab.order(2, "segfault()")
+    terminal.shows("FAILED", "Rank 2 died of SIGSEGV", "▶   2", "held at the failure", "✕", "1. Run it again")
+    lab.wait_for_end()
+    terminal.press("q")
+    assert "Rank 2 died of SIGSEGV" in terminal.shows("status=1")
+
+
+def test_stopping_asks_first(lab, terminal):
+    watch(lab, terminal)
+    terminal.press("s")
+    terminal.shows("Stop the job?")
+    terminal.press("Enter")
+    wait_for(lambda: "Stop the job?" not in terminal.text())
+    assert is_running(lab.pid(0))
+    terminal.press("s")
+    terminal.shows("Stop the job?")
+    terminal.press("y")
+    terminal.shows("stopped through dstui")
+    wait_for(lambda: not any(is_running(lab.pid(rank)) for rank in range(4)))
+
+
+def test_as_process_1_leaving_warns(lab, terminal):
+    terminal.open([*unshared("--pid", "--fork", "--mount-proc"), DSTUI, "--", "sleep", "200"])
+    terminal.shows("RUNNING")
+    terminal.press("q")
+    terminal.shows("Leaving ends the job", "process 1")
+    terminal.press("y")
+    terminal.shows("status=")
+
+
+@pytest.mark.parametrize("mode", [[], ["--plain"]])
+def test_job_output_is_never_a_command_to_the_terminal(lab, terminal, mode):
+    evil = "[/data] [bold]x \x1b]0;pwned\x07\x1b]52;c;aGk=\x07\x1bc\x1b[2J\x1b[?1000h\x9b2J done"
+    lab.write("output", f"first line\n{evil}\n" + logs.traceback(f"ValueError: {evil}"))
+    terminal.open([DSTUI, *mode, "--", *sh("cat output; exit 1")], width=200, height=50)
+    terminal.shows("first line", "[/data] [bold]x", "raised ValueError")
+    terminal.press("q")
+    terminal.shows("status=1")
+    assert terminal.fact("pane_title") != "pwned"
+    assert terminal.tmux("list-buffers") == ""
+
+
+def test_gpus_are_shown_and_a_missing_reading_says_why(lab, terminal, gpus):
+    gpus("40960 81920 97 61 310 0", "1024 81920 5 40 70 0 power=3", "0 81920 0 30 60 0 memory=block")
+    watch(lab, terminal, width=200)
+    terminal.shows("40.0/80.0 GiB", "97%  61°C 310W", "power: not supported", "memory: the driver does not answer")

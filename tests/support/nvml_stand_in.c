@@ -1,0 +1,71 @@
+/* A stand-in for libnvidia-ml.so.1. It reads its GPUs from the file that $NVML_STAND_IN names, on every call:
+ * one line per GPU, "used_MiB total_MiB utilisation celsius watts pid", then optional faults such as
+ * "power=3" (that NVML error code) or "power=block" (waits until the fault is taken out of the file). */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MIB (1024ull * 1024)
+typedef struct { unsigned used, total, busy, celsius, watts, pid; } Gpu;
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } Memory;
+typedef struct { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; } Process;
+
+static int read_line(intptr_t wanted, char *line) {
+    FILE *file = fopen(getenv("NVML_STAND_IN"), "r");
+    int count = 0;
+    while (file && count != wanted && fgets(line, 256, file)) count++;
+    if (file) fclose(file);
+    return count;
+}
+
+static int load(void *handle, const char *fault, Gpu *gpu) {
+    char line[256] = "";
+    for (;;) {
+        read_line((intptr_t)handle, line);
+        const char *found = strstr(line, fault);
+        if (!found) break;
+        if (found[strlen(fault)] != 'b') return atoi(found + strlen(fault));
+        usleep(50000);
+    }
+    sscanf(line, "%u %u %u %u %u %u", &gpu->used, &gpu->total, &gpu->busy, &gpu->celsius, &gpu->watts, &gpu->pid);
+    return 0;
+}
+
+#define LOAD(fault) Gpu gpu = {0}; int error = load(handle, fault, &gpu); if (error) return error
+
+int nvmlInitWithFlags(unsigned flags) { void *handle = (void *)1; LOAD("init="); return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { char line[256]; *count = read_line(-1, line); return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) { *handle = (void *)(intptr_t)(index + 1); return 0; }
+int nvmlDeviceGetName(void *handle, char *name, unsigned size) { snprintf(name, size, "Stand-in GPU"); return 0; }
+
+int nvmlDeviceGetUUID(void *handle, char *uuid, unsigned size) {
+    snprintf(uuid, size, "GPU-%08ld", (long)(intptr_t)handle - 1);
+    return 0;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(void *handle, Memory *memory) {
+    LOAD("memory=");
+    *memory = (Memory){memory->version, gpu.total * MIB, 0, (gpu.total - gpu.used) * MIB, gpu.used * MIB};
+    return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(void *handle, unsigned long long *memory) {
+    LOAD("memory=");
+    memory[0] = gpu.total * MIB, memory[1] = (gpu.total - gpu.used) * MIB, memory[2] = gpu.used * MIB;
+    return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(void *handle, unsigned *rates) { LOAD("busy="); rates[0] = gpu.busy; return 0; }
+int nvmlDeviceGetTemperature(void *handle, int sensor, unsigned *value) { LOAD("heat="); *value = gpu.celsius; return 0; }
+int nvmlDeviceGetPowerUsage(void *handle, unsigned *value) { LOAD("power="); *value = gpu.watts * 1000; return 0; }
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Process *processes) {
+    LOAD("processes=");
+    *count = gpu.pid != 0;
+    if (gpu.pid && !processes) return 7;
+    if (gpu.pid) processes[0] = (Process){gpu.pid, gpu.used * MIB, -1, -1};
+    return 0;
+}
