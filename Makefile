@@ -7,10 +7,10 @@ demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
 
 test: install .venv-jobs/.installed
-	$(BIN)/pytest -n 2 --dist loadgroup --require-torch
+	$(BIN)/pytest -n 2 --require-torch
 
 test-quick: install
-	$(BIN)/pytest -n 2 -m "not torch"
+	$(BIN)/pytest -n 3 -m "not torch"
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from dstui.cli.output import print_diagnosis, say, write_line
 from dstui.fixes.command import quoted
 from dstui.model.recording import Recording
 from dstui.session.session import Session
+from dstui.store.liveness import only_debris_left
 
 
 def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
@@ -24,11 +25,13 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
     if not session.attempt or not session.recording:
         return 0
     run = quoted(str(session.attempt.run))
-    if session.liveness.job:
-        write_line(descriptor, f"The job is still running.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
-        return 0
-    write_line(descriptor, f"See it again:  dstui {run}")
-    return _exit_status(session.recording, failed)
+    if not session.liveness.job:
+        write_line(descriptor, f"See it again:  dstui {run}")
+        return _exit_status(session.recording, failed)
+    debris = only_debris_left(session.recording)
+    state = "The command has ended, but some of its ranks are" if debris else "The job is"
+    write_line(descriptor, f"{state} still running.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
+    return _exit_status(session.recording, failed) if debris else 0
 
 
 def _exit_status(recording: Recording, failed: bool) -> int:

@@ -4,6 +4,7 @@ Under sbatch or Kubernetes the job ends when dstui does, so nothing here parses 
 """
 
 import codecs
+import math
 import os
 import re
 import select
@@ -20,7 +21,7 @@ from dstui.probes.outputs import file_id
 from dstui.recorder.keeper import Keeper
 from dstui.store.discovery import find_logs
 from dstui.store.event_file import EventReader
-from dstui.store.liveness import liveness
+from dstui.store.liveness import liveness, only_debris_left
 from dstui.store.run_directory import Attempt
 from dstui.store.tail import Replaced, Tail
 
@@ -94,14 +95,15 @@ def follow(
         if reader:
             reader.poll()
         recording = reader.recording if reader else None
-        alive = liveness(recording).job if recording else keeper.writers_alive
+        alive = liveness(recording).job and not only_debris_left(recording) if recording else keeper.writers_alive
         if attempt and not paths:
             output.add(attempt.console)
             for found in recording.logs.values() if recording and recording.started.watched else ():
                 output.add(Path(found.found.path))
         more = output.copy()
         if not alive:
-            while output.copy():
+            deadline = time.monotonic() + (1 if recording and liveness(recording).job else math.inf)
+            while output.copy() and time.monotonic() < deadline:
                 pass
             return attempt
         if not stay and (leave.is_set() or output.closed):

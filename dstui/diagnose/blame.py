@@ -24,6 +24,9 @@ class Blame:
 def assign_blame(launch: Launch, fault: Fault) -> Blame:
     if fault.stop or (fault.error and cause_of(fault.error) == "terminated"):
         return Blame()
+    outside = [p.exit for p in launch.launchers if p.exit and p.status == fault.status and (fault.status or 0) < 0]
+    if fault.death and fault.death.exit and any(abs(end.time - fault.death.exit.time) < 1 for end in outside):
+        return Blame()  # the whole group got the signal
     if fault.only_victims:
         return _by_elimination(launch, fault)
     return _for_error(launch, fault, fault.error) if fault.error else _for_silence(launch, fault)

@@ -13,8 +13,10 @@ from dstui.model.run_state import RunState
 
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 _FATAL = (*CRASHES, signal.SIGBUS, signal.SIGKILL)
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _EXPLAINS: dict[int, str] = {signal.SIGBUS: "shm_exhausted", signal.SIGKILL: "host_oom"}
 _SIGNAL_WORDS = {"Segm": 11, "Bus ": 7, "Abor": 6, "Ille": 4, "Floa": 8, "Kill": 9}
+_TIE = 0.01
 _CLEAN_UP = 3.0  # seconds after the first death from which a SIGKILL or an abort is only its consequence
 
 
@@ -55,11 +57,14 @@ def first_fault(launch: Launch, state: RunState) -> Fault | None:
     errors = standing_errors(launch, state)
     deaths = sorted(
         (process for process in launch.ranks or filter(None, [launch.solo]) if process.status),
-        key=lambda process: process.exit.time if process.exit else 0,
+        # Deaths that one look found together have no order, and of those the launcher's clean-up came last.
+        key=lambda process: (process.exit.time if process.exit else 0) + _TIE * (process.status == -signal.SIGTERM),
     )
     if not deaths and not launch.reports and not _fails_by_errors_alone(launch, state, errors):
         return None
     death, report = _telling_death(deaths, errors), _telling_report(launch.reports)
+    if report and not launch.ranks:  # the ranks ran out of sight, as behind `docker run`, so the log knows more
+        death = None
     own = _own_errors(errors, launch, state, death)
     stops = state.recording.stops if state.recording else []
     if stops and deaths and deaths[0].exit and stops[0].time <= deaths[0].exit.time:
@@ -170,6 +175,8 @@ def _choose(
         if death and death.exit:
             fatal = [error for error in fatal if (state.time_of(error.at) or math.inf) <= death.exit.time]
         return next(iter(fatal + fitting), None)
+    if number in _FROM_OUTSIDE:
+        own = [error for error in own if error.signature or ended_its_process(error)]
     if own:
         return own[0]
     if number == signal.SIGABRT:

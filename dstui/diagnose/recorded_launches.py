@@ -57,7 +57,8 @@ def _groups(recording: Recording) -> list[Launch]:
         group.ranks.append(process)
     used = [launcher for group in groups for launcher in group.launchers]
     for process in recording.processes:
-        is_outermost = process.seen.role == "launcher" and not _ancestors(process.seen.parent, latest)
+        parent = latest.get(process.seen.parent)
+        is_outermost = process.seen.role == "launcher" and not (parent and launcher_in(parent.seen.argv))
         if is_outermost and process.exit and not any(process is launcher for launcher in used):
             groups.append(Launch(launchers=[process], solo=process))  # it ended before any rank was seen
     return sorted(groups, key=lambda group: span(group)[0])
@@ -66,7 +67,7 @@ def _groups(recording: Recording) -> list[Launch]:
 def _ancestors(pid: int, processes: dict[int, Process]) -> list[Process]:
     found: list[Process] = []
     while (process := processes.get(pid)) and len(found) < 8:
-        if process.seen.role != "launcher" and not launcher_in(process.seen.argv):
+        if found and process.seen.role != "launcher" and not launcher_in(process.seen.argv):
             break
         found.insert(0, process)
         pid = process.seen.parent

@@ -20,8 +20,8 @@ class History:
         self.highs.extend([None] * (index + 1 - len(self.highs)))
         self.highs[index] = highest([self.highs[index], value])
 
-    def peak(self, until: float | None = None) -> int | None:
-        return highest(self.highs if until is None else self.highs[: self._index(until) + 1])
+    def peak(self) -> int | None:
+        return highest(self.highs)
 
     def _index(self, time: float) -> int:
         return max(0, int((time - self.origin) / self.stretch))

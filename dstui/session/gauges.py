@@ -34,7 +34,8 @@ def gauges_of(recording: Recording, case: Case | None, cause: str | None) -> tup
         gauges.append(_with_history(gauge, gpu_gauge(gpu.index), recording, case))
     if not sample.gpus:
         gauges.append(Gauge("GPU", detail=sample.missing.get("gpu", "not recorded")))
-    notes = [f"{words.size(disk.free)} free in {disk.path}" for disk in sample.disks]
+    gaps = (f"GPU {name}: {why}" for gpu in sample.gpus if gpu.used is not None for name, why in gpu.missing.items())
+    notes = [*dict.fromkeys(gaps), *(f"{words.size(disk.free)} free in {disk.path}" for disk in sample.disks)]
     if "kernel log" in sample.missing:
         notes.append(f"kernel log: {sample.missing['kernel log'].lower()}")
     return gauges, notes
@@ -65,9 +66,11 @@ def _with_history(gauge: Gauge, name: str, recording: Recording, case: Case | No
 
 def _detail(gpu: Gpu) -> str:
     readings = [(gpu.busy, "%"), (gpu.celsius, "°C"), (gpu.watts, "W")]
-    known = [f"{value:>3}{unit}" for value, unit in readings if value is not None]
+    if gpu.used is not None:
+        return " ".join(f"{'-' if value is None else value:>3}{unit}" for value, unit in readings)
+    known = [f"{value}{unit}" for value, unit in readings if value is not None]
     reasons: dict[str, list[str]] = {}
     for reading, why in gpu.missing.items():
         reasons.setdefault(why, []).append(reading)
     gaps = [why if len(names) > 3 else f"{', '.join(names)}: {why}" for why, names in reasons.items()]
-    return " ".join(gaps + known if gpu.used is None else known + gaps)
+    return " ".join(gaps + known)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dstui.model.recording import Recording
 from dstui.probes import procfs
 
+_LAST_WORDS = 3
 _SILENCE = 30  # seconds without an event after which another machine's recorder counts as gone
 
 
@@ -18,6 +19,15 @@ class Liveness:
 def is_local(recording: Recording) -> bool:
     machine = recording.recorders[-1].machine
     return bool(machine) and machine == procfs.machine()
+
+
+def only_debris_left(recording: Recording) -> bool:
+    """The command is over and has failed, and what still runs is orphaned ranks that may never end."""
+    job = recording.job
+    if not job or not job.exit or recording.stops or time.time() - job.exit.time < _LAST_WORDS:
+        return False
+    failed = job.status or any(process.status for process in recording.processes if process.seen.role == "rank")
+    return bool(failed) and all(process.seen.role == "rank" for process in recording.unfinished)
 
 
 def liveness(recording: Recording) -> Liveness:

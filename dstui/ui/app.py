@@ -173,6 +173,8 @@ class Monitor(App[str]):
 
 def run_screen(session: Session, keeper: Keeper, themes: Themes, lifeline: str | None) -> str:
     handlers = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
+    for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
+        os.environ.pop(name, None)
     app = Monitor(session, keeper, themes, lifeline)
     try:
         result = app.run()

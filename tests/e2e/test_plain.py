@@ -27,15 +27,22 @@ def test_output_passes_byte_for_byte_and_the_diagnosis_goes_to_stderr(lab):
 
 
 def test_the_job_starts_as_it_would_without_dstui(lab):
-    lab.write("no-shebang", 'umask; grep SigIgn /proc/self/status; readlink /proc/self/fd/0; cat "$1"; echo "$2"').chmod(0o755)
+    lab.write(
+        "no-shebang", 'umask; grep SigIgn /proc/self/status; readlink /proc/self/fd/0; cat "$1"; echo "$2"'
+    ).chmod(0o755)
     lab.write("json.py", "raise SystemExit('shadowed')")
     done = subprocess.run(
-        sh(f"umask 027; {DSTUI} -- ./no-shebang <(echo config) --plain"), cwd=lab.folder, env=lab.env, capture_output=True
+        sh(f"umask 027; {DSTUI} -- ./no-shebang <(echo config) --plain"),
+        cwd=lab.folder,
+        env=lab.env,
+        capture_output=True,
     )
     assert done.stdout.decode().split() == ["0027", "SigIgn:", "0" * 16, "/dev/null", "config", "--plain"]
 
 
-@pytest.mark.parametrize("command", [[sys.executable, "-c", "input('Go on? ')"], sh("printf 'Overwrite? [y/N] '; read x")])
+@pytest.mark.parametrize(
+    "command", [[sys.executable, "-c", "input('Go on? ')"], sh("printf 'Overwrite? [y/N] '; read x")]
+)
 def test_a_job_that_dies_at_a_prompt_is_told_so(lab, command):
     done = lab.run(command, input="y\n")
     assert done.returncode == 1
@@ -87,7 +94,9 @@ def test_the_job_and_the_recording_outlive_the_viewer(lab, accident):
 def test_the_job_outlives_the_recorder_and_the_recording_resumes(lab):
     viewer = lab.start(small_job(), ranks=2)
     os.kill(lab.recording().started.recorder.pid, signal.SIGKILL)
-    wait_for(lambda: len(lab.recording().recorders) == 2 and lab.recording().samples[-1].time > lab.recording().gaps[0][1])
+    wait_for(
+        lambda: len(lab.recording().recorders) == 2 and lab.recording().samples[-1].time > lab.recording().gaps[0][1]
+    )
     assert viewer.poll() is None
     lab.order(1, "segfault()")
     assert viewer.wait(60) == 1

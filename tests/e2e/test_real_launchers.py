@@ -51,7 +51,9 @@ def seconds_off(lab, diagnosis):
 def test_a_full_shm_kills_rank_2_silently_behind_a_wrapper(lab):
     lab.env |= {"FAULT": "shm", "FAULT_RANK": "2"}
     lab.write("step1.sh", f"mkdir out\n{shlex.join(deepspeed(4, 'train.py'))} &> out/training.log\ntrue\n")
-    lab.write("pipeline.py", "import os\nos.system('bash step1.sh')\nprint('---=== Finished Step 1 in 0:00:09 ===---')\n")
+    lab.write(
+        "pipeline.py", "import os\nos.system('bash step1.sh')\nprint('---=== Finished Step 1 in 0:00:09 ===---')\n"
+    )
     done = lab.run(with_tmpfs([sys.executable, "pipeline.py"]))
     diagnosis = lab.diagnosis()
     assert verdict(diagnosis) == ("shm_exhausted", [2], "certain")

@@ -19,7 +19,9 @@ def failed(lab, viewer):
     return lab.diagnosis()
 
 
-@pytest.mark.parametrize(("rank", "number", "cause"), [(0, 9, "terminated"), (5, 11, "native_crash"), (7, 15, "terminated")])
+@pytest.mark.parametrize(
+    ("rank", "number", "cause"), [(0, 9, "terminated"), (5, 11, "native_crash"), (7, 15, "terminated")]
+)
 def test_the_silent_rank_is_named_and_workers_are_no_ranks(lab, rank, number, cause):
     viewer = lab.start(sh(shlex.join(sh(shlex.join(small_job(8, "--worker")) + "; true")) + "; true"), ranks=8)
     os.kill(lab.pid(rank), number)
@@ -41,8 +43,11 @@ def test_ranks_are_found_when_the_shell_exports_their_variables_too(lab):
 def test_a_rank_that_is_a_shell_script_is_followed_into_its_python(lab):
     viewer = lab.start([sys.executable, str(JOBS / "launcher.py"), "2", *sh(shlex.join(RANK) + "; exit 1")], ranks=2)
     lab.order(1, "segfault()")
-    diagnosis = failed(lab, viewer)
+    assert viewer.wait(60) == 1
+    diagnosis = lab.diagnosis()
     assert (diagnosis["cause"], diagnosis["ranks"], diagnosis["exit_code"]) == ("native_crash", [1], -11)
+    # The launcher has ended only rank 0's shell.
+    assert "some of its ranks are still running" in viewer.output.read_text()
 
 
 def test_a_silent_exit_is_unknown_but_has_its_rank(lab):

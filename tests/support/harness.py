@@ -52,7 +52,14 @@ def unshared(*flags):
 
 
 def with_tmpfs(command, size="64m", at="/dev/shm"):
-    return [*unshared(), "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs {shlex.quote(at)} && exec "$@"', "sh", *command]
+    return [
+        *unshared(),
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size={size} tmpfs {shlex.quote(at)} && exec "$@"',
+        "sh",
+        *command,
+    ]
 
 
 class Lab:
@@ -65,7 +72,9 @@ class Lab:
     def dstui(self, *arguments, before=(), **options):
         options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
         command = [*before, DSTUI, *map(str, arguments)]
-        return subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=280, **options)
+        return subprocess.run(
+            command, cwd=self.folder, env=self.env, capture_output=True, text=True, timeout=280, **options
+        )
 
     def run(self, command, **options):
         return self.dstui("--run-dir", self.run_dir, "--", *command, **options)
@@ -74,7 +83,9 @@ class Lab:
         output = self.folder / f".output-{len(self._started)}"
         with output.open("wb") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-            process = subprocess.Popen(command, cwd=self.folder, env=self.env, start_new_session=True, **streams | options)
+            process = subprocess.Popen(
+                command, cwd=self.folder, env=self.env, start_new_session=True, **streams | options
+            )
         process.output = output
         self._started.append(process)
         return process

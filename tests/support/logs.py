@@ -32,7 +32,9 @@ def kills(status, gaps_ms=(300, 300), script="train.py", at=NOON):
         at += timedelta(milliseconds=gap)
     name, *arguments = script.split() if isinstance(script, str) else script
     argv = ["/env/bin/python", "-u", name, f"--local_rank={len(gaps_ms) - 1}", *arguments]
-    return text + launcher_line(f"{argv} exits with return code = {status}", at, "ERROR", "launch.py:259:sigkill_handler")
+    return text + launcher_line(
+        f"{argv} exits with return code = {status}", at, "ERROR", "launch.py:259:sigkill_handler"
+    )
 
 
 def success(ranks, script="train.py", at=NOON):
@@ -52,8 +54,11 @@ def traceback(exception, rank=None, frames=(("/work/train.py", "<module>"), ("/w
 def torchrun_failure(*entries):
     """Each entry is a rank, its local rank and its status. The last is the "Root Cause"."""
     _, local, status = entries[-1]
-    text = f"E0301 12:00:01.500000 80 api.py:869] failed (exitcode: {status}) local_rank: {local} (pid: {900 + local}) of binary: python\n"
-    text += traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", frames=[("/env/bin/torchrun", "<module>")])
+    text = "E0301 12:00:01.500000 80 api.py:869] "
+    text += f"failed (exitcode: {status}) local_rank: {local} (pid: {900 + local}) of binary: python\n"
+    text += traceback(
+        "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:", frames=[("/env/bin/torchrun", "<module>")]
+    )
     for entry in entries:
         text += "Root Cause (first observed failure):\n" * (entry is entries[-1])
         text += "[0]:\n  time      : 2025-03-01_12:00:01\n  host      : gpu-7\n"

@@ -10,7 +10,7 @@ from dstui.model.snapshot import Gauge, Snapshot
 from dstui.parse.text import one_line
 from dstui.ui.widgets.chart import bar, colour_for, history_chart
 
-_LABEL, _VALUE, _PEAK, _DETAIL, _LEAST_CHART = 10, 16, 11, 16, 6
+_LABEL, _VALUE, _PEAK, _LEAST_CHART = 10, 16, 11, 6
 _NOTHING = "No gauges: nothing recorded this job's machine while it ran."
 
 
@@ -46,7 +46,7 @@ class GaugesPane(VerticalScroll):
             sorted(self._shown, key=lambda gauge: not gauge.blamed) if self.rows > self.size.height else self._shown
         )
         detail = max((len(gauge.detail) + 1 for gauge in gauges if gauge.used is not None and gauge.detail), default=0)
-        rows = [_row(gauge, width, min(detail, max(_DETAIL, width - 76))) for gauge in gauges]
+        rows = [_row(gauge, width, detail) for gauge in gauges]
         self._body.update(Content("\n").join(rows) if rows else Content.styled(f" {self._placeholder}", "dim"))
 
 

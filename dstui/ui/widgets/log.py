@@ -109,11 +109,12 @@ def _moment_in(lines: tuple[LogLine, ...]) -> int | None:
 
 @lru_cache(maxsize=16_384)
 def _cuts(text: str, width: int) -> tuple[int, ...]:
-    """Where the line breaks into rows."""
-    bare = plain(text)
-    if cell_len(bare) <= width:
-        return ()
-    return tuple(accumulate(map(len, chop_cells(bare, width)[:-1])))
+    """Where the line breaks into rows: after a space, if one is near."""
+    bare, cuts = plain(text), [0]
+    while cell_len(rest := bare[cuts[-1] : cuts[-1] + 2 * width]) > width:
+        row = rest[:width] if rest.isascii() else chop_cells(rest, width)[0]
+        cuts.append(cuts[-1] + (row.rfind(" ", max(0, len(row) - 20)) + 1 or len(row) or 1))
+    return tuple(cuts[1:])
 
 
 def _labels(files: list[str], room: int) -> dict[str, str]:

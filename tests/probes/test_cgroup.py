@@ -1,0 +1,44 @@
+"""A machine has one cgroup layout, so the others are laid out as files."""
+
+from dstui.probes.cgroup import Limit, cgroup_of
+
+
+def lay_out(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text.replace("ROOT", str(root)))
+    return cgroup_of(7, proc=str(root / "proc"))
+
+
+def test_v2_takes_the_lowest_ancestors_limit_and_leaves_out_the_page_cache(tmp_path):
+    cgroup = lay_out(
+        tmp_path,
+        {
+            "proc/7/cgroup": "0::/job/step/task\n",
+            "proc/self/mountinfo": "30 25 0:26 / ROOT/cg rw shared:4 - cgroup2 cgroup2 rw\n",
+            "cg/job/memory.max": "1000\n",
+            "cg/job/memory.current": "900\n",
+            "cg/job/memory.stat": "shmem 50\ninactive_file 200\nactive_file 100\n",
+            "cg/job/step/memory.max": "5000\n",
+            "cg/job/step/task/memory.max": "max\n",
+            "cg/job/step/task/memory.events": "oom 3\noom_kill 2\n",
+        },
+    )
+    assert cgroup.limit() == Limit(str(tmp_path / "cg/job"), 1000)
+    assert (cgroup.used(cgroup.limit().folder), cgroup.oom_kills()) == (600, 2)
+
+
+def test_v1_wins_on_a_hybrid_host_and_sees_a_hidden_ancestors_limit(tmp_path):
+    cgroup = lay_out(
+        tmp_path,
+        {
+            "proc/7/cgroup": "4:memory:/docker/abc\n0::/\n",
+            "proc/self/mountinfo": (
+                "30 25 0:26 / ROOT/unified rw - cgroup2 cgroup2 rw\n"
+                "31 25 0:27 /docker/abc ROOT/memory rw - cgroup cgroup rw,memory\n"
+            ),
+            "memory/memory.limit_in_bytes": "9223372036854771712\n",
+            "memory/memory.stat": "hierarchical_memory_limit 4096\n",
+        },
+    )
+    assert (cgroup.version, cgroup.limit().bytes, cgroup.oom_kills()) == (1, 4096, None)
