@@ -1,6 +1,7 @@
 """The recorder's main loop. It parses nothing, so no log can crash it."""
 
 import os
+import re
 import threading
 import time
 import traceback
@@ -22,6 +23,7 @@ from dstui.store.event_file import EventWriter
 from dstui.store.run_directory import Attempt
 
 _LINGER = 2.0  # for a launcher that a wrapper has put in the background just before it exits
+_SCRATCH = re.compile(r"/tmp\w{8}/std(?:err|out)\.txt$")
 _DISK_RESERVE = 16 * MIB  # left for the job's own output
 
 
@@ -111,6 +113,9 @@ class Supervisor:
             # A helper's stdout is often data. Only a Python process's stderr marks a log.
             descriptors = (1, 2) if pid in followed else (2,) if is_python(roles.program(pid)) else ()
             found = outputs.output_files(pid, descriptors, members)
+            if not any(output.handle.endswith("/fd/1") and _SCRATCH.search(output.path) for output in found):
+                # DeepSpeed moves a rank's stderr alone into a scratch folder while it tries out the compiler.
+                found = [output for output in found if not _SCRATCH.search(output.path)]
             if search:
                 found = outputs.written_among(pid, membership.identified(paths)) + found
             for output in found:
