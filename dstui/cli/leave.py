@@ -7,7 +7,7 @@ from dstui.cli.output import print_diagnosis, say, write_line
 from dstui.fixes.command import quoted
 from dstui.model.recording import Recording
 from dstui.session.session import Session
-from dstui.store.liveness import only_debris_left
+from dstui.store.liveness import not_worth_waiting_for
 
 
 def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
@@ -28,8 +28,8 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
     if not session.liveness.job:
         write_line(descriptor, f"See it again:  dstui {run}")
         return _exit_status(session.recording, failed)
-    debris = only_debris_left(session.recording)
-    state = "The command has ended, but some of its ranks are" if debris else "The job is"
+    debris = not_worth_waiting_for(session.recording)
+    state = "The command has ended, but some of its processes are" if debris else "The job is"
     write_line(descriptor, f"{state} still running.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
     return _exit_status(session.recording, failed) if debris else 0
 
@@ -37,5 +37,7 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
 def _exit_status(recording: Recording, failed: bool) -> int:
     status = recording.job.status if recording.job else None
     if status is None:  # it ended while no recorder ran, so success needs another witness
+        if recording.job:
+            say("the command's exit status is unknown, because it ended while no recorder ran")
         return int(failed or not any(process.status == 0 for process in recording.processes))
     return 128 - status if status < 0 else status or int(failed)

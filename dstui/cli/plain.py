@@ -21,7 +21,7 @@ from dstui.probes.outputs import file_id
 from dstui.recorder.keeper import Keeper
 from dstui.store.discovery import find_logs
 from dstui.store.event_file import EventReader
-from dstui.store.liveness import liveness, only_debris_left
+from dstui.store.liveness import liveness, not_worth_waiting_for
 from dstui.store.run_directory import Attempt
 from dstui.store.tail import Replaced, Tail
 
@@ -37,12 +37,12 @@ class Passthrough:
         self._terminal = os.isatty(STDOUT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
-        self._mid_line = False
+        self._mid_line = self._given_up = False
         self._poller = select.poll()
         self._poller.register(STDOUT, 0)
 
     def add(self, path: Path, from_end: bool = False) -> None:
-        if path not in self._tails and file_id(str(path)) not in (None, file_id("/dev/stdout")):
+        if not self._given_up and path not in self._tails and file_id(str(path)) not in (None, file_id("/dev/stdout")):
             self._tails[path] = Tail(path, start=path.stat().st_size if from_end else 0)
 
     def copy(self) -> bool:
@@ -57,7 +57,7 @@ class Passthrough:
                 self.closed = isinstance(error, BrokenPipeError) or self._terminal
                 if not self.closed:  # a full disk, say: leaving could end the job
                     say(f"cannot pass the output on ({reason(error)}); it is still recorded")
-                    self._tails = {}
+                    self._tails, self._given_up = {}, True
                 return False
         return not self.closed and any(tail.unread for tail in self._tails.values())
 
@@ -95,7 +95,7 @@ def follow(
         if reader:
             reader.poll()
         recording = reader.recording if reader else None
-        alive = liveness(recording).job and not only_debris_left(recording) if recording else keeper.writers_alive
+        alive = liveness(recording).job and not not_worth_waiting_for(recording) if recording else keeper.writers_alive
         if attempt and not paths:
             output.add(attempt.console)
             for found in recording.logs.values() if recording and recording.started.watched else ():

@@ -19,9 +19,12 @@ class Signals:
 
     def __init__(self) -> None:
         self.hung_up = threading.Event()
+        self._dropped: tuple[int, ...] = ()
         self._received: SimpleQueue[int] = SimpleQueue()
 
-    def catch(self) -> None:
+    def catch(self, on_screen: bool = False) -> None:
+        """On the screen Ctrl-C means "leave", so one that comes just before or after it must not reach the job."""
+        self._dropped = (signal.SIGINT, signal.SIGTERM) if on_screen else ()
         for number in FORWARDED:
             signal.signal(number, self._note)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup it stays
@@ -33,11 +36,11 @@ class Signals:
     def _note(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGHUP:
             self.hung_up.set()
-        else:
+        elif number not in self._dropped:
             self._received.put(number)
 
     def _forward(self, attempt: Attempt) -> None:
-        reader = EventReader(attempt.events)
+        reader = EventReader(attempt.events, processes_only=True)
         while True:
             number = self._received.get()
             reader.poll()

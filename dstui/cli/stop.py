@@ -5,13 +5,11 @@ import sys
 from pathlib import Path
 
 from dstui.cli.output import say
-from dstui.fixes.command import shell_line
 from dstui.model import words
 from dstui.model.errors import InputError
-from dstui.recorder.stop import GRACE, processes_of, stop_job
+from dstui.recorder.stop import GRACE, stop_job, what_would_stop
 from dstui.store import run_directory
 from dstui.store.discovery import check_readable
-from dstui.store.event_file import read_recording
 
 
 def stop_command(run: Path, yes: bool, grace: float | None) -> int:
@@ -21,11 +19,11 @@ def stop_command(run: Path, yes: bool, grace: float | None) -> int:
     if not run_directory.is_run_directory(run):
         raise InputError(f"{run} is no run directory")
     attempt = run_directory.latest_attempts(run)[0]
-    recording = read_recording(attempt.events)
-    count = len(processes_of(attempt, recording)) if recording else 0
-    if recording and count and not yes and sys.stdin and sys.stdin.isatty():
-        job = words.shortened(shell_line(recording.started.command or recording.started.watched), 100)
-        say(f"Stop {job} ({words.plural(count, 'process', 'processes')})? [y/N]")
+    lines = what_would_stop(attempt)
+    for line in lines:
+        say(line)
+    if lines and not yes and sys.stdin and sys.stdin.isatty():
+        say("Stop them? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             say("The job runs on.")
             return 1

@@ -19,7 +19,7 @@ from dstui.model import words
 from dstui.model.errors import InputError, reason
 from dstui.probes.lifeline import why_leaving_ends_the_job
 from dstui.recorder import start
-from dstui.recorder.keeper import Keeper
+from dstui.recorder.keeper import Keeper, Witness
 from dstui.session.session import Session
 from dstui.store import run_directory
 from dstui.store.run_directory import Attempt
@@ -52,13 +52,15 @@ def run_command(command: list[str], options: Options) -> int:
     if not shutil.which(command[0]):
         raise start.refusal(command[0], None if "/" in command[0] and os.path.exists(command[0]) else errno.ENOENT)
     signals = Signals()
-    signals.catch()
+    lifeline = why_leaving_ends_the_job()
+    signals.catch(on_screen=bool(themes) and not lifeline)
     attempt = _start(command, options.run_dir)
     signals.forward_to(attempt)
-    lifeline = why_leaving_ends_the_job()
+    witness = Witness(attempt)
     keeper = Keeper([], None)
     session = Session(attempt=attempt, keep_lines=True)
     if themes and _show_screen(session, keeper, themes, lifeline):
+        witness.testify()
         return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
     say(f"recording in {attempt.run}")
     signals.catch()
@@ -66,6 +68,7 @@ def run_command(command: list[str], options: Options) -> int:
     output.add(attempt.console, from_end=bool(themes))
     plain.follow(attempt, [], keeper, output, signals.hung_up, stay=bool(lifeline))
     output.end_line()
+    witness.testify()
     return leave(Session(attempt=attempt), STDERR)
 
 

@@ -55,6 +55,7 @@ def _for_silence(launch: Launch, fault: Fault) -> Blame:
     if fault.death and fault.death.exit:
         deadline = fault.death.exit.time + (0 if fault.signal == 15 else 0.02)
         together = [p for p in launch.ranks if p.exit and p.status == fault.death.status and p.exit.time <= deadline]
+        together = together if fault.death.status else [fault.death]
         return Blame(tuple(sorted(p.seen.rank for p in together if p.seen.rank is not None)))
     if fault.report and (first := _first_exit(launch, fault)) is not None:
         alike = {line.rank for line in launch.reports if line.status == fault.report.status and line.rank is not None}

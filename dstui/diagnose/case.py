@@ -15,6 +15,7 @@ from dstui.model.clues import YEARLESS, Error, Frame, Killing, Location, WorkerF
 from dstui.model.events import Placed, Sample, Usage
 from dstui.model.findings import Evidence
 from dstui.model.run_state import RunState
+from dstui.parse.progress import step_before
 
 _QUOTE = 400
 
@@ -66,6 +67,11 @@ class Case:
 
     @cached_property
     def step(self) -> int | None:
+        for log in self.launch.logs if self.time and not self.fault.error else ():
+            # The other ranks can go on for some steps after a silent death.
+            recorded = self.state.recorded_log(log.name)
+            if recorded and (step := step_before(log, recorded.size_at((self.time or 0) + 0.1))) is not None:
+                return step
         first = [self.fault.error.at] if self.fault.error else []
         steps = [at.step for at in [*first, *(clue.at for clue in self._noticed)]]
         latest = (

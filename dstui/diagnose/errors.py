@@ -35,7 +35,13 @@ def standing_errors(launch: Launch, state: RunState) -> list[Error]:
     errors = [_with_rank(error, launch, state) for error in errors if error.at not in chained and not error.handled]
     errors = [_explained(error, errors[index + 1 : index + 1 + _MESSAGE_LINES]) for index, error in enumerate(errors)]
     ends = _ends(launch)
-    errors = [error for error in errors if role_of(error) != "harmless" and not _outlived(error, launch, ends)]
+    errors = [error for error in errors if role_of(error) != "harmless"]
+    outlived = [error for error in errors if _outlived(error, launch, ends)]
+    errors = [error for error in errors if not any(error is other for other in outlived)]
+    statuses = [line.status for line in launch.reports] + [process.status for process in launch.ranks]
+    if 1 in statuses and not any(error.exception and role_of(error) == "cause" for error in errors):
+        # Something raised. The other ranks can print some more steps before the launcher notices.
+        errors = [error for error in outlived if ended_its_process(error)][-1:] + errors
     if state.recording:
         errors.sort(key=lambda error: state.time_of(error.began or error.at) or math.inf)
     return errors

@@ -16,6 +16,8 @@ _FATAL = (*CRASHES, signal.SIGBUS, signal.SIGKILL)
 _FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _EXPLAINS: dict[int, str] = {signal.SIGBUS: "shm_exhausted", signal.SIGKILL: "host_oom"}
 _SIGNAL_WORDS = {"Segm": 11, "Bus ": 7, "Abor": 6, "Ille": 4, "Floa": 8, "Kill": 9}
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+_SHUTDOWN = 60.0  # seconds that a job may take to end
 _TIE = 0.01
 _CLEAN_UP = 3.0  # seconds after the first death from which a SIGKILL or an abort is only its consequence
 
@@ -60,19 +62,20 @@ def first_fault(launch: Launch, state: RunState) -> Fault | None:
         # Deaths that one look found together have no order, and of those the launcher's clean-up came last.
         key=lambda process: (process.exit.time if process.exit else 0) + _TIE * (process.status == -signal.SIGTERM),
     )
-    if not deaths and not launch.reports and not _fails_by_errors_alone(launch, state, errors):
+    unread = any(p.exit and p.status is None for p in launch.ranks) and any(p.status for p in launch.launchers)
+    if not deaths and not unread and not launch.reports and not _fails_by_errors_alone(launch, state, errors):
         return None
-    death, report = _telling_death(deaths, errors), _telling_report(launch.reports)
+    report = _telling_report(launch.reports)
+    death = _telling_death(_with_unread_status(deaths, launch), errors)
     if report and not launch.ranks:  # the ranks ran out of sight, as behind `docker run`, so the log knows more
         death = None
     own = _own_errors(errors, launch, state, death)
-    stops = state.recording.stops if state.recording else []
-    if stops and deaths and deaths[0].exit and stops[0].time <= deaths[0].exit.time:
+    if stop := _stop_behind(deaths[0], state) if deaths else None:
         times = (state.time_of(error.at) or math.inf for error in own if ended_its_process(error))
-        if not any(time < stops[0].time for time in times):
-            return Fault(tuple(errors), status=deaths[0].status, stop=stops[0])
+        if not any(time < stop.time for time in times):
+            return Fault(tuple(errors), status=deaths[0].status, stop=stop)
     named = next((error for error in errors if signal_named(error)), None)
-    status = death.status if death else report.status if report else _relayed_status(errors)
+    status = death.status if death and death.status else report.status if report else _relayed_status(errors)
     number = signal_in(status)
     if named and number not in _FATAL and not death:
         number = signal_named(named)
@@ -88,6 +91,28 @@ def first_fault(launch: Launch, state: RunState) -> Fault | None:
     if error and role_of(error) != "cause":
         death = None
     return Fault(tuple(errors), error, status, number, death, report)
+
+
+def _stop_behind(death: Process, state: RunState) -> StopAsked | None:
+    """A job may survive a signal, so only one that fits the death explains it."""
+    assert death.exit
+    number = signal_in(death.status)
+    for stop in reversed(state.recording.stops if state.recording else []):
+        delay = death.exit.time - stop.time
+        if delay >= 0 and (number == stop.signal or delay < (_SHUTDOWN if number not in _FAULTS else 1)):
+            return stop
+    return None
+
+
+def _with_unread_status(deaths: list[Process], launch: Launch) -> list[Process]:
+    """On older kernels a rank that is reaped at once leaves no status, but its place in the order still counts."""
+    ends = sorted(((p.exit.time, p) for p in launch.ranks if p.exit and p.status != 0), key=lambda pair: pair[0])
+    if not ends or ends[0][1].status is not None:
+        return deaths
+    leads = [time - ends[0][0] for time, _ in ends[1:2]]
+    if all(0 < lead < _SHUTDOWN for lead in leads):
+        return [ends[0][1], *deaths]
+    return [process for process in deaths if process.status != -signal.SIGTERM]
 
 
 def _fails_by_errors_alone(launch: Launch, state: RunState, errors: list[Error]) -> bool:

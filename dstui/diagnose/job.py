@@ -7,14 +7,15 @@ from dstui.diagnose.launch import Launch
 from dstui.fixes.command import JobCommand, shell_line
 from dstui.model.clues import Launched, Spawned
 from dstui.model.commands import launcher_in, script_words, without_interpreter
-from dstui.model.recording import Process, Recording
+from dstui.model.recording import CONSOLE_NAME, Process, Recording
 
 # What a second try may change and still be the same work.
 _RETRY_FLAGS = re.compile(
     r"batch|accum|zero|offload|checkpointing|resume|load_(?:ckpt|checkpoint)|workers|port$|config|^--deepspeed$"
     r"|fp16|bf16|dtype|seq_len|length|attempt|retry|timeout"
 )
-_TRY_NUMBER = re.compile(r"(?:attempt|retry|try|run)[-_.]?\d*|[\d:T_-]{8,}| \(overwritten.*|[-_.]\d+(?=\.log$)")
+_TRY_NUMBER = re.compile(r"(?:attempt|retry|try|run)[-_.]?\d*|[\d:T_-]{8,}")
+_STEP_NAME = re.compile(r"(?:step|stage|phase)[-_]?\d+", re.IGNORECASE)
 
 
 def command_of(launch: Launch, recording: Recording | None) -> JobCommand | None:
@@ -43,10 +44,16 @@ def same_work(one: Launch, other: Launch) -> bool:
         return True  # the launcher restarted its ranks
     places = {launch.ranks[0].seen.cwd for launch in (one, other) if launch.ranks}
     scripts = [_essentials(_script(launch)) for launch in (one, other)]
-    logs = [{_TRY_NUMBER.sub("", log.name) for log in launch.logs} for launch in (one, other)]
-    redirected = [names - {"console.log"} for names in logs]
+    names = [[log.name for log in launch.logs if not log.name.startswith(CONSOLE_NAME)] for launch in (one, other)]
+    redirected = [set(map(_purpose, group)) for group in names]
     same_log = not all(redirected) or bool(redirected[0] & redirected[1])
     return len(places) <= 1 and (not all(scripts) or scripts[0] == scripts[1]) and same_log
+
+
+def _purpose(log: str) -> tuple[str, ...]:
+    """Tries get a log each in one folder, or numbered folders. Steps get folders of their own, or say so."""
+    folder, name = os.path.split(log)
+    return _TRY_NUMBER.sub("", folder), *_STEP_NAME.findall(name)
 
 
 def _script(launch: Launch) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import has_launcher_lines, segments
 from dstui.model.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
 from dstui.model.commands import launcher_in
+from dstui.model.events import ProcessId
 from dstui.model.recording import Process, Recording
 from dstui.model.run_state import RunState
 
@@ -42,10 +43,11 @@ def _groups(recording: Recording) -> list[Launch]:
     groups: list[Launch] = []
     current: dict[int, Launch] = {}  # by the launcher's pid
     latest: dict[int, Process] = {}
+    impostors = _impostors(recording)
     for process in recording.processes:
         seen = process.seen
         latest[process.pid] = process
-        if seen.role != "rank":
+        if seen.role != "rank" or seen.process in impostors:
             continue
         if seen.shell is not None:
             _replace_shell(groups, process)
@@ -62,6 +64,22 @@ def _groups(recording: Recording) -> list[Launch]:
         if is_outermost and process.exit and not any(process is launcher for launcher in used):
             groups.append(Launch(launchers=[process], solo=process))  # it ended before any rank was seen
     return sorted(groups, key=lambda group: span(group)[0])
+
+
+def _impostors(recording: Recording) -> set[ProcessId]:
+    """Those with a rank's variables that are none: a shell above a launcher, and siblings with the same number."""
+    shells = {process.seen.shell for process in recording.processes if process.seen.role == "launcher"}
+    found = set()
+    previous: dict[tuple[int, int | None], Process] = {}
+    for process in (process for process in recording.processes if process.seen.role == "rank"):
+        seen = process.seen
+        twin = previous.get((seen.parent, seen.local_rank))
+        if twin and seen.shell is None and (not twin.exit or twin.exit.time > seen.time + _LAST_WORDS / 10):
+            found |= {twin.seen.process, seen.process}
+        elif process.pid in shells:
+            found.add(seen.process)
+        previous[seen.parent, seen.local_rank] = process
+    return found
 
 
 def _ancestors(pid: int, processes: dict[int, Process]) -> list[Process]:

@@ -86,7 +86,8 @@ def _aftermath(case: Case, cases: list[Case]) -> list[str]:
     elif notices:
         notes.append(f'"Finished" at {notices[0].at.file}:{notices[0].at.line} only means that a wrapper went on.')
     later = [other for other in cases if other is not case and (other.launch.ranks or other.launch.reports)]
-    notes += [f"This failed as well, and may only follow from it: {explain(other).summary}" for other in later[:3]]
+    later = [other for other in later if not other.fault.stop]
+    notes += [f"Another launch failed too, perhaps as a result: {explain(other).summary}" for other in later[:3]]
     return notes
 
 
@@ -129,6 +130,8 @@ def _about_the_recording(state: RunState) -> list[str]:
     ]
     if state.alive and recording.job and recording.job.status == 0 and recording.unfinished:
         notes.append("The command has exited, but processes that it started are still running.")
+    if state.alive and recording.runs_side_by_side():
+        notes.append("Several launchers run side by side here. The table and the gauges are those of one.")
     if recording.ended and (left := recording.ended.leftovers):
         pids = ", ".join(str(process.pid) for process in left[:8])
         notes.append(f"It left {words.plural(len(left), 'process', 'processes')} behind ({pids}); see `dstui stop`.")

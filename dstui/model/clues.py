@@ -139,4 +139,7 @@ class ParsedLog:
     progress: Progress
     last_line: Location | None
     unterminated: bool = False  # no line feed after `last_line`, as after a prompt
+    tail: bytes = b""  # its last bytes, which end at `size`
+    size: int = 0
+    modified: float | None = None
     log: int | None = None  # its number in the recording

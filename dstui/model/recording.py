@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 from dstui.model import events
 from dstui.model.history import History
 
-CONSOLE = 0  # the log number of the job's own output
+CONSOLE, CONSOLE_NAME = 0, "console.log"  # the log number and the path of the job's own output
 SHM, MEMORY = "shm", "memory"
 
 
@@ -53,6 +53,10 @@ class RecordedLog:
             self.sizes.insert(index, mark.size)
             self.times.insert(index, mark.time)
 
+    def size_at(self, time: float) -> int:
+        index = bisect_left(self.times, time)
+        return self.sizes[index - 1] if index else 0
+
     def time_at(self, offset: int) -> float | None:
         """When the log was first seen to reach this offset."""
         index = bisect_left(self.sizes, offset)
@@ -85,6 +89,18 @@ class Recording:
     def unfinished(self) -> list[Process]:
         return [process for process in self.processes if process.exit is None]
 
+    def runs_side_by_side(self) -> bool:
+        """Whether a launcher that still runs began before another had ended, or the reverse."""
+        launchers = [process for process in self.processes if process.seen.role == "launcher"]
+        pids = {process.pid for process in launchers}
+        tops = [process for process in launchers if process.seen.parent not in pids]
+        return any(
+            other is not live and (not other.exit or other.exit.time > live.seen.time + 1)
+            for live in tops
+            if not live.exit
+            for other in tops
+        )
+
     def moment(self, time: float) -> datetime:
         """A time on the job's own clock."""
         return datetime.fromtimestamp(time, timezone(timedelta(seconds=self.started.utc_offset)))
@@ -105,7 +121,7 @@ class Recording:
                 self.processes.append(self._latest[event.process.pid])
             case events.Exited() if event.pid in self._latest:
                 process = self._latest[event.pid]
-                process.exit = process.exit or event
+                process.exit = event if process.status is None else process.exit
                 process.lead_up = tuple(self.samples) if event.status != 0 else ()
             case events.Placed():
                 self.placed = event

@@ -19,6 +19,7 @@ from dstui.parse.text import decode, plain
 
 _BREAK = re.compile(rb"[\r\n]")
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
+_TAIL = 1 << 18
 _FIRST_CLUES, _LAST_CLUES = 2_000, 10_000
 
 
@@ -39,13 +40,14 @@ class LogParser:
         self._last: deque[Clue] = deque(maxlen=_LAST_CLUES)
         self._progress = Progress()
         self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
-        self._pending = b""
+        self._pending = self._tail = b""
         self._offset = 0  # of the end of all that was fed
         self._line = 1
 
     def feed(self, data: bytes) -> None:
         block = self._pending + data
         self._offset += len(data)
+        self._tail = (self._tail + data[-_TAIL:])[-_TAIL:]
         end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
         self._read_block(block[:end], self._offset - len(block))
         self._pending = _clipped(block[end:])
@@ -53,7 +55,7 @@ class LogParser:
     def skip_to(self, offset: int, line: int) -> None:
         """Go on after a part of the log that was not kept."""
         self._keep(*self._tracebacks.abandon())
-        self._pending, self._offset, self._line = b"", offset, line
+        self._pending, self._tail, self._offset, self._line = b"", b"", offset, line
 
     def result(self) -> ParsedLog:
         """What the log says if it ends here. More may still be fed."""
@@ -67,7 +69,9 @@ class LogParser:
             piece, line, offset = twin._last_piece
             last_line = Location(self._name, line, offset, plain(decode(_clipped(piece))).strip())
         clues = (*twin._first, *twin._last)
-        return ParsedLog(self._name, clues, twin._progress, last_line, bool(self._pending.strip()))
+        return ParsedLog(
+            self._name, clues, twin._progress, last_line, bool(self._pending.strip()), self._tail, self._offset
+        )
 
     def _read_block(self, block: bytes, base: int) -> None:
         if text := block.rstrip():

@@ -2,7 +2,8 @@
 
 import re
 
-from dstui.model.clues import Progress
+from dstui.model.clues import ParsedLog, Progress
+from dstui.parse.text import decode, plain
 
 # Every line that `progress_in` understands holds one of these.
 HINTS = (b"it/s", b"s/it", b"tep", b"loss", b"Loss", b"iteration")
@@ -24,6 +25,13 @@ def progress_in(text: str) -> Progress:
     if (bar := _BAR.search(text)) and _is_training(text[max(0, bar.start() - 60) : bar.start()]):
         return Progress(int(bar[1]), int(bar[2]), loss)
     return Progress(loss=loss)
+
+
+def step_before(log: ParsedLog, offset: int) -> int | None:
+    """The last step printed up to that offset, if the log's tail reaches back so far."""
+    kept = log.tail[: max(0, len(log.tail) - max(0, log.size - offset))]
+    steps = (progress_in(plain(decode(piece))).step for piece in reversed(re.split(rb"[\r\n]", kept)[-400:]))
+    return next((step for step in steps if step is not None), None)
 
 
 def is_bar(text: str) -> bool:

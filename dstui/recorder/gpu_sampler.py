@@ -24,7 +24,7 @@ class GpuSampler:
         self._pipe = self._process.stdout
         os.set_blocking(self._pipe.fileno(), False)
         self._pending = b""
-        self._latest = Sample(0, missing={"gpu": "asking the driver"})
+        self._latest = Sample(0, missing={"gpu": "not read yet"})
         self._heard = time.monotonic()
         self._closed = False
 

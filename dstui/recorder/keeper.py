@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from dstui.model.errors import InputError, reason
+from dstui.model.events import Exited
 from dstui.model.recording import Recording
 from dstui.probes import procfs
+from dstui.probes.exit_status import open_pidfd, read_status
 from dstui.recorder import membership
 from dstui.recorder.start import start_watching
 from dstui.store import run_directory
-from dstui.store.event_file import read_recording
+from dstui.store.event_file import append_event, read_recording
 from dstui.store.liveness import is_local, liveness
 from dstui.store.run_directory import Attempt
 
@@ -25,6 +27,21 @@ def resume(attempt: Attempt, recording: Recording) -> None:
     if state.job and not state.recorder and is_local(recording):
         with suppress(OSError):
             start_watching(attempt, recording.started.cwd, recording.started.watched)
+
+
+class Witness:
+    """Keeps a pidfd on the job, for its exit status in case it ends while no recorder runs."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        recording = read_recording(attempt.events)
+        self._pidfd = open_pidfd(recording.job.seen.process) if recording and recording.job else None
+
+    def testify(self) -> None:
+        recording = read_recording(self._attempt.events, processes_only=True)
+        job = recording.job if recording and not liveness(recording).job else None
+        if job and job.status is None and (status := read_status(job.seen.process, self._pidfd)) is not None:
+            append_event(self._attempt.events, Exited(time.time(), job.pid, status))
 
 
 class Keeper:
@@ -84,4 +101,4 @@ def _unended(attempt: Attempt) -> Recording | None:
         file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
         if b'"event":"Ended"' in file.read().rstrip().rpartition(b"\n")[2]:
             return None
-    return read_recording(attempt.events)
+    return read_recording(attempt.events, processes_only=True)

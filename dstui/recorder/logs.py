@@ -3,24 +3,27 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from dstui.model.events import Event, LogFound, LogMark, LogSaved, LogWriter
-from dstui.model.recording import CONSOLE, Recording
+from dstui.model.recording import CONSOLE, CONSOLE_NAME, Recording
 from dstui.probes.outputs import FileId, Output, file_id
 from dstui.store.run_directory import Attempt, open_private
 
 _HEAD, _TAIL, _REMEMBERED = 1 << 18, 1 << 20, 256
 _MOST_LOGS = 512
+_MOST_CONSOLE_COPIES = 20
 
 
 @dataclass
 class _Log:
     number: int
     path: str
-    descriptor: int
+    held: int | None = None  # a descriptor, for a file in a container, whose path ends with its process
+    is_console: bool = False
+    state: tuple[int, int] = (0, 0)  # size and time of change at the last look
     size: int = 0
     last_bytes: bytes = b""
     marked: int = 0
@@ -30,6 +33,26 @@ class _Log:
     # Fine marks matter only near a death, so they wait here and the file gets one a sample.
     fine_marks: deque[LogMark] = field(default_factory=lambda: deque(maxlen=150))
 
+    @contextmanager
+    def opened(self) -> Iterator[int]:
+        """Only briefly: an open file keeps the job from unmounting its disk, or removing its folder on NFS."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK) if self.held is None else os.dup(self.held)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def is_intact(self, descriptor: int) -> bool:
+        end = self.last_bytes[-_REMEMBERED:]
+        return os.pread(descriptor, len(end), self.size - len(end)) == end
+
+    def line_at(self, descriptor: int, wanted: int) -> int:
+        offset, line = self.counted
+        while offset < wanted and (block := os.pread(descriptor, min(1 << 20, wanted - offset), offset)):
+            offset, line = offset + len(block), line + block.count(b"\n")
+        self.counted = (offset, line)
+        return line
+
 
 class Logs:
     def __init__(self, attempt: Attempt, write: Callable[[Event], None], earlier: Recording | None) -> None:
@@ -38,46 +61,47 @@ class Logs:
         known = earlier.logs if earlier else {}
         self._next_number = max(known, default=CONSOLE) + 1
         self._resumable = {log.found.path: log for log in known.values() if not log.replaced}
+        self._console_copies = 0
 
     @property
     def folders(self) -> list[str]:
         return list(dict.fromkeys(os.path.dirname(log.path) for log in self._logs.values()))[:8]
 
     def follow_console(self) -> None:
-        path = str(self._attempt.console)
-        if file := file_id(path):
-            self._logs[file] = _Log(CONSOLE, path, os.open(path, os.O_RDONLY))
-            if not self._resumable:
-                self._write(LogFound(time.time(), CONSOLE, "console.log"))
+        if file := file_id(str(self._attempt.console)):
+            known = self._resumable.pop(CONSOLE_NAME, None)
+            self._logs[file] = _Log(known.found.log if known else CONSOLE, str(self._attempt.console), is_console=True)
+            if not known:
+                self._write(LogFound(time.time(), CONSOLE, CONSOLE_NAME))
 
     def follow(self, output: Output, writer: int | None, predates: bool) -> None:
         if output.file not in self._logs and len(self._logs) < _MOST_LOGS:
             with suppress(OSError):
-                descriptor = os.open(output.handle, os.O_RDONLY | os.O_NONBLOCK)
-                if (found := os.fstat(descriptor)).st_ino != output.file[1]:
-                    os.close(descriptor)
-                    return
-                self._logs[output.file] = self._begin(output.path, descriptor, found.st_size, predates)
-        log = self._logs.get(output.file)
-        if log and writer is not None and writer not in log.writers:
+                size = os.stat(output.handle).st_size
+                held = os.open(output.handle, os.O_RDONLY | os.O_NONBLOCK) if output.path.startswith("/proc/") else None
+                self._logs[output.file] = _Log(self._number_for(output.path, size, predates), output.path, held)
+        if not (log := self._logs.get(output.file)):
+            return
+        if log.held is None and not log.is_console:
+            log.path = output.path  # it may have been renamed
+        if writer is not None and writer not in log.writers:
             log.writers.add(writer)
             self._write(LogWriter(time.time(), log.number, writer))
 
     def measure(self) -> None:
         for file, log in list(self._logs.items()):
             with suppress(OSError):
-                found = os.fstat(log.descriptor)
-                if log.number != CONSOLE and not self._is_intact(log):
-                    log = self._logs[file] = self._begin(log.path, log.descriptor, 0, predates=False)
-                if found.st_size > log.size:
-                    log.size = found.st_size
-                    log.last_bytes = os.pread(
-                        log.descriptor, min(log.size, _REMEMBERED), max(0, log.size - _REMEMBERED)
-                    )
-                    log.fine_marks.append(LogMark(time.time(), log.number, log.size))
-                if not found.st_nlink:  # deleted: do not hold its space
-                    self._save(log)
-                    os.close(self._logs.pop(file).descriptor)
+                found = os.stat(log.path if log.held is None else log.held)
+                if found.st_ino != file[1] or not found.st_nlink:
+                    del self._logs[file]
+                    if log.held is not None:
+                        os.close(log.held)
+                elif (state := (found.st_size, found.st_mtime_ns)) != log.state:
+                    with log.opened() as descriptor:
+                        if not log.is_intact(descriptor):
+                            log = self._logs[file] = self._start_again(log)
+                        self._note_growth(log, descriptor, found.st_size)
+                    log.state = state
 
     def write_marks(self, every: bool) -> None:
         for log in self._logs.values():
@@ -90,35 +114,61 @@ class Logs:
 
     def save(self) -> None:
         for log in self._logs.values():
-            with suppress(OSError):
-                self._save(log)
+            self._save(log)
 
-    def _begin(self, path: str, descriptor: int, size: int, predates: bool) -> _Log:
+    def release(self, alive: list[int]) -> None:
+        """Let go of the files in containers whose writers have all gone."""
+        for file, log in list(self._logs.items()):
+            if log.held is not None and log.writers and log.writers.isdisjoint(alive):
+                self._save(log)
+                os.close(log.held)
+                del self._logs[file]
+
+    def _number_for(self, path: str, size: int, predates: bool) -> int:
         known = self._resumable.pop(path, None)
         if known and size >= max(known.sizes[-1:], default=0):
-            return _Log(known.found.log, path, descriptor)
+            return known.found.log
         number, self._next_number = self._next_number, self._next_number + 1
         self._write(LogFound(time.time(), number, path, earlier=size if predates else 0))
-        return _Log(number, path, descriptor)
+        return number
 
-    def _is_intact(self, log: _Log) -> bool:
-        return os.pread(log.descriptor, len(log.last_bytes), log.size - len(log.last_bytes)) == log.last_bytes
+    def _note_growth(self, log: _Log, descriptor: int, size: int) -> None:
+        if size <= log.size:
+            return
+        # `echo ... > /dev/stderr` truncates the console without warning, so its end is kept in memory.
+        kept = _HEAD if log.is_console else _REMEMBERED
+        start = max(log.size, size - kept)
+        if log.is_console:
+            log.line_at(descriptor, size)
+        log.last_bytes = (log.last_bytes + os.pread(descriptor, size - start, start))[-kept:]
+        log.size = size
+        log.fine_marks.append(LogMark(time.time(), log.number, size))
+
+    def _start_again(self, log: _Log) -> _Log:
+        """The file was truncated. What it held goes on under the old number."""
+        while log.fine_marks:
+            self._write(log.fine_marks.popleft())
+        if log.is_console and self._console_copies < _MOST_CONSOLE_COPIES:
+            self._console_copies += 1
+            self._keep_copy(log, b"", log.last_bytes, log.counted[1] - log.last_bytes.count(b"\n"))
+        number = self._number_for(CONSOLE_NAME if log.is_console else log.path, 0, predates=False)
+        return _Log(number, log.path, log.held, log.is_console)
 
     def _save(self, log: _Log) -> None:
-        if log.number == CONSOLE or log.saved == log.size:
+        if log.is_console or log.saved == log.size:
             return
-        head = os.pread(log.descriptor, min(log.size, _HEAD if log.size > _HEAD + _TAIL else _HEAD + _TAIL), 0)
-        tail_at = max(len(head), log.size - _TAIL)
-        tail = os.pread(log.descriptor, log.size - tail_at, tail_at)
-        offset, line = log.counted
-        while tail and offset < tail_at and (block := os.pread(log.descriptor, min(1 << 20, tail_at - offset), offset)):
-            offset, line = offset + len(block), line + block.count(b"\n")
-        log.counted = (offset, line)
-        if not self._is_intact(log):
-            return
+        with suppress(OSError), log.opened() as descriptor:
+            head = os.pread(descriptor, _HEAD if log.size > _HEAD + _TAIL else log.size, 0)
+            tail_at = max(len(head), log.size - _TAIL)
+            tail = os.pread(descriptor, log.size - tail_at, tail_at)
+            line = log.line_at(descriptor, tail_at) if tail else 1
+            if log.is_intact(descriptor):
+                self._keep_copy(log, head, tail, line)
+
+    def _keep_copy(self, log: _Log, head: bytes, tail: bytes, tail_line: int) -> None:
         with open(open_private(self._attempt.saved_log(log.number, log.size), os.O_WRONLY), "wb") as copy:
             copy.write(head + tail)
-        self._write(LogSaved(time.time(), log.number, log.size, len(head), tail_at, line))
+        self._write(LogSaved(time.time(), log.number, log.size, len(head), log.size - len(tail), tail_line))
         if log.saved is not None:
             self._attempt.saved_log(log.number, log.saved).unlink(missing_ok=True)
         log.saved = log.size

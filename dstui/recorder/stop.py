@@ -6,12 +6,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from dstui.fixes.command import shell_line
+from dstui.model import words
 from dstui.model.errors import InputError
 from dstui.model.events import ProcessId, StopAsked
 from dstui.model.recording import Recording
-from dstui.probes import procfs
+from dstui.probes import procfs, roles
 from dstui.probes.exit_status import send_signal
 from dstui.recorder import membership
+from dstui.store.discovery import find_logs
 from dstui.store.event_file import append_event, read_recording
 from dstui.store.liveness import is_local
 from dstui.store.run_directory import Attempt
@@ -28,18 +31,43 @@ def processes_of(attempt: Attempt, recording: Recording) -> list[ProcessId]:
     roots += recording.ended.leftovers if recording.ended else ()
     roots += membership.marked(attempt)
     if recorders and recording.started.watched:
-        roots += membership.writing(Path(log.found.path) for log in recording.logs.values() if not log.replaced)
+        # tee and wrappers, but only those of the logs that the user named and the job itself writes.
+        written = {
+            recording.logs[n].found.path
+            for process in recording.unfinished
+            for n in process.logs & recording.logs.keys()
+        }
+        named = find_logs([Path(path) for path in recording.started.watched])
+        roots += membership.writing(path for path in named if str(path) in written)
     spared = {os.getpid(), *(pid for started in recorders for pid in (started.recorder.pid, *started.helpers))}
     below = procfs.with_descendants([root.pid for root in roots if procfs.alive(root)])
     return [process.id for process in below if process.id.pid not in spared]
 
 
+def what_would_stop(attempt: Attempt) -> list[str]:
+    """Lines for the question before a stop: the topmost processes, and a wrapper that would go on."""
+    recording = read_recording(attempt.events, processes_only=True)
+    if not recording or not (processes := processes_of(attempt, recording)):
+        return []
+    pids = {process.pid for process in processes}
+    tops = [found for pid in sorted(pids) if (found := procfs.stat(pid)) and found.parent not in pids]
+    lines = [f"{words.plural(len(pids), 'process', 'processes')}, at and below:"]
+    lines += [f"  {top.id.pid}  {words.shortened(shell_line(procfs.argv(top.id.pid)), 100)}" for top in tops[:6]]
+    lines += [f"  and {len(tops) - 6} more"] * (len(tops) > 6)
+    scripts = {roles.wrapper_script(top.parent) for top in tops if roles.is_launcher(top.id.pid)} - {None}
+    if not recording.started.command:
+        lines += [f"Its wrapper {script} is left alone, and may start a next step." for script in scripts]
+    return lines
+
+
 def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
     """SIGTERM to every process, and SIGKILL to what is left after the grace time. Returns how many there were."""
-    if not (recording := read_recording(attempt.events)):
+    if not (recording := read_recording(attempt.events, processes_only=True)):
         raise InputError(f"the recording in {attempt.run} is empty or damaged")
     if not is_local(recording) and not recording.ended:
         raise InputError(f"this job was recorded on {recording.started.host}, or before a reboot: stop it there")
+    if not recording.started.command and recording.runs_side_by_side():
+        raise InputError("these logs belong to several jobs: attach to one job's log to stop that one")
     told: set[ProcessId] = set()
     deadline = time.monotonic() + grace
     while left := {*processes_of(attempt, recording), *filter(procfs.alive, told)}:

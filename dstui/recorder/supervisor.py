@@ -23,6 +23,7 @@ from dstui.store.event_file import EventWriter
 from dstui.store.run_directory import Attempt
 
 _LINGER = 2.0  # for a launcher that a wrapper has put in the background just before it exits
+_MERE_STARTER = 2.0  # a command that is done this soon and leaves processes behind has put its work there
 _SCRATCH = re.compile(r"/tmp\w{8}/std(?:err|out)\.txt$")
 _DISK_RESERVE = 16 * MIB  # left for the job's own output
 
@@ -41,7 +42,7 @@ class Supervisor:
         self._began = self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
         self._focus: list[int] = []
-        self._has_writers = False
+        self._has_writers = self._backgrounded = False
         self._complaints = 0
 
     def run(self) -> None:
@@ -73,11 +74,15 @@ class Supervisor:
             death = self.deaths.deaths.get()
             seen = self.tree.forget(death.pid)
             died = True
+            if seen and seen.role == "job" and death.status == 0 and death.time - seen.time < _MERE_STARTER:
+                self._backgrounded = not self.tree.has_seen_ranks
             failed = failed or death.status != 0 or (seen is not None and seen.role != "rank")
             self._new_role = now
         self.logs.measure()
         if died:
             self.logs.write_marks(every=True)
+        if died:
+            self.logs.release([process.pid for process in self.tree.followed])
         if failed:
             self.logs.save()  # a retry may overwrite the log next
         if self._is_starting() or now >= self._scan_due:
@@ -85,7 +90,8 @@ class Supervisor:
         if died or now >= self._sample_due:
             self._sample_due = now + (1 if now - self._began < 3600 else 5)
             self._sample()
-        if self.tree.followed or (self._watched and self._has_writers):
+        awaited = self._backgrounded and not self.tree.has_seen_ranks and bool(self.tree.members)
+        if self.tree.followed or awaited or (self._watched and self._has_writers):
             self._last_needed = now
         return bool(self.tree.followed or (self.tree.members and now - self._last_needed < _LINGER))
 

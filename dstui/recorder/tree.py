@@ -72,7 +72,8 @@ class Tree:
                     self.follow(process, "job")
                 is_rank = seen is not None and seen.role == "rank"
                 if not is_rank or roles.program(pid) in roles.SHELLS:
-                    queue += [(child, seen if is_rank else shell_rank) for child in children(pid)]
+                    above = seen if is_rank else None if seen else shell_rank  # a launcher numbers ranks anew
+                    queue += [(child, above) for child in children(pid)]
         self.members = list(found.values())
         self._roots.update(member.id for member in self.members)  # so that none is lost when its parent dies
         return any(member.id not in before for member in self.members)
@@ -86,7 +87,8 @@ class Tree:
         parent_argv = procfs.argv(process.parent)
         if launcher_in(argv):
             if argv != parent_argv:
-                self.follow(process, "launcher", script=roles.wrapper_script(process.parent) if parent else None)
+                script = roles.wrapper_script(process.parent) if parent else None
+                self.follow(process, "launcher", script=script, shell=shell_rank.process.pid if shell_rank else None)
         elif shell_rank:
             if is_python(roles.program(pid)):
                 same = {name: getattr(shell_rank, name) for name in ("rank", "local_rank", "world_size", "device")}
@@ -98,9 +100,21 @@ class Tree:
             doubtful = parent is None or not inherited
             if not identity or (doubtful and (identity.local_rank in self._rank_numbers or _is_worker(process))):
                 return
+            # A shell's own exports do not show in /proc, so all its children seem to have been given them.
+            by_shell = roles.program(process.parent) in roles.SHELLS
+            if by_shell and not is_python(roles.program(pid)):
+                return
             if parent and parent.id not in self._announced:
                 self.follow(parent, "launcher")
             self.follow(process, "rank", **vars(identity))
+            twins = [
+                seen.process
+                for seen in self.followed.values()
+                if (seen.parent, seen.local_rank) == (process.parent, identity.local_rank)
+                and procfs.alive(seen.process)
+            ]
+            for twin in twins if by_shell and len(twins) > 1 else ():
+                del self.followed[twin]
 
 
 def _is_worker(process: procfs.Stat) -> bool:

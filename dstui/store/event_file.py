@@ -29,7 +29,9 @@ class EventWriter:
 
 
 class EventReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, processes_only: bool = False) -> None:
+        """`processes_only` passes over the bulk of a long recording, so that a signal does not wait for it."""
+        self._skipped = (b'{"event":"Sample"', b'{"event":"LogMark"') if processes_only else ()
         self.recording: Recording | None = None
         self._path = path
         self._offset = 0
@@ -43,7 +45,7 @@ class EventReader:
                 if not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
-                event = codec.decode(line)
+                event = None if line.startswith(self._skipped) else codec.decode(line)
                 if event and self.recording:
                     self.recording.apply(event)
                 elif isinstance(event, Started):
@@ -51,8 +53,8 @@ class EventReader:
         return self._offset != before
 
 
-def read_recording(path: Path) -> Recording | None:
-    reader = EventReader(path)
+def read_recording(path: Path, processes_only: bool = False) -> Recording | None:
+    reader = EventReader(path, processes_only)
     reader.poll()
     return reader.recording
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dstui.model.recording import Recording
 from dstui.probes import procfs
 
-_LAST_WORDS = 3
+_LAST_WORDS, _SHUTDOWN = 3, 30
 _SILENCE = 30  # seconds without an event after which another machine's recorder counts as gone
 
 
@@ -21,12 +21,16 @@ def is_local(recording: Recording) -> bool:
     return bool(machine) and machine == procfs.machine()
 
 
-def only_debris_left(recording: Recording) -> bool:
-    """The command is over and has failed, and what still runs is orphaned ranks that may never end."""
-    job = recording.job
-    if not job or not job.exit or recording.stops or time.time() - job.exit.time < _LAST_WORDS:
+def not_worth_waiting_for(recording: Recording) -> bool:
+    """The command is over, and what still runs may never end: a failed job's orphans, or background processes."""
+    job, now = recording.job, time.time()
+    if not job or not job.exit or now - job.exit.time < _LAST_WORDS:
+        return False
+    if any(now - stop.time < _SHUTDOWN for stop in recording.stops):
         return False
     failed = job.status or any(process.status for process in recording.processes if process.seen.role == "rank")
+    if not recording.unfinished:
+        return now - max(process.exit.time for process in recording.processes if process.exit) > _LAST_WORDS
     return bool(failed) and all(process.seen.role == "rank" for process in recording.unfinished)
 
 

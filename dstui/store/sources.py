@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dstui.model.events import LogSaved
-from dstui.model.recording import CONSOLE, RecordedLog, Recording
+from dstui.model.recording import CONSOLE_NAME, RecordedLog, Recording
 from dstui.store.run_directory import Attempt
 
 
@@ -27,8 +27,8 @@ def display_name(path: Path, roots: list[Path]) -> str:
 def recorded_sources(attempt: Attempt, recording: Recording, local: bool) -> list[Source]:
     sources = []
     for number, log in recording.logs.items():
-        if number == CONSOLE:
-            sources.append(Source("console.log", attempt.console, number))
+        if log.found.path == CONSOLE_NAME and not log.replaced:
+            sources.append(Source(CONSOLE_NAME, attempt.console, number))
         elif source := _source(attempt, recording, log, local):
             sources.append(source)
     return sources

@@ -13,12 +13,11 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Footer, Static
 
-from dstui.model import words
 from dstui.model.errors import InputError
 from dstui.model.snapshot import Snapshot
 from dstui.parse.text import one_line
 from dstui.recorder.keeper import Keeper
-from dstui.recorder.stop import GRACE, stop_job
+from dstui.recorder.stop import GRACE, stop_job, what_would_stop
 from dstui.session.session import Session
 from dstui.ui.confirm import Confirm
 from dstui.ui.feed import Feed
@@ -112,8 +111,8 @@ class Monitor(App[str]):
             self.exit("quit")
 
     def action_stop(self) -> None:
-        title = words.shortened(self.snapshot.title if self.snapshot else "", 120)
-        detail = f"Every process of {title} gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."
+        lines = what_would_stop(self._session.attempt) if self._session.attempt else []
+        detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
         stopper = threading.Thread(target=self._stop_job)  # no daemon: leaving must not cut the stop short
         self.push_screen(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
 

@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from dstui.parse.text import one_line
+from dstui.parse.text import plain
 
 
 class Confirm(ModalScreen[bool]):
@@ -20,7 +20,7 @@ class Confirm(ModalScreen[bool]):
     def __init__(self, question: str, detail: str, yes: str) -> None:
         super().__init__()
         keys = (("y", "bold $error"), f" {yes}    ", ("n", "bold $primary"), " cancel")
-        self._content = Content.assemble((question, "bold"), "\n\n", one_line(detail), "\n\n", *keys)
+        self._content = Content.assemble((question, "bold"), "\n\n", plain(detail), "\n\n", *keys)
 
     def compose(self) -> ComposeResult:
         yield Static(self._content)

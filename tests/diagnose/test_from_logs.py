@@ -121,3 +121,16 @@ def test_evidence_quotes_the_line_that_it_names():
     quoted = [item for item in diagnosis_of(text).evidence if item.file]
     assert len(quoted) == 2
     assert all(item.text in text.split("\n")[item.line - 1] for item in quoted)
+
+
+def test_a_fatal_traceback_stands_although_other_ranks_print_more_steps():
+    steps = "".join(f"step {n} loss 1.0\n" for n in range(5, 12))
+    assert diagnosis_of("step 4 loss 1.0\n" + traceback(CUDA_OOM) + steps + kills(1)).cause == "gpu_oom"
+
+
+def test_a_retry_may_have_a_log_of_its_own():
+    tries = {
+        "bs64.log": kills(-9, script="t.py --batch 64"),
+        "bs8.log": start(2, LATER) + success(2, "t.py --batch 8", LATER),
+    }
+    assert diagnosis_of(tries).outcome == "succeeded"

@@ -91,3 +91,17 @@ def test_logs_that_appear_or_are_rewritten_later_are_read(lab):
     wait_for(lambda: cause() == "host_oom")
     later.write_text("a longer log of the next run\n" * 50 + logs.kills(-11))
     wait_for(lambda: cause() == "native_crash")
+
+
+def test_a_folder_of_several_jobs_is_not_stopped(lab):
+    for name in "ab":
+        lab.spawn(sh(f"mkdir -p logs {name}; cd {name}; {JOB} &> ../logs/{name}.log"))
+    pids = [int(wait_for(lambda name=name: lab.read(f"{name}/pid-1"))) for name in "ab"]
+    lab.spawn([DSTUI, "--run-dir", lab.run_dir, "logs"])
+    wait_for(lambda: (recording := lab.recording()) and recording.samples)
+    done = lab.dstui("stop", lab.run_dir)
+    still_running = list(map(is_running, pids))
+    for name in "ab":
+        lab.write(f"{name}/do-all", "sys.exit(0)")
+    assert (done.returncode, still_running) == (2, [True, True])
+    assert "several jobs" in done.stderr

@@ -123,7 +123,39 @@ def test_a_background_helper_does_not_hold_dstui_up(lab):
     done = lab.run(sh("sleep 200 & echo $! > helper"))
     assert done.returncode == 0
     assert is_running(int(lab.read("helper")))
-    assert "left 1 process behind" in done.stderr
+    assert "still running" in done.stderr
+
+
+def test_a_launch_that_is_put_in_the_background_is_recorded(lab):
+    late = f"(until [ -e go ]; do sleep 0.1; done; {shlex.join(small_job())}) &"
+    assert lab.run(sh(late)).returncode == 0
+    lab.write("go", "")
+    lab.wait_for_ranks(2)
+    lab.order(1, "segfault()")
+    wait_for(lambda: lab.diagnosis()["ranks"] == [1])
+
+
+def test_a_signal_that_the_job_survives_does_not_explain_a_later_crash(lab):
+    viewer = lab.start(sh(f"trap '' TERM; exec {shlex.join(small_job(1))}"), ranks=1)
+    viewer.terminate()
+    wait_for(lambda: (recording := lab.recording()).stops and recording.last_time > recording.stops[0].time + 1)
+    lab.order(0, "segfault()")
+    viewer.wait(60)
+    assert lab.diagnosis()["cause"] == "native_crash"
+
+
+def test_the_recorder_holds_no_log_open(lab):
+    (lab.folder / "disk").mkdir()
+    script = (
+        f"{shlex.join(small_job())} &> disk/train.log; touch over; until [ -e go ]; do sleep 0.1; done; umount disk"
+    )
+    viewer = lab.start(with_tmpfs(sh(script), at="disk"), ranks=2)
+    lab.finish()
+    wait_for(lambda: (lab.folder / "over").exists())
+    holders = f"/proc/{lab.recording().started.recorder.pid}/fd"
+    wait_for(lambda: not any("train.log" in (procfs.link(f"{holders}/{n}") or "") for n in procfs.numbered(holders)))
+    lab.write("go", "")
+    assert viewer.wait(60) == 0
 
 
 def test_as_process_1_a_hangup_does_not_end_the_job(lab):

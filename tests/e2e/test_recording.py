@@ -47,7 +47,7 @@ def test_a_rank_that_is_a_shell_script_is_followed_into_its_python(lab):
     diagnosis = lab.diagnosis()
     assert (diagnosis["cause"], diagnosis["ranks"], diagnosis["exit_code"]) == ("native_crash", [1], -11)
     # The launcher has ended only rank 0's shell.
-    assert "some of its ranks are still running" in viewer.output.read_text()
+    assert "some of its processes are still running" in viewer.output.read_text()
 
 
 def test_a_silent_exit_is_unknown_but_has_its_rank(lab):
@@ -170,3 +170,42 @@ def test_stop_ends_orphans_and_nothing_else(lab):
     assert not (lab.folder / "next-step").exists()
     assert "stopped through dstui" in failed(lab, viewer)["summary"]
     assert "already ended" in lab.dstui("stop", lab.run_dir).stderr
+
+
+def test_a_wrappers_exports_do_not_make_its_helpers_ranks(lab):
+    helpers = f"sleep 200 & one=$!; {sys.executable} -c 'import time; time.sleep(200)' & two=$!"
+    viewer = lab.start(sh(f"export RANK=0 LOCAL_RANK=0; {helpers}; {shlex.join(RANK)}; kill $one $two"))
+    wait_for(lambda: sum(process.seen.role == "rank" for process in lab.recording().processes) == 2)
+    lab.finish()
+    assert (failed(lab, viewer)["outcome"], viewer.returncode) == ("succeeded", 0)
+
+
+def test_a_launcher_below_an_mpi_shell_numbers_the_ranks(lab):
+    torchrun = lab.write("torchrun", (JOBS / "launcher.py").read_text())
+    node = shlex.join([sys.executable, str(torchrun), "3", *RANK]) + "; exit $?"
+    mpi = "{'OMPI_COMM_WORLD_LOCAL_RANK': '0', 'OMPI_COMM_WORLD_RANK': '0'}"
+    viewer = lab.start(
+        [sys.executable, "-c", f"import os, subprocess; subprocess.run({sh(node)}, env=os.environ | {mpi})"], ranks=3
+    )
+    lab.order(2, "segfault()")
+    diagnosis = failed(lab, viewer)
+    assert (diagnosis["cause"], diagnosis["ranks"]) == ("native_crash", [2])
+
+
+def test_a_death_whose_status_was_missed_keeps_its_place_in_the_order(lab):
+    viewer = lab.start(small_job(3), ranks=3)
+    lab.order(2, "segfault()")
+    failed(lab, viewer)
+    events = lab.attempt().events
+    events.write_text(events.read_text().replace('"status":-11,', ""))
+    diagnosis = lab.diagnosis()
+    assert (diagnosis["cause"], diagnosis["exit_code"]) == ("unknown", None)
+    assert set(diagnosis["ranks"]) <= {2}
+
+
+def test_what_a_write_to_dev_stderr_truncates_is_kept(lab):
+    viewer = lab.start(sh(f"{JOB}; echo 'it failed' > /dev/stderr; exit 1"), ranks=2)
+    lab.order(1, "print('KeyError: 7'); time.sleep(1.5); sys.exit(1)")
+    diagnosis = failed(lab, viewer)
+    assert "KeyError" in diagnosis["summary"]
+    assert diagnosis["evidence"][0]["line"] == 1

@@ -23,6 +23,7 @@ class StatusLine(Static):
             "" if progress.step is None else f"step {progress.step}" + (f"/{progress.total}" if progress.total else ""),
             "" if progress.loss is None else f"loss {progress.loss:.4g}",
         ]
-        state = (f" {diagnosis.outcome.upper()} ", f"bold $background on {_COLOURS.get(diagnosis.outcome, '$warning')}")
+        word = "stopped" if diagnosis.cause == "terminated" and not diagnosis.ranks else diagnosis.outcome
+        state = (f" {word.upper()} ", f"bold $background on {_COLOURS.get(diagnosis.outcome, '$warning')}")
         shown = "".join(f"  {fact}" for fact in facts if fact)
         self.update(Content.assemble(state, (shown, "bold"), (f"  {one_line(snapshot.title)}", "dim")), layout=False)
