@@ -12,6 +12,7 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui [OPTIONS] PATH...       watch log files, a log directory or a run directory
        dstui diagnose PATH...        print the diagnosis
        dstui stop RUN                end a recorded job and all its processes
+       dstui signatures [PATH...]    check your own signatures against their examples
        dstui demo                    run and watch a small job that really fails"""
 _EXAMPLES = """examples:
   dstui -- deepspeed --num_gpus 8 main.py --zero_stage 2
@@ -103,4 +104,10 @@ def _stop(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--grace", type=_seconds, metavar="SECONDS", help="time between the two signals (default: 10)")
 
 
-_SUBCOMMANDS = {"demo": _demo, "diagnose": _diagnose, "stop": _stop}
+def _signatures(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Check your own signatures against their examples. Exits 1 if one is wrong."
+    help_text = "TOML files or folders (default: $XDG_CONFIG_HOME/dstui/signatures)"
+    parser.add_argument("paths", nargs="*", type=_path, metavar="PATH", help=help_text)
+
+
+_SUBCOMMANDS = {"signatures": _signatures, "demo": _demo, "diagnose": _diagnose, "stop": _stop}

@@ -28,6 +28,10 @@ def _dispatch(argv: list[str]) -> int:
         from dstui.cli.stop import stop_command
 
         return stop_command(arguments.run, arguments.yes, arguments.grace)
+    if arguments.action == "signatures":
+        from dstui.cli.signatures import signatures_command
+
+        return signatures_command(arguments.paths)
     from dstui.cli import watch
 
     options = watch.Options(arguments.run_dir, arguments.plain, arguments.theme)

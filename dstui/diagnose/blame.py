@@ -1,10 +1,12 @@
 """Which ranks the evidence names. The deepspeed launcher's `--local_rank=N` is never among it."""
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from dstui.diagnose.endings import signal_named
 from dstui.diagnose.errors import cause_of, role_of
-from dstui.diagnose.fault import Fault, signal_named
+from dstui.diagnose.fault import Fault
 from dstui.diagnose.launch import Launch
 from dstui.model import words
 from dstui.model.clues import Error
@@ -12,6 +14,7 @@ from dstui.model.findings import Suspect
 
 # The launcher passes over a rank that it has reaped in a few ms, and waits for a live one to end.
 _REAPED, _ALIVE = 0.010, 0.100
+_NO_RANKS_FAULT = ("terminated", "scheduler_kill", "node_unreachable", "rendezvous_failed")
 
 
 @dataclass(frozen=True)
@@ -22,13 +25,13 @@ class Blame:
 
 
 def assign_blame(launch: Launch, fault: Fault) -> Blame:
-    if fault.stop or (fault.error and cause_of(fault.error) == "terminated"):
+    if fault.stop or (fault.error and cause_of(fault.error) in _NO_RANKS_FAULT):
         return Blame()
     outside = [p.exit for p in launch.launchers if p.exit and p.status == fault.status and (fault.status or 0) < 0]
     if fault.death and fault.death.exit and any(abs(end.time - fault.death.exit.time) < 1 for end in outside):
         return Blame()  # the whole group got the signal
     if fault.only_victims:
-        return _by_elimination(launch, fault)
+        return _named_late(fault) or _behind(fault) or _by_elimination(launch, fault)
     return _for_error(launch, fault, fault.error) if fault.error else _for_silence(launch, fault)
 
 
@@ -40,6 +43,10 @@ def _for_error(launch: Launch, fault: Fault, error: Error) -> Blame:
         return _for_silence(launch, fault)
     if launch.world_size == 1:
         return Blame((0,))
+    if cause_of(error) == "port_in_use" and any("init_process_group" in frame.function for frame in error.frames):
+        return Blame((0,), why="Only rank 0 listens on the master port.")
+    if everyone := _every_rank(launch, fault, error):
+        return everyone
     # The traceback has no rank. The first exit is its rank's, unless that of a rank that only lost its peer.
     first = _first_exit(launch, fault)
     victims = {victim.rank for victim in fault.victims}
@@ -76,11 +83,49 @@ def _first_exit(launch: Launch, fault: Fault) -> int | None:
     return None
 
 
+def _every_rank(launch: Launch, fault: Fault, error: Error) -> Blame | None:
+    """As many copies of the error as there are ranks. One process can print twice, but not from two GPUs."""
+    copies = [other for other in fault.errors if _alike(other, error) and other.exception == error.exception]
+    gpus = {other.fields.get("gpu") or other.fields.get("old_gpu") for other in copies} - {None}
+    count = launch.world_size or (launch.local_size if gpus else None)
+    if not count or len(gpus or copies) != count or fault.victims:
+        return None
+    return Blame(tuple(range(count)), why=f"The error stands in the log {count} times, once for each rank.")
+
+
+def _named_late(fault: Fault) -> Blame | None:
+    late = next((victim.fields["late"] for victim in fault.victims if "late" in victim.fields), None)
+    return (
+        Blame(tuple(map(int, re.findall(r"\d{1,6}", late))), why="The barrier names who never came.") if late else None
+    )
+
+
+def _behind(fault: Fault) -> Blame | None:
+    """The ranks that had not yet started the collective in which most of their group waited."""
+    counts = {
+        victim.rank: int(victim.fields["enqueued"])
+        for victim in fault.victims
+        if victim.rank is not None and victim.fields.get("group", "0") == "0"
+        if victim.fields.get("enqueued", "").isdecimal()
+    }
+    lowest = min(counts.values(), default=0)
+    late = [rank for rank, count in counts.items() if count == lowest]
+    if not counts or len(late) * 2 >= len(counts):
+        return None
+    why = f"{words.capitalised(words.ranks(late))} had started {lowest} collectives, and every other rank more."
+    return Blame(tuple(sorted(late)), why=why)
+
+
 def _by_elimination(launch: Launch, fault: Fault) -> Blame:
     victims = {victim.rank for victim in fault.victims if victim.rank is not None}
-    silent = set(range(launch.world_size or 0)) - victims
+    listed = {line.rank for line in launch.reports if line.rank is not None}
+    known = launch.world_size or (len(listed) if listed >= victims and listed == set(range(len(listed))) else 0)
+    silent = set(range(known or max(victims, default=0))) - victims
     if not victims or len(silent) != 1:
         return Blame()
+    if not known or not (launch.reports or launch.ranks):  # absence proves nothing in a cut log
+        why = f"It is the only one of ranks 0 to {max(victims | silent)} that reports nothing here."
+        return Blame(suspects=(Suspect(silent.pop(), why),) if fault.only_victims and len(victims) > 1 else ())
     why = f"Every other rank reports that it lost or waited for a peer, which leaves {words.ranks(silent)}."
     return Blame(tuple(silent), why=why)
 

@@ -1,8 +1,10 @@
 """A failed launch as the cause functions see it: who, when, and the readings at that moment."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import accumulate
 
 from dstui.diagnose.blame import Blame, assign_blame
 from dstui.diagnose.errors import precedes
@@ -116,18 +118,24 @@ class Case:
         frames = self.fault.error.frames if self.fault.error else ()
         return next((frame for frame in reversed(frames) if not frame.in_library), None)
 
-    def quote(self, note: str, at: Location, around: str = "") -> Evidence:
-        start = max(0, at.text.find(around)) if len(at.text) > _QUOTE else 0
+    def quote(self, note: str, at: Location, around: str = "", from_there: bool = False) -> Evidence:
+        """`around` is the part that must be in the quote."""
+        line, text = at.line, at.text
+        if parts := next((log.wrapped.get(line) for log in self.state.logs if log.name == at.file), None):
+            position = "".join(parts).find(around)
+            index = bisect_right(list(accumulate(map(len, parts))), position + len(around) // 2) if position > 0 else 0
+            line, text = line + index, parts[index].strip()
+        start = max(0, text.find(around)) if from_there or len(text) > _QUOTE else 0
         time = self.state.time_of(at)
         moment = self.state.recording.moment(time) if self.state.recording and time else self.dated(at.stamp)
-        return Evidence(note, at.file, at.line, at.text[start : start + _QUOTE], moment)
+        return Evidence(note, at.file, line, text[start : start + _QUOTE], moment)
 
     def quote_error(self, error: Error, note: str = "") -> Evidence:
-        start = error.exception or ""
-        literal = error.signature.literal if error.signature else start
-        near = 0 <= error.at.text.find(literal) - error.at.text.find(start) < _QUOTE // 2
+        text, start = error.at.text, error.exception or ""
+        literal = next((one for one in error.signature.literal if one in text), start) if error.signature else start
+        near = start and 0 <= text.find(literal) - text.find(start) < _QUOTE // 2 and start in text
         means = error.signature.means if error.signature else "The exception."
-        return self.quote(note or means, error.at, start if start and start in error.at.text and near else literal)
+        return self.quote(note or means or "A signature of your own.", error.at, start if near else literal)
 
     def measured(self, note: str, time: float | None = None) -> Evidence:
         recording = self.state.recording

@@ -2,20 +2,22 @@
 
 import math
 import re
+from collections import defaultdict
 from dataclasses import replace
 
 from dstui.diagnose.launch import Launch
-from dstui.model.clues import Error, Killing, Location, Notice, WorkerFailed, WorkerSucceeded
+from dstui.diagnose.structure import placed
+from dstui.model.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, WorkerFailed
 from dstui.model.run_state import RunState
 
 _RANK_FILE = re.compile(r"rank[-_.]?(\d{1,6})\b[^/]*$")
 _LOCAL_RANK_FOLDER = re.compile(r"attempt_\d+/(\d{1,4})/[^/]+$")
-_MESSAGE_LINES = 8  # NCCL and CUDA put the reason some lines below the exception
+_SYSTEM_LINES = ("kernel-", "xid-", "userland-")  # the ids of signatures for the machine's log, not the job's
 _STEPS_ON = 3  # this much training after an error shows that it was not fatal
 
 
 def role_of(error: Error) -> str:
-    """ "cause", "symptom", "relay" or "harmless". An unknown exception is its rank's own."""
+    """An unknown exception is its rank's own."""
     return error.signature.role if error.signature else "cause"
 
 
@@ -23,28 +25,18 @@ def cause_of(error: Error) -> str | None:
     return error.signature.cause if error.signature else None
 
 
+def is_vague(error: Error) -> bool:
+    return bool(error.signature and error.signature.vague)
+
+
+def is_hint(error: Error) -> bool:
+    """It can explain a failure, but shows none."""
+    return not error.exception and bool(error.signature and error.signature.counts == AS_A_HINT)
+
+
 def ended_its_process(error: Error) -> bool:
     """A traceback that was caught and printed starts at the `except`, not at the top of the script."""
     return error.uncaught or any(frame.function in ("<module>", "_run_module_as_main") for frame in error.frames[:1])
-
-
-def standing_errors(launch: Launch, state: RunState) -> list[Error]:
-    """Earliest first, without those that the job outlived."""
-    errors = launch.all(Error)
-    chained = {link.at for error in errors for link in error.chain}
-    errors = [_with_rank(error, launch, state) for error in errors if error.at not in chained and not error.handled]
-    errors = [_explained(error, errors[index + 1 : index + 1 + _MESSAGE_LINES]) for index, error in enumerate(errors)]
-    ends = _ends(launch)
-    errors = [error for error in errors if role_of(error) != "harmless"]
-    outlived = [error for error in errors if _outlived(error, launch, ends)]
-    errors = [error for error in errors if not any(error is other for other in outlived)]
-    statuses = [line.status for line in launch.reports] + [process.status for process in launch.ranks]
-    if 1 in statuses and not any(error.exception and role_of(error) == "cause" for error in errors):
-        # Something raised. The other ranks can print some more steps before the launcher notices.
-        errors = [error for error in outlived if ended_its_process(error)][-1:] + errors
-    if state.recording:
-        errors.sort(key=lambda error: state.time_of(error.began or error.at) or math.inf)
-    return errors
 
 
 def precedes(one: Location, other: Location) -> bool | None:
@@ -52,12 +44,35 @@ def precedes(one: Location, other: Location) -> bool | None:
     return one.offset <= other.offset if one.file == other.file else None
 
 
+def standing_errors(launch: Launch, state: RunState) -> list[Error]:
+    """Earliest first, without those that the job outlived."""
+    everything = launch.all(Error)
+    chained = {link.at for error in everything for link in error.chain}
+    rests = defaultdict(list)
+    for error in everything:
+        rests[error.continues].append(error)
+    errors = [_explained(error, rests) for error in rests[None] if error.at not in chained and not error.handled]
+    errors = [_with_rank(error, launch, state) for error in errors if role_of(error) != "harmless"]
+    errors = _with_fitting_system_lines(errors, launch)
+    ends = _ends(launch)
+    outlived = [_outlived(error, launch, ends) for error in errors]
+    standing = [error for error, gone in zip(errors, outlived, strict=True) if not gone]
+    statuses = [line.status for line in launch.reports] + [process.status for process in launch.ranks]
+    if 1 in statuses and not any(error.exception and role_of(error) == "cause" for error in standing):
+        # Something raised. The other ranks can print some more steps before the launcher notices.
+        standing[:0] = [e for e, gone in zip(errors, outlived, strict=True) if gone and ended_its_process(e)][-1:]
+    if state.recording:
+        standing.sort(key=lambda error: state.time_of(error.began or error.at) or math.inf)
+    return standing
+
+
 def _with_rank(error: Error, launch: Launch, state: RunState) -> Error:
     if error.rank is not None:
         return error
-    if named := error.fields.get("rank") or next(iter(_RANK_FILE.findall(error.at.file)), None):
+    said = error.fields.get("rank") or (error.fields.get("reporter") if error.fields.get("group", "0") == "0" else "")
+    if (named := next(iter(_RANK_FILE.findall(error.at.file)), None) or said) and named.isdecimal():
         return replace(error, rank=int(named))
-    if "pid" in error.fields:
+    if error.fields.get("pid", "").isdecimal():
         return replace(error, rank=launch.rank_of_pid(int(error.fields["pid"])))
     folder = _LOCAL_RANK_FOLDER.search(error.at.file)
     local_rank = int(folder[1]) if folder else error.local_rank
@@ -70,25 +85,48 @@ def _with_rank(error: Error, launch: Launch, state: RunState) -> Error:
     return error
 
 
-def _explained(error: Error, following: list[Error]) -> Error:
-    """The error under the signature that explains it: of an earlier link in its chain, or of its message's rest."""
-    if not error.exception or role_of(error) in ("harmless", "relay"):
+def _explained(error: Error, rests: dict[Location | None, list[Error]]) -> Error:
+    """The error under the signature that explains it best: its own, an earlier link's, or a later line's."""
+    if not error.began and not error.exception:
         return error
-    rest = [
-        line
-        for line in following
-        if not line.exception
-        and line.at.file == error.at.file
-        and line.at.line - error.at.line <= _MESSAGE_LINES
-        and line.rank in (None, error.rank)
-        and "NCCL" in error.message + error.exception
-    ]
-    for role in ("cause", "symptom"):
-        for link in (*error.chain, error, *rest):
-            if link.signature and link.signature.role == role:
-                frames = link.frames or error.frames
-                return replace(error, at=link.at, signature=link.signature, fields=link.fields, frames=frames)
-    return error
+    links = []
+    for link in (*error.chain, error):
+        lines = [
+            replace(link, at=rest.at, signature=rest.signature, fields=rest.fields) for rest in rests.get(link.at, [])
+        ]
+        links += [placed(one) for one in (link, *lines)]
+    if role_of(links[-1]) == "harmless" and links[-1].signature and links[-1].signature.own:
+        return links[-1]
+    known = [link for link in links if role_of(link) in ("cause", "symptom") and link.signature]
+    # Code that catches a missing module or file and then fails otherwise has not failed for that.
+    last = placed(error)
+    if not last.signature and error.chain and (last.exception or "").endswith(("KeyError", "NameError", "TypeError")):
+        known = [link for link in known if not is_vague(link)]
+    best = min(known, key=lambda link: (is_vague(link), role_of(link) != "cause"), default=last)
+    if role_of(last) == "relay" and (not known or is_vague(best)):
+        return last
+    kept = {"rank": error.rank, "local_rank": error.local_rank, "uncaught": error.uncaught, "chain": error.chain}
+    frames = (*error.frames[:1], *best.frames) if best.frames != error.frames else error.frames
+    return replace(best, frames=frames, **kept)  # type: ignore[arg-type]
+
+
+def _with_fitting_system_lines(errors: list[Error], launch: Launch) -> list[Error]:
+    """A saved kernel log holds other days and other processes too."""
+    system = [error for error in errors if error.signature and error.signature.id.startswith(_SYSTEM_LINES)]
+    ours = [error for error in errors if not any(error is other for other in system)] if system else errors
+    if not system or len(launch.logs) < 2:
+        return errors
+    fitting: list[Error] = []
+    for error in reversed(system):
+        assert error.signature
+        stamp, known = error.at.stamp, launch.stamps
+        if error.rank is not None or error.fields.get("pid") in {str(pid) for pid in launch.local_pids.values()}:
+            fitting.insert(0, error)
+        elif not (stamp and stamp.year != YEARLESS and known and abs((stamp - known[-1]).total_seconds()) > 86_400):
+            alone = not ours and not launch.reports and bool(re.search(r"python|pt_|deepspeed|Xid", error.at.text))
+            counts = error.signature.counts if alone else AS_A_HINT
+            fitting.append(replace(error, signature=replace(error.signature, confidence="likely", counts=counts)))
+    return ours + fitting
 
 
 def _ends(launch: Launch) -> dict[str, int | None]:
@@ -101,16 +139,11 @@ def _ends(launch: Launch) -> dict[str, int | None]:
 
 
 def _outlived(error: Error, launch: Launch, ends: dict[str, int | None]) -> bool:
-    if error.uncaught:
+    if error.uncaught or (cause_of(error) == "scheduler_kill" and not is_vague(error) and not launch.finishes):
         return False
     end = ends.get(error.at.file)
     if end is not None and end >= (error.at.step or 0) + _STEPS_ON:
         return True
     if launch.reports or any(process.status for process in launch.ranks):
         return False
-    well = [clue for clue in launch.clues if isinstance(clue, WorkerSucceeded) or _is_trained(clue)]
-    return any(precedes(error.at, clue.at) is not False for clue in well)
-
-
-def _is_trained(clue: object) -> bool:
-    return isinstance(clue, Notice) and clue.kind == "trained"
+    return any(precedes(error.at, clue.at) is not False for clue in launch.finishes)

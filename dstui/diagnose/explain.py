@@ -2,13 +2,32 @@
 
 import signal
 from collections.abc import Callable
+from dataclasses import replace
 
 from dstui.diagnose.case import Case
-from dstui.diagnose.causes import crash, exception, gpu_memory, host_memory, outside, peers, shm, unknown
-from dstui.diagnose.errors import cause_of
-from dstui.diagnose.fault import CRASHES, signal_named
+from dstui.diagnose.causes import (
+    crash,
+    environment,
+    exception,
+    gpu,
+    gpu_memory,
+    host_memory,
+    inputs,
+    limits,
+    loss,
+    network,
+    outside,
+    peers,
+    scheduler,
+    settings,
+    shm,
+    unknown,
+)
+from dstui.diagnose.endings import CRASHES, signal_named
+from dstui.diagnose.errors import cause_of, is_hint, is_vague, role_of
+from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.model import words
-from dstui.model.findings import Alternative, Diagnosis, Evidence, Finding
+from dstui.model.findings import Alternative, Diagnosis, Evidence, Finding, Fix
 
 CAUSES: dict[str, Callable[[Case], Finding]] = {
     "shm_exhausted": shm.shm_exhausted,
@@ -19,13 +38,32 @@ CAUSES: dict[str, Callable[[Case], Finding]] = {
     "terminated": outside.terminated,
     "peer_lost": peers.peer_lost,
     "collective_timeout": peers.collective_timeout,
+    "disk_full": limits.disk_full,
+    "resource_limit": limits.resource_limit,
+    "port_in_use": network.port_in_use,
+    "rendezvous_failed": network.rendezvous_failed,
+    "network_error": network.network_error,
+    "node_unreachable": network.node_unreachable,
+    "gpu_hardware": gpu.gpu_hardware,
+    "cuda_kernel_error": gpu.cuda_kernel_error,
+    "gpu_unavailable": gpu.gpu_unavailable,
+    "op_build_failed": environment.op_build_failed,
+    "import_error": environment.import_error,
+    "bad_arguments": settings.bad_arguments,
+    "ds_config_error": settings.ds_config_error,
+    "input_missing": inputs.input_missing,
+    "checkpoint_error": inputs.checkpoint_error,
+    "loss_diverged": loss.loss_diverged,
+    "scheduler_kill": scheduler.scheduler_kill,
     "unknown": unknown.unknown,
 }
 _ROOMY = 0.8  # a gauge below this share did not cause the failure
 
 
 def explain(case: Case) -> Diagnosis:
-    finding = CAUSES[_cause(case)](case)
+    cause = _cause(case)
+    mute = cause == "unknown" and case.state.output_disk_full
+    finding = _with_doubts(case, _with_advice(case, (limits.output_disk_full if mute else CAUSES[cause])(case)))
     return Diagnosis(
         outcome="failed",
         summary=finding.summary,
@@ -57,15 +95,52 @@ def _cause(case: Case) -> str:
     return by_signal.get(fault.signal, "terminated")
 
 
-def _stated(case: Case) -> list[Evidence]:
-    fault = case.fault
-    if fault.error:
-        return [
-            case.quote_error(fault.error, "" if fault.error.exception or fault.error.signature else "Its last frame.")
-        ]
-    return [case.quote_error(error) for error in fault.errors if fault.signal and signal_named(error) == fault.signal][
-        :1
+def _with_advice(case: Case, finding: Finding) -> Finding:
+    """What the message itself calls for comes first, unless the cause has worked out a fix from its values."""
+    error = case.fault.error
+    if not error or not error.signature or not error.signature.advice:
+        return finding
+    title, _, detail = error.signature.advice.partition(". ")
+    place = int(not error.signature.own and "saved" in error.fields)
+    advice = Fix(title.rstrip("."), detail)
+    return replace(finding, fixes=(*finding.fixes[:place], advice, *finding.fixes[place:]))
+
+
+def _with_doubts(case: Case, finding: Finding) -> Finding:
+    """A stated cause is not certain while another error could be the fatal one."""
+    chosen = case.fault.error
+    if not chosen or case.fault.death or finding.cause in ("scheduler_kill", "gpu_hardware"):
+        return finding
+    rivals = {
+        cause_of(error) or "user_exception": error
+        for error in reversed(case.fault.errors)
+        if role_of(error) == "cause" and not is_vague(error) and not is_hint(error) and not signal_named(error)
+        if (error.signature or (error.exception and not chosen.uncaught)) and (error.uncaught or not chosen.uncaught)
+    }
+    others = [
+        Alternative(cause, f"The log also shows {cause} at {error.at.file}:{error.at.line}.")
+        for cause, error in rivals.items()
+        if cause not in (finding.cause, *FOLLOW_ONS, "terminated", "scheduler_kill")
     ]
+    confidence = "likely" if others and finding.confidence == "certain" else finding.confidence
+    return replace(finding, confidence=confidence, alternatives=(*others[:2], *finding.alternatives))
+
+
+def _stated(case: Case) -> list[Evidence]:
+    fault, chosen = case.fault, case.fault.error
+    if not chosen:
+        return [
+            case.quote_error(error) for error in fault.errors if fault.signal and signal_named(error) == fault.signal
+        ][:1]
+    evidence = [case.quote_error(chosen, "" if chosen.exception or chosen.signature else "Its last frame.")]
+    kinds = {chosen.signature.id} if chosen.signature else set()
+    for error in fault.errors:
+        if error.signature and error.signature.cause == cause_of(chosen) and error.signature.id not in kinds:
+            kinds.add(error.signature.id)
+            evidence += [case.quote_error(error)] * (len(evidence) < 3)
+    if (frame := case.own_frame) and not fault.only_victims and cause_of(chosen) != "terminated":
+        evidence.append(Evidence(f"The last frame in your own code is {frame.function}, {frame.path}:{frame.line}."))
+    return evidence
 
 
 def _ending(case: Case) -> list[Evidence]:
@@ -83,11 +158,8 @@ def _ending(case: Case) -> list[Evidence]:
         note = f"The launcher saw {seen or f'exit status {report.status}'}."
         if report.status != case.fault.status and case.fault.status is not None:
             note = note[:-1] + ", which was another rank's."
-        quote = case.quote(note, report.at)
-        if "exits with return code" in report.at.text:
-            text = report.at.text[report.at.text.rindex("exits with return code") :][:80]
-            quote = Evidence(note, quote.file, quote.line, text, quote.time)
-        evidence.append(quote)
+        is_long = "exits with return code" in report.at.text
+        evidence.append(case.quote(note, report.at, "exits with return code" if is_long else "exitcode", is_long))
     elif not death and not case.fault.error:
         evidence += [case.quote_error(error) for error in case.fault.errors if not signal_named(error)][:1]
     return evidence
@@ -97,8 +169,10 @@ def _notes(case: Case, finding: Finding) -> list[str]:
     blame, report, notes = case.blame, case.fault.report, []
     if blame.why:
         notes.append(blame.why)
-    elif not blame.ranks and finding.cause != "terminated" and case.who != "the job":
+    elif not blame.ranks and finding.cause not in ("terminated", "scheduler_kill") and case.who != "the job":
         notes.append("The log cannot tell which rank failed first.")
+    if len(blame.ranks) > 1 and case.fault.error and not case.fault.only_victims:
+        notes.append(f"{words.capitalised(words.ranks(blame.ranks))} failed alike; one of them is quoted.")
     victims = {victim.rank for victim in case.fault.victims if victim.rank is not None} - set(blame.ranks)
     if victims and not case.fault.stop:
         notes.append(f"{words.capitalised(words.ranks(victims))} only lost or waited for a peer.")

@@ -18,6 +18,7 @@ from dstui.model.clues import (
     WorkerFailed,
     WorkerSucceeded,
 )
+from dstui.model.commands import is_python
 from dstui.model.recording import Process
 
 C = TypeVar("C", bound=Clue)
@@ -125,9 +126,20 @@ class Launch:
             return len(finished) >= (self.local_size or 1)
         return bool(self.launchers) and self.launchers[0].status == 0 and all(p.exit for p in self.ranks)
 
+    @cached_property
+    def finishes(self) -> list[Clue]:
+        """The lines which say that a rank, or the training, ended well."""
+        return [*self.all(WorkerSucceeded), *(notice for notice in self.all(Notice) if notice.kind == "trained")]
+
     @property
     def trained(self) -> bool:
-        return any(notice.kind == "trained" for notice in self.all(Notice))
+        return any(isinstance(line, Notice) for line in self.finishes)
+
+    @cached_property
+    def interpreter(self) -> str | None:
+        commands = [process.seen.argv for process in self.ranks]
+        commands += [line.argv for line in self.clues if isinstance(line, Spawned | WorkerFailed)]
+        return next((argv[0] for argv in commands if argv and is_python(argv[0])), None)
 
     @cached_property
     def stamps(self) -> list[datetime]:

@@ -64,6 +64,19 @@ class JobCommand:
                 words[index] = f"{flag}={value}"
         return replace(self, script=tuple(words))
 
+    def without_flags(self, flags: Sequence[str]) -> "JobCommand":
+        """Without them and their values."""
+        kept, dropping = [], False
+        for word in self.script:
+            dropping = word.partition("=")[0] in flags if word.startswith("--") else dropping
+            kept += [] if dropping else [word]
+        return replace(self, script=tuple(kept))
+
+    def with_launcher_flag(self, flag: str, value: object = None) -> "JobCommand":
+        spelt = flag.replace("_", "-")
+        flag = spelt if any(word.partition("=")[0] == spelt for word in self.launcher) else flag
+        return replace(self, launcher=JobCommand((), self.launcher).with_flag(flag, value).script)
+
     def line(self, before: str = "") -> str:
         """Ready to paste. `before` holds variable assignments or a program to run it under."""
         parts = [f"cd {quoted(self.directory)} &&" if self.directory else "", before]

@@ -81,20 +81,31 @@ class WorkerSucceeded(Clue):
     pid: int
 
 
+ROLES = ("harmless", "relay", "cause", "symptom")
+CONFIDENCES = ("certain", "likely", "possible")
+COUNTS = ANYWHERE, AT_ANY_LEVEL, IN_AN_EXCEPTION, AS_A_HINT = "anywhere", "at any level", "in an exception", "as a hint"
+
+
 @dataclass(frozen=True)
 class Signature:
-    """A known message. See docs/diagnosis.md for the roles."""
+    """A known message. docs/signatures.md describes the fields."""
 
     id: str
     role: str
-    literal: str
+    literal: tuple[str, ...]
     cause: str | None = None
     regex: str | None = None
     means: str = ""
+    advice: str | None = None
     confidence: str = "certain"
-    any_level: bool = False  # it counts even on an INFO or WARNING line
+    counts: str = ANYWHERE
+    vague: bool = False
     examples: tuple[str, ...] = ()
     counter_examples: tuple[str, ...] = ()
+    own: bool = False  # the user's
+
+
+_LIBRARIES = ("-packages/", "/lib/python", "/deepspeed/runtime/", "/deepspeed/comm/", "/src/transformers/", "/torch/")
 
 
 @dataclass(frozen=True)
@@ -102,10 +113,11 @@ class Frame:
     path: str
     line: int
     function: str
+    source: str = ""
 
     @property
     def in_library(self) -> bool:
-        return self.path.startswith("<") or any(part in self.path for part in ("-packages/", "/lib/python"))
+        return self.path.startswith("<") or any(part in self.path for part in _LIBRARIES)
 
 
 @dataclass(frozen=True)
@@ -119,6 +131,7 @@ class Error(Clue):
     frames: tuple[Frame, ...] = ()
     began: Location | None = None  # the traceback's first line
     chain: tuple["Error", ...] = ()  # the errors that led to it, first one first
+    continues: Location | None = None  # the exception whose message this line belongs to
     signature: Signature | None = None
     fields: dict[str, str] = field(default_factory=dict)
     handled: bool = False  # the log itself says that it was ignored or retried
@@ -141,5 +154,6 @@ class ParsedLog:
     unterminated: bool = False  # no line feed after `last_line`, as after a prompt
     tail: bytes = b""  # its last bytes, which end at `size`
     size: int = 0
+    wrapped: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by line number, the lines joined into it
     modified: float | None = None
     log: int | None = None  # its number in the recording

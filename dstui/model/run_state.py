@@ -12,6 +12,7 @@ class RunState:
     logs: tuple[ParsedLog, ...]
     recording: Recording | None = None
     alive: bool = False  # a process of the job is known to run
+    output_disk_full: bool = False
 
     @cached_property
     def _recorded(self) -> dict[str, RecordedLog]:

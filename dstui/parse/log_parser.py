@@ -10,12 +10,13 @@ from collections import deque
 from dataclasses import replace
 from functools import cache
 
-from dstui.model.clues import Clue, Location, ParsedLog, Progress
+from dstui.model.clues import IN_AN_EXCEPTION, Clue, Location, ParsedLog, Progress
 from dstui.parse import launchers, progress, tracebacks
 from dstui.parse.catalog import Catalog
 from dstui.parse.prefixes import split_speakers, stamp_in
 from dstui.parse.scanner import Scanner
 from dstui.parse.text import decode, plain
+from dstui.parse.wrapping import unwrap
 
 _BREAK = re.compile(rb"[\r\n]")
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
@@ -25,7 +26,13 @@ _FIRST_CLUES, _LAST_CLUES = 2_000, 10_000
 
 @cache
 def _scanner(catalog: Catalog) -> Scanner:
-    literals = [signature.literal for signature in catalog.signatures if signature.role != "harmless"]
+    # An exception's line is read anyway.
+    wanted = [one for one in catalog.signatures if one.role != "harmless" and one.counts != IN_AN_EXCEPTION]
+    literals = [literal for signature in wanted for literal in signature.literal] + [
+        "what():",
+        "with exception",
+        "NCCL WARN",
+    ]
     # A colour code can split a literal, so every coloured piece is read.
     return Scanner([*literals, *launchers.LITERALS, *tracebacks.LITERALS, "\x1b"])
 
@@ -118,6 +125,22 @@ class LogParser:
     def _keep(self, *clues: Clue) -> None:
         for clue in clues:
             (self._first if len(self._first) < _FIRST_CLUES else self._last).append(clue)
+
+
+@cache
+def _phrase_scanner(catalog: Catalog) -> Scanner:
+    phrases = [literal for signature in catalog.signatures for literal in signature.literal]
+    return Scanner([*phrases, *launchers.LITERALS, *tracebacks.LITERALS, "return code = -"])
+
+
+def unwrapped(log: ParsedLog, catalog: Catalog) -> ParsedLog:
+    """The log read again with its wrapped lines joined, if it is a paste: short enough to be held whole."""
+    found = unwrap(log.tail, _phrase_scanner(catalog)) if len(log.tail) == log.size else None
+    if not found:
+        return log
+    parser = LogParser(log.name, catalog)
+    parser.feed(found.data)
+    return replace(parser.result(), wrapped=found.parts)
 
 
 def _updated(old: Progress, new: Progress) -> Progress:

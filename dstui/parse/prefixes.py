@@ -67,7 +67,10 @@ def stamp_in(text: str) -> datetime | None:
     """The time that the text's author printed."""
     matches = [match for pattern in (_STAMP, _GLOG_STAMP) if (match := pattern.search(text))]
     if not matches:
-        return None
+        try:
+            return datetime.strptime(text[1:25], "%a %b %d %H:%M:%S %Y") if text[25:26] == "]" else None  # dmesg -T
+        except ValueError:
+            return None
     year, month, day, hour, minute, second, fraction = min(matches, key=lambda match: match.start()).groups()
     micro = int((fraction or "").ljust(6, "0")[:6])
     try:

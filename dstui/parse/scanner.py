@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 class Scanner:
     def __init__(self, literals: Iterable[str]) -> None:
-        encoded = {literal.encode() for literal in literals}
-        self._literals = [one for one in encoded if not any(other in one for other in encoded if other != one)]
+        self._literals = {literal.encode() for literal in literals}
 
     def hits(self, block: bytes) -> list[int]:
         """The offsets at which a literal occurs, in order."""

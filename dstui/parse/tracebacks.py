@@ -3,30 +3,30 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from dstui.model.clues import Error, Frame, Location
+from dstui.model.clues import AS_A_HINT, AT_ANY_LEVEL, Error, Frame, Location
 from dstui.parse.catalog import Catalog
+from dstui.parse.frames import BOX, HEADER, exception_in, frames_in, is_code
 from dstui.parse.prefixes import Speaker
 
-LITERALS = (
-    "Traceback (most",
-    'File "',
-    "Error:",
-    "Exception:",
-    "the above exception",
-    "Exception ignored",
-    "Exception in thread",
-    "Logging error",
-)
-
-_HEADER = "Traceback (most recent call last)"
-_FRAME = re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (<[\w ]+>|\w+))?')
-_EXCEPTION = re.compile(r"((?:[A-Za-z_]\w{0,80}\.){0,12}[A-Za-z_]\w{0,80})(?:: ?(.*)|$)")
-_ERROR_NAME = re.compile(r"(?:\wError|Exception|\.(?:[Ee]rror|timeout|gaierror)|Interrupt|SystemExit)$")
-_CLASS_NAME = re.compile(r"(?:\.[A-Z]\w*[a-z]\w*|^(?:[A-Z][a-z0-9]+){2,})(?<!Warning)$")
 _LINKS = ("During handling of the above exception", "The above exception was the direct cause", "Original Traceback")
-_IGNORED = ("Exception ignored", "--- Logging error ---", "Exception in thread")
-_RECOVERY = re.compile(r"\b(?:WARNING|INFO|DEBUG)\b|Warning:|\b(?:[Rr]etrying|[Ss]kipping|[Ff]alling back)\b")
+_IGNORED = ("Exception ignored", "--- Logging error ---", "Exception in thread", "Error in atexit")
+LITERALS = ("Traceback (most", 'File "', "Error:", "Exception:", "│ /", *_LINKS, *_IGNORED)
+
+_RECOVERY = re.compile(
+    r"\b(?:WARNING|INFO|DEBUG)\b|Warning:|^\[?W\d{3,4} |^\[W |(?i:\b(?:retry(?:ing)?|skipping|fall(?:ing)? back)\b)"
+)
+_OWN_LINE = re.compile(
+    r"\[?\d{4}-\d\d-\d\d|\[?[IWEF]\d{3,4} |\d+%\||={5}|-{5}|[\w.-]+:\d+:\d+ \[|srun|slurmstepd|wandb"
+)
+_BOILERPLATE = (
+    "CUDA kernel errors might",
+    "For debugging consider",
+    "Compile with `TORCH_USE",
+    "frame #",
+    "Search for `",
+)
 _PATIENCE = 60  # lines of other output after which an open traceback counts as cut off
+_MESSAGE_LINES = 6
 
 
 @dataclass
@@ -40,10 +40,20 @@ class _Open:
     after_frame: bool = False
 
 
+@dataclass(frozen=True)
+class _Message:
+    """An exception whose message may go on in the next lines."""
+
+    error: Error
+    last_text: str
+    lines_left: int = _MESSAGE_LINES
+
+
 class Tracebacks:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._open: dict[Speaker, _Open] = {}
+        self._messages: dict[Speaker, _Message] = {}
         self._previous: dict[Speaker, Error] = {}
         self._linked: dict[Speaker, int] = {}  # the line that announced a chained traceback
         self._ignored: dict[Speaker, int] = {}
@@ -51,12 +61,13 @@ class Tracebacks:
     @property
     def reading(self) -> bool:
         """Whether every line matters at present."""
-        return bool(self._open)
+        return bool(self._open or self._messages)
 
     def fork(self) -> "Tracebacks":
         twin = Tracebacks(self._catalog)
         twin._open = {key: replace(value, frames=list(value.frames)) for key, value in self._open.items()}
-        twin._previous, twin._linked, twin._ignored = dict(self._previous), dict(self._linked), dict(self._ignored)
+        twin._messages, twin._previous = dict(self._messages), dict(self._previous)
+        twin._linked, twin._ignored = dict(self._linked), dict(self._ignored)
         return twin
 
     def read(self, speaker: Speaker, content: str, at: Location) -> Error | None:
@@ -64,24 +75,33 @@ class Tracebacks:
             self._linked[speaker] = at.line
         elif any(words in content for words in _IGNORED):
             self._ignored[speaker] = at.line
-        error = self._error(speaker, content, at)
-        if _HEADER in content:
-            self._begin(speaker, at, content.count(_HEADER))
-        if frames := [Frame(path, int(line), name) for path, line, name in _FRAME.findall(content)]:
-            current = self._open.get(speaker) or self._begin(speaker, at, 1)
+        frames = frames_in(content)
+        if frames or HEADER in content or at.line in (self._linked.get(speaker), self._ignored.get(speaker)):
+            self._messages.pop(speaker, None)
+        error = None if content.startswith(BOX) else self._error(speaker, content, at, bool(frames))
+        if HEADER in content:
+            self._begin(speaker, at, content.count(HEADER))
+        current = self._open.get(speaker) or (self._begin(speaker, at, 1) if frames else None)
+        if current and frames:
             current.frames = [*current.frames[:20], *current.frames[20:][-200:], *frames]
             current.last, current.after_frame = at, True
-        elif speaker in self._open:
-            self._open[speaker].after_frame = False
+        elif current:
+            if current.frames and (current.after_frame or "❱" in content) and not error:
+                current.frames[-1] = replace(current.frames[-1], source=content[:200])
+            current.last = at if content.startswith(BOX) else current.last
+            current.after_frame = False
         return error
 
     def abandon(self, before_line: int | None = None) -> list[Error]:
         """Close the tracebacks that never got their exception line: all, or those long silent."""
+        for speaker, message in list(self._messages.items()):
+            if before_line is None or message.error.at.line + 3 * _MESSAGE_LINES < before_line:
+                del self._messages[speaker]
         cut = []
         for speaker, current in list(self._open.items()):
             if before_line is None or current.last.line + _PATIENCE < before_line:
                 del self._open[speaker]
-                if current.frames and current.began.text.count(_HEADER):
+                if HEADER in current.began.text and (current.frames or before_line is None):
                     cut.append(self._close(speaker, current, Error(current.last, speaker.rank, speaker.local_rank)))
         return cut
 
@@ -97,30 +117,44 @@ class Tracebacks:
         self._open[speaker] = _Open(at, at, chain, handled, copies=copies)
         return self._open[speaker]
 
-    def _error(self, speaker: Speaker, content: str, at: Location) -> Error | None:
+    def _error(self, speaker: Speaker, content: str, at: Location, has_frames: bool) -> Error | None:
         current = self._open.get(speaker)
-        raised = _EXCEPTION.match(content)
-        name = raised[1] if raised else ""
-        expected = bool(current and current.frames and not current.after_frame)
-        if not (_ERROR_NAME.search(name) or (expected and _CLASS_NAME.search(name))):
-            raised = None
-        if not raised and current and (current.after_frame or content.startswith(("raise ", 'File "'))):
-            return None  # quoted source code
-        signature, fields = self._catalog.match(content)
-        if not raised and not signature:
-            return None
-        error = Error(at, speaker.rank, speaker.local_rank, message=content, signature=signature, fields=fields)
+        error = Error(at, speaker.rank, speaker.local_rank, message=content)
+        raised = exception_in(content, expected=bool(current and current.frames and not current.after_frame))
         if not raised:
-            counts = bool(signature and signature.any_level) or "NCCL WARN" in content
-            return replace(error, handled=not counts and bool(_RECOVERY.search(content)))
-        error = replace(error, exception=name, message=raised[2] or "")
+            quoted = has_frames or (
+                current and is_code(content) and (current.after_frame or content.startswith("raise"))
+            )
+            return None if quoted or content.startswith(_BOILERPLATE) else self._matched_line(speaker, error)
+        name, message = raised
+        signature, fields = self._catalog.match(f"{name}: {message}" if message else name)
+        error = replace(error, exception=name, message=message, signature=signature, fields=fields)
         if current:
             error = self._close(speaker, current, error)
             current.copies -= 1
             if current.copies <= 0 or speaker.rank is not None:
                 del self._open[speaker]
         self._previous[speaker] = error
+        self._messages[speaker] = _Message(error, f"{name}: {message}")
         return error
+
+    def _matched_line(self, speaker: Speaker, line: Error) -> Error | None:
+        content = line.message
+        message = self._messages.pop(speaker, None)
+        if message and not _OWN_LINE.match(content) and speaker not in self._open:
+            if message.lines_left:
+                self._messages[speaker] = _Message(message.error, content, message.lines_left - 1)
+            signature, fields = self._catalog.match(content)
+            if not signature and not message.error.signature:  # it may have been wrapped in mid-phrase
+                signature, fields = self._catalog.match(f"{message.last_text} {content}")
+            return replace(line, signature=signature, fields=fields, continues=message.error.at) if signature else None
+        # A C++ exception is printed after "what():", or by the watchdog that caught it.
+        thrown = "what():" in content or "with exception" in content
+        signature, fields = self._catalog.match(content, raised=thrown or "NCCL WARN" in content)
+        if not signature:
+            return None
+        counts = thrown or signature.counts in (AT_ANY_LEVEL, AS_A_HINT) or "NCCL WARN" in content
+        return replace(line, signature=signature, fields=fields, handled=not counts and bool(_RECOVERY.search(content)))
 
     def _close(self, speaker: Speaker, current: _Open, error: Error) -> Error:
         return replace(

@@ -40,7 +40,7 @@ def fixes(diagnosis: Diagnosis) -> list[list[Paragraph]]:
     for number, fix in enumerate(diagnosis.fixes, 1):
         commands = [Paragraph("command", line, 5) for line in plain(fix.command or "").splitlines()]
         title = Paragraph("title", one_line(fix.title), 2, f"{number}. ")
-        found.append([title, *commands, Paragraph("aside", one_line(fix.detail), 5)])
+        found.append([title, *commands, *[Paragraph("aside", one_line(fix.detail), 5)] * bool(fix.detail)])
     return found
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from dstui.model.clues import ParsedLog
 from dstui.model.snapshot import LogLine
 from dstui.parse.catalog import Catalog
-from dstui.parse.log_parser import LogParser
+from dstui.parse.log_parser import LogParser, unwrapped
 from dstui.parse.recent_lines import RecentLines
 from dstui.store.decoding import Decoder
 from dstui.store.sources import Source
@@ -73,7 +73,10 @@ class LogReader:
                 self._recent.feed(block, keep=self.unread < _SHOWN_BYTES)
 
     def parsed(self) -> ParsedLog:
-        self._parsed = self._parsed or replace(self._parser.result(), log=self.source.log)
+        if not self._parsed:
+            parsed = self._parser.result()
+            parsed = unwrapped(parsed, self._catalog) if self.source.log is None else parsed
+            self._parsed = replace(parsed, log=self.source.log, modified=self._tail.modified)
         return self._parsed
 
     def lines(self) -> list[LogLine]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +11,13 @@ from dstui.diagnose.verdict import Verdict, diagnose
 from dstui.model.errors import InputError
 from dstui.model.recording import Recording
 from dstui.model.run_state import RunState
-from dstui.parse import catalog
 from dstui.session.log_reader import LogReader
 from dstui.store import discovery, run_directory
 from dstui.store.event_file import EventReader
 from dstui.store.liveness import Liveness, is_local, liveness
 from dstui.store.run_directory import Attempt
 from dstui.store.sources import Source, display_name, recorded_sources
+from dstui.store.user_signatures import load_catalog
 
 
 class Session:
@@ -29,6 +30,7 @@ class Session:
         self.liveness = Liveness()
         self.writers_alive = False  # set by whoever has looked for the writers of unrecorded logs
         self.other_hosts: list[str] = []
+        self._catalog, self.problems = load_catalog()
         self._keep_lines = keep_lines
         self._events = EventReader(attempt.events) if attempt else None
         self._search_due = 0.0
@@ -60,6 +62,15 @@ class Session:
     @property
     def unread(self) -> int:
         return sum(reader.unread for reader in self.readers)
+
+    @property
+    def disk_is_full(self) -> bool:
+        """That of the run directory, which takes the job's output."""
+        try:
+            space = shutil.disk_usage(self.attempt.folder) if self.attempt else None
+        except OSError:
+            return False
+        return space is not None and space.total > 0 and space.free < 1 << 16
 
     def require_logs(self) -> None:
         """Call after a first poll."""
@@ -94,7 +105,9 @@ class Session:
 
     def _current(self) -> tuple[RunState, Verdict]:
         if not self._verdict or self._verdict[0].alive != self.alive:
-            state = RunState(tuple(reader.parsed() for reader in self.readers), self.recording, self.alive)
+            state = RunState(
+                tuple(reader.parsed() for reader in self.readers), self.recording, self.alive, self.disk_is_full
+            )
             self._verdict = state, diagnose(state)
         return self._verdict
 
@@ -116,7 +129,7 @@ class Session:
         for source in self._sources():
             reader = known.get(source.name)
             if not reader or reader.source.log != source.log or not reader.continues_as(source):
-                reader = LogReader(source, catalog.bundled(), self._keep_lines)
+                reader = LogReader(source, self._catalog, self._keep_lines)
             self.readers.append(reader)
         return self.readers != before
 

@@ -1,10 +1,8 @@
 """Freeze a session into what the screen shows."""
 
 import math
-import shutil
 import time
 from dataclasses import replace
-from pathlib import Path
 
 from dstui.diagnose.verdict import Verdict
 from dstui.fixes.command import shell_line
@@ -46,20 +44,12 @@ def notices(session: Session) -> list[str]:
         found.append(f"Reading: {words.size(session.unread)} to go.")
     if session.liveness.job and not session.liveness.recorder:
         found.append("The recorder has died. The job runs on.")
-    if session.attempt and _is_full(session.attempt.folder):
+    if session.disk_is_full:
         found.append("The run directory's disk is full, so the job's output and the recording may be cut short.")
     if session.other_hosts and session.recording:
         others = words.shortened(", ".join(session.other_hosts), 80)
         found.append(f"This is {session.recording.started.host} alone. Also recorded here, and not read: {others}.")
-    return found[:3]
-
-
-def _is_full(folder: Path) -> bool:
-    try:
-        space = shutil.disk_usage(folder)
-    except OSError:
-        return False
-    return space.total > 0 and space.free < 64 * words.KIB
+    return (session.problems + found)[:3]
 
 
 def _elapsed(session: Session, verdict: Verdict) -> float | None:

@@ -21,6 +21,7 @@ class Tail:
         self.offset = start
         self.end = end
         self.unread = 0
+        self.modified: float | None = None
         self.problem: str | None = None
         self._state: tuple[int, int, int] | None = None
         self._last_bytes = b""
@@ -45,7 +46,7 @@ class Tail:
         except OSError as error:
             self.problem, self.unread, self._state = reason(error), 0, None
             return b""
-        self.problem, self._state = None, state
+        self.problem, self._state, self.modified = None, state, found.st_mtime
         self.offset += len(data)
         self._last_bytes = (self._last_bytes + data[-_REMEMBERED:])[-_REMEMBERED:]
         self.unread = max(0, min(found.st_size, self.end or found.st_size) - self.offset) if data else 0

@@ -37,7 +37,8 @@ def test_the_job_starts_as_it_would_without_dstui(lab):
         env=lab.env,
         capture_output=True,
     )
-    assert done.stdout.decode().split() == ["0027", "SigIgn:", "0" * 16, "/dev/null", "config", "--plain"]
+    ignored = subprocess.check_output(sh("grep SigIgn /proc/self/status"), text=True).split()
+    assert done.stdout.decode().split() == ["0027", *ignored, "/dev/null", "config", "--plain"]
 
 
 @pytest.mark.parametrize(

@@ -44,4 +44,6 @@ def native_crash(case: Case) -> Finding:
         fresh = 'TORCH_EXTENSIONS_DIR="$(mktemp -d)"'
         other = Fix("Rebuild the compiled ops", detail, with_variable(case.whole_command, fresh))
     summary = f"{words.capitalised(case.who)} died of {words.signal_name(number)}{case.when}: {meaning}."
-    return Finding("native_crash", "certain", summary, evidence, fixes=(trace, other))
+    return Finding(
+        "native_crash", "likely" if number == signal.SIGABRT else "certain", summary, evidence, fixes=(trace, other)
+    )

@@ -3,8 +3,9 @@
 from dstui.diagnose.case import Case
 from dstui.fixes.command import quoted
 from dstui.model import words
-from dstui.model.findings import Evidence, Finding, Fix
+from dstui.model.findings import Finding, Fix
 
+_BUGS = ("KeyError", "IndexError", "NameError", "UnboundLocalError", "ZeroDivisionError", "TypeError")
 PROMPT_FIX = Fix(
     "Give the answer before the job starts",
     "A job under dstui, as under sbatch, reads its input from /dev/null and cannot be answered. Pass the value as a "
@@ -18,23 +19,28 @@ def user_exception(case: Case) -> Finding:
     assert error
     subject = words.capitalised(case.who)
     place = f"{frame.path}:{frame.line}" if frame else ""
-    evidence = [Evidence(f"The last frame in your own code is {frame.function}, {place}.")] if frame else []
     look = []
     if frame:
         show = f"sed -n {max(1, frame.line - 8)},{frame.line + 3}p {quoted(frame.path)}"
         look.append(Fix(f"Look at {place}", f"The exception passed through {frame.function} there.", show))
     if "prompt" in error.fields:
         summary = f"{subject} died at a prompt{case.when}: it asked for input, and its standard input is empty."
-        return Finding("user_exception", "certain", summary, tuple(evidence), fixes=(PROMPT_FIX, *look))
+        return Finding("user_exception", "certain", summary, fixes=(PROMPT_FIX, *look))
     if not look:
         start = (error.began or error.at).line
         detail = "The log shows no frame of your own code, so start from the call that failed."
         look.append(Fix(f"Read the traceback at {error.at.file}:{start}", detail))
     if not error.exception:
         summary = f"{subject} raised an exception{case.when}, but its traceback is cut off before the message."
-        return Finding("user_exception", "possible", summary, tuple(evidence), fixes=tuple(look))
+        return Finding("user_exception", "possible", summary, fixes=tuple(look))
     message = f": {words.shortened(error.message, 160)}" if error.message else "."
     summary = f"{subject} raised {error.exception}{case.when}{message}"
-    # Raised inside a library, it may as well be the environment's fault.
-    confidence = "certain" if frame and frame is error.frames[-1] else "likely"
-    return Finding("user_exception", confidence, summary, tuple(evidence), fixes=tuple(look))
+    # Inside a library, or at start-up where scripts check their surroundings, it may be the environment's fault.
+    is_bug = error.exception in _BUGS or (bool(case.step) and error.exception in ("ValueError", "AssertionError"))
+    confidence = "certain" if frame and frame is error.frames[-1] and is_bug else "likely"
+    if frame is not None and error.frames[-1].in_library and error.exception in ("TypeError", "AttributeError"):
+        detail = "A missing attribute or an unexpected argument inside a library often means versions that do not fit."
+        look.append(
+            Fix("Check the libraries' versions", detail, "pip list | grep -iE 'torch|deepspeed|transformers|accel'")
+        )
+    return Finding("user_exception", confidence, summary, fixes=tuple(look))

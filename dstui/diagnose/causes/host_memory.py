@@ -27,6 +27,8 @@ def host_oom(case: Case) -> Finding:
         sized = f" ({words.size(usage.total)}{' limit' if cgroup else ''})" if usage else ""
         what = "was killed" if killed or (error and not error.exception) else "could not allocate more"
         summary = f"Host memory ran out{sized}: {case.who} {what}{case.when}."
+    elif error and error.exception and not killed and "Killed" not in error.message:
+        summary = f"Host memory seems to have run out for {case.who}{case.when}: {words.shortened(error.message, 120)}"
     else:
         subject = words.capitalised(case.who if killed or not error else f"a process of {case.who}")
         summary = f"{subject} died of SIGKILL{case.when}, which usually means that host memory ran out."

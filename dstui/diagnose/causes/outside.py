@@ -6,6 +6,7 @@ from dstui.diagnose.case import Case
 from dstui.model import words
 from dstui.model.findings import Alternative, Finding, Fix
 
+_NAMES = {"KeyboardInterrupt": "SIGINT", "Terminated": "SIGTERM", "Hangup": "SIGHUP"}
 _SENDERS = {
     "SIGHUP": "A closed terminal or a dropped SSH connection sends that.",
     "SIGINT": "Ctrl-C sends that.",
@@ -18,7 +19,8 @@ def terminated(case: Case) -> Finding:
     stop, error = case.fault.stop, case.fault.error
     received = error.fields.get("received", "") if error else ""
     number = stop.signal if stop else int(received) if received.isdigit() else case.fault.signal or signal.SIGTERM
-    name = "SIGINT" if received == "KeyboardInterrupt" else received if "SIG" in received else words.signal_name(number)
+    name = _NAMES.get(received) or (received if "SIG" in received else words.signal_name(number))
+    name = "SIGINT or SIGTERM" if error and not received else name
     again = case.whole_command.line("dstui --") if case.whole_command else None
     detail = "Resume from the last checkpoint, if it saved one. Under dstui a job outlives its terminal."
     fixes = (Fix("Start it again", detail, again),)
@@ -29,5 +31,5 @@ def terminated(case: Case) -> Finding:
     subject = "The job" if error else words.capitalised(case.who)
     summary = f"{subject} was ended by {name} from outside{case.when}. {_SENDERS.get(name, '')}".strip()
     alternatives = (Alternative("scheduler_kill", "A time limit or a pre-emption sends SIGTERM too."),)
-    confidence = "likely" if name == "SIGTERM" or not error else "certain"
+    confidence = "likely" if "SIGTERM" in name or not error else "certain"
     return Finding("terminated", confidence, summary, (), alternatives * (name == "SIGTERM"), fixes)

@@ -1,30 +1,65 @@
 """The log shows only ranks that lost or waited for another."""
 
 from dstui.diagnose.case import Case
+from dstui.diagnose.causes.stated import field
 from dstui.diagnose.causes.unknown import record_next_time
+from dstui.fixes.command import with_variable
 from dstui.model import words
-from dstui.model.findings import Finding, Fix
+from dstui.model.findings import Alternative, Evidence, Finding, Fix
 
 
 def peer_lost(case: Case) -> Finding:
     gone = words.capitalised(case.who) if case.blame.ranks else "Another process"
     summary = f"{gone} went away{case.when}. This log shows only the ranks that lost it, not why."
+    layout = case.launch.layout
+    others = [host for n, host in enumerate(layout.slots or {}) if n != layout.node_rank] if layout else []
+    where = (
+        f"the logs of {words.shortened(words.listing(others), 80)}" if others else "the other ranks' and nodes' logs"
+    )
     look = Fix(
-        "Read the other nodes' logs, and their kernel logs",
-        "The first failure is in a log that was not given, or was silent, as a kill for host memory is.",
+        f"Read {where}, and the kernel's",
+        "The first failure is in a log that was not given, or was silent, as a kill for host memory is. dstui diagnose "
+        "takes several logs at once.",
         "sudo dmesg -T | grep -iE 'killed process|segfault|xid' | tail",
     )
-    return Finding("peer_lost", "likely", summary, fixes=(look, *record_next_time(case)))
+    network = (Alternative("network_error", "A broken link looks the same from this side."),)
+    return Finding("peer_lost", "likely", summary, (), network, (look, *record_next_time(case)))
 
 
 def collective_timeout(case: Case) -> Finding:
-    late = case.who if case.blame.ranks else "a rank that the log does not name"
-    look = Fix(
-        "See what the late rank is doing",
-        "The ranks that report the timeout only waited. While the job hangs, take each rank's stack and look for the "
-        "one that differs. A longer timeout helps only if that rank is doing slow, useful work.",
-        "pgrep -f local_rank | xargs -n1 py-spy dump --nonblocking --pid",
+    error, operation = case.fault.error, field(case, "operation")
+    late = f", waiting for {case.who}" if case.blame.ranks else ""
+    calls = {
+        (e.fields["operation"], e.fields.get("elements")) for e in case.fault.victims if _same_call(case, e.fields)
+    }
+    out_of_step = len({name for name, _ in calls}) > 1 or bool(error and "mismatch" in error.message)
+    evidence = (Evidence("The ranks were in different collectives, so waiting longer would not help."),) * out_of_step
+    fixes = [
+        Fix(
+            f"See what {case.who if case.blame.ranks else 'the late rank'} does meanwhile",
+            "Those that report the timeout only waited. While the job hangs, take each rank's stack and look for the "
+            "one that differs. A longer timeout helps only if that rank does slow, useful work, such as saving.",
+            "pgrep -f python | xargs -n1 py-spy dump --nonblocking --pid",
+        ),
+        Fix(
+            "Check that every rank calls the same collectives",
+            "A branch on the rank or the data, or data sets of unequal length, lets them drift apart. This slower mode "
+            "names the first call that differs.",
+            with_variable(case.whole_command, "TORCH_DISTRIBUTED_DEBUG=DETAIL"),
+        ),
+    ]
+    if out_of_step:
+        fixes.reverse()
+    elif not case.step:
+        detail = "A hang in the very first collective is often the GPUs' direct link or the wrong network interface."
+        fixes.append(Fix("Try without peer-to-peer", detail, with_variable(case.whole_command, "NCCL_P2P_DISABLE=1")))
+    alternatives = (
+        Alternative("peer_lost", "A rank on another node may have died."),
+        Alternative("network_error", "A stalled link also ends in a timeout."),
     )
-    return Finding(
-        "collective_timeout", "likely", f"A collective timed out{case.when}, waiting for {late}.", fixes=(look,)
-    )
+    summary = f"A collective{f' ({operation})' if operation else ''} timed out{case.when}{late}."
+    return Finding("collective_timeout", "likely", summary, evidence, alternatives, tuple(fixes))
+
+
+def _same_call(case: Case, fields: dict[str, str]) -> bool:
+    return "operation" in fields and fields.get("sequence") == field(case, "sequence")

@@ -1,0 +1,53 @@
+"""GPUs that are broken, misused or not there."""
+
+from dstui.diagnose.case import Case
+from dstui.diagnose.causes.stated import field, stated
+from dstui.fixes.command import with_variable
+from dstui.model.findings import Alternative, Finding, Fix
+
+
+def gpu_hardware(case: Case) -> Finding:
+    xid, pci = field(case, "xid"), field(case, "pci")
+    remedy = {"79": "It needs a reboot.", "94": "Starting the job again is enough."}.get(xid or "", "It needs a reset.")
+    fixes = [
+        Fix(
+            "Find the GPU, and report it to whoever runs the machine",
+            f"{remedy} No change to the training helps.",
+            "sudo dmesg -T | grep -i xid; nvidia-smi -q -d ECC,ROW_REMAPPER",
+        ),
+        Fix(
+            "Resume without it", "Leave it out with deepspeed's --exclude HOST:GPU, or the node with sbatch --exclude."
+        ),
+    ]
+    headline = f"{f'The GPU at {pci}' if pci else 'A GPU'} had a hardware fault" + (f" (Xid {xid})" if xid else "")
+    return stated(case, "gpu_hardware", headline, fixes)
+
+
+def cuda_kernel_error(case: Case) -> Finding:
+    fixes = [
+        Fix(
+            "Find the operation that really failed",
+            "Kernels run asynchronously, so this traceback may be a later call's. This slows the job down.",
+            with_variable(case.whole_command, "CUDA_LAUNCH_BLOCKING=1"),
+        ),
+        Fix(
+            "Tell the code from the GPU",
+            "A failure that returns at the same step is the data or the code. One that stays with a GPU is hardware.",
+            "sudo dmesg -T | grep -i xid",
+        ),
+    ]
+    alternatives = (
+        Alternative("gpu_hardware", "A failing GPU gives such errors too."),
+        Alternative("gpu_oom", "So do CUDA's libraries when memory is nearly full."),
+    )
+    return stated(case, "cuda_kernel_error", "A GPU kernel failed", fixes, *alternatives)
+
+
+def gpu_unavailable(case: Case) -> Finding:
+    started = f" This launch has {case.launch.local_size} on the node." if case.launch.local_size else ""
+    fix = Fix(
+        "See what the driver and torch find",
+        f"Run it where the job runs. There must be a GPU for each rank.{started}",
+        "nvidia-smi; python -c 'import torch; print(torch.__version__, torch.version.cuda, torch.cuda.device_count())'",
+    )
+    return stated(case, "gpu_unavailable", "The job could not use a GPU", [fix])

@@ -1,0 +1,71 @@
+"""A full disk, and the other limits of a user or a container."""
+
+import os
+
+from dstui.diagnose.case import Case
+from dstui.diagnose.causes.stated import field, stated
+from dstui.fixes.command import quoted
+from dstui.model import words
+from dstui.model.findings import Alternative, Evidence, Finding, Fix
+
+
+def disk_full(case: Case) -> Finding:
+    command = case.command
+    output = command and (command.value("--output_dir") or command.value("--save"))
+    folder = quoted(os.path.dirname(field(case, "path") or "") or output or ".")
+    fixes = [
+        Fix(
+            "See which disk is full", "Caches and /tmp count too, and inodes run out as well.", f"df -h {folder} /tmp ~"
+        ),
+        Fix(
+            "Free space, or write elsewhere",
+            "Keep fewer checkpoints (--save_total_limit with the HF Trainer), and move caches with HF_HOME and TMPDIR. "
+            "The file that was being written is incomplete: do not resume from it.",
+            f"du -xh --max-depth=1 {folder} | sort -h | tail",
+        ),
+    ]
+    failed_write = Alternative("checkpoint_error", "A network file system that fails a write looks the same.")
+    finding = stated(case, "disk_full", "A disk or quota is full", fixes, failed_write)
+    full = [disk for sample in case.lead_up[-1:] for disk in sample.disks if disk.free < words.MIB]
+    if not full:
+        return finding
+    evidence = (case.measured(f"{full[0].path} had {words.size(full[0].free)} free."),)
+    return Finding(finding.cause, "certain", finding.summary, evidence, (), finding.fixes)
+
+
+def output_disk_full(case: Case) -> Finding:
+    """The job could not even print why it failed."""
+    summary = f"The job failed{case.when}, and the disk that its output goes to is full."
+    evidence = (Evidence("dstui writes the job's output into the run directory, and that disk has no space."),)
+    again = case.whole_command.line("dstui --run-dir DIR --") if case.whole_command else None
+    fix = Fix("Record on a disk with more room", "Put a folder on such a disk for DIR.", again)
+    return Finding("disk_full", "likely", summary, evidence, fixes=(fix,))
+
+
+def resource_limit(case: Case) -> Finding:
+    limit = (field(case, "limit") or "").lower()
+    whole = case.whole_command
+
+    def raised(setting: str) -> str:
+        return f"ulimit {setting}" + (f" && {whole.line()}" if whole else "")
+
+    if "ibv_" in limit or "lock" in limit:
+        detail = "In a container, start it with `--ulimit memlock=-1`. Under Slurm, add `--propagate=NONE` to srun."
+        name, fix = "locked memory", Fix("Lift the limit on locked memory", detail, raised("-l unlimited"))
+    elif "map" in limit:
+        detail = "Or keep fewer tensors from DataLoader workers alive: clone the ones that you store."
+        name, fix = "memory mappings", Fix("Allow more mappings", detail, "sudo sysctl -w vm.max_map_count=1048576")
+    elif limit in ("file", "cpu", "inotify"):
+        name, fix = (
+            limit,
+            Fix("See the limits of the job's shell", "Raise the one that the message names.", "ulimit -a"),
+        )
+    elif field(case, "limit") is None or "open" in limit:
+        detail = "If the count keeps growing, something opens files or keeps workers' tensors and never lets go."
+        name, fix = "open files", Fix("Raise the limit on open files", detail, raised('-n "$(ulimit -Hn)"'))
+    else:
+        detail = "Each rank and worker starts a thread per core. Also see `ulimit -u`, and a container's --pids-limit."
+        fewer = "OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false"
+        name, fix = "threads", Fix("Start fewer threads", detail, whole.line(fewer) if whole else f"export {fewer}")
+    memory = Alternative("host_oom", "A lack of host memory can make the same calls fail.")
+    return stated(case, "resource_limit", f"The limit on {name} was reached", [fix], memory)

@@ -1,0 +1,70 @@
+"""Undo the hard wrapping of a log that was copied from a terminal or a notebook."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from dstui.parse.scanner import Scanner
+from dstui.parse.text import decode, plain
+
+_NARROWEST, _WIDEST = 40, 400
+_COLLECTOR = re.compile(r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |[\w.-]{1,63}[-_]\d{1,4} +\| )?")
+_FRESH_LINE = re.compile(
+    r'(?:\S{1,60}: )?(?: *Traceback \(most| {2,3}File "|\[(?:rank|default)\d+\]:|\[\d{4}-\d\d-\d\d |[IWE]\d{4} \d\d:'
+    r"|(?:[a-z_]\w*\.)*[A-Z]\w+(?:Error|Exception)(?::|$)|During handling|[│╭╰]|  (?:time|host|rank|exitcode) +:)"
+)
+
+
+@dataclass(frozen=True)
+class Unwrapped:
+    data: bytes  # a joined line stands at its first line's number, with empty lines after it
+    parts: dict[int, tuple[str, ...]]  # by line number, the lines that were joined
+
+
+def unwrap(data: bytes, scanner: Scanner) -> Unwrapped | None:
+    """None unless the text looks wrapped."""
+    lines = [_without_collector(line) for line in plain(decode(data)).replace("\r\n", "\n").split("\n")]
+    indent = min((len(line) - len(line.lstrip(" ")) for line in lines if line.strip()), default=0)
+    lines = [line[indent:].removesuffix("\r") for line in lines]
+    # Counted by shape: eight ranks that print the same long line are no sign of wrapping.
+    shapes = Counter(len(shape) for shape in {re.sub(r"\d", "0", line) for line in lines if "\r" not in line})
+    widths = [width for width, _ in shapes.most_common() if _NARROWEST <= width <= _WIDEST]
+    if not widths:
+        return None
+    longest = max(widths)
+    ways = [(longest, False), *((width, False) for width in widths[:2] if width != longest), (longest, True)]
+    tries = [_joined(lines, width, at_words) for width, at_words in ways]
+    plain_hits = len(scanner.hits("\n".join(lines).encode()))
+    gains = [len(scanner.hits(joined.data)) - plain_hits for joined in tries]
+    if shapes[longest] > 1 + shapes[longest - 2] and longest == max(shapes) and gains[0] >= 0:
+        best = tries[0]
+    elif max(gains) > 0:
+        best = tries[gains.index(max(gains))]
+    else:
+        best = tries[0] if longest == max(shapes) and gains[0] == 0 else Unwrapped(b"", {})
+    return best if best.parts else None
+
+
+def _without_collector(line: str) -> str:
+    found = _COLLECTOR.match(line)
+    return line[found.end() :] if found else line
+
+
+def _joined(lines: list[str], width: int, at_words: bool) -> Unwrapped:
+    joined = list(lines)
+    parts: dict[int, tuple[str, ...]] = {}
+    first = 0
+    for index in range(1, len(lines)):
+        before, line = lines[index - 1], lines[index]
+        if at_words:
+            wraps = not line.startswith(" ") and len(before) <= width <= len(before.rstrip()) + len(line.split(" ")[0])
+        else:
+            # A copy drops the space that a line happened to end in.
+            wraps = len(before) == width or (len(before) == width - 1 and not line.startswith(" "))
+        if not wraps or not line.strip() or _FRESH_LINE.match(line):
+            first = index
+            continue
+        gap = " " * (len(before) < width or at_words) * (not before.endswith(" "))
+        joined[first], joined[index] = joined[first] + gap + line, ""
+        parts[first + 1] = (*parts.get(first + 1, (lines[first],)), line)
+    return Unwrapped("\n".join(joined).encode(), parts)
