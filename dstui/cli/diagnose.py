@@ -44,7 +44,7 @@ def final_diagnosis(session: Session) -> Diagnosis:
 def _diagnose(session: Session) -> Diagnosis:
     session.poll()
     session.require_logs()
-    if not session.recording and not session.verdict().launch.reports:
+    if not session.recording and not session.verdict().launch.reports and not session.names:
         session.writers_alive = bool(membership.writing(session.found))
     if not session.recording and not session.alive and not any(log.last_line for log in session.state().logs):
         names = [reader.source.name for reader in session.readers]

@@ -55,7 +55,14 @@ def _for_error(launch: Launch, fault: Fault, error: Error) -> Blame:
     exits = sorted((p for p in launch.ranks if p.status and p.exit), key=lambda p: p.exit.time if p.exit else 0)
     if exits and exits[0].seen.rank is not None and exits[0].seen.rank not in victims:
         return Blame(suspects=(Suspect(exits[0].seen.rank, "It exited first, but its peers' errors name no rank."),))
-    return _by_elimination(launch, fault)
+    return _by_elimination(launch, fault) if fault.victims else Blame(suspects=_by_local_rank(fault))
+
+
+def _by_local_rank(fault: Fault) -> tuple[Suspect, ...]:
+    if not fault.report or fault.report.local_rank is None:
+        return ()
+    why = "torchrun names this local rank. The log does not show whether this is the only node."
+    return (Suspect(fault.report.local_rank, why),)
 
 
 def _for_silence(launch: Launch, fault: Fault) -> Blame:
@@ -72,7 +79,7 @@ def _for_silence(launch: Launch, fault: Fault) -> Blame:
     if launch.world_size == 1 and fault.report:
         return Blame((0,))
     eliminated = _by_elimination(launch, fault)
-    return eliminated if eliminated.ranks else Blame(suspects=_by_kill_timing(launch, fault))
+    return eliminated if eliminated.ranks else Blame(suspects=_by_local_rank(fault) or _by_kill_timing(launch, fault))
 
 
 def _first_exit(launch: Launch, fault: Fault) -> int | None:

@@ -9,10 +9,16 @@ from dstui.diagnose.launch import Launch
 from dstui.diagnose.structure import placed
 from dstui.model.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, WorkerFailed
 from dstui.model.run_state import RunState
+from dstui.parse.progress import readings_after
 
 _RANK_FILE = re.compile(r"rank[-_.]?(\d{1,6})\b[^/]*$")
+# Every node gets the same arguments, so a local rank that refuses them does so on node 0 too.
+_PRINTED_RANK = re.compile(
+    r"\.cpp:\d+\] \[(?:PG (?:ID )?0 [^\]]{0,40})?Rank (\d{1,6})\]|arguments: .*--local[-_]rank=(\d{1,4})"
+)
 _LOCAL_RANK_FOLDER = re.compile(r"attempt_\d+/(\d{1,4})/[^/]+$")
 _SYSTEM_LINES = ("kernel-", "xid-", "userland-")  # the ids of signatures for the machine's log, not the job's
+_MOST = 1_500  # of a flood of errors, this many at each end
 _STEPS_ON = 3  # this much training after an error shows that it was not fatal
 
 
@@ -52,9 +58,11 @@ def standing_errors(launch: Launch, state: RunState) -> list[Error]:
     for error in everything:
         rests[error.continues].append(error)
     errors = [_explained(error, rests) for error in rests[None] if error.at not in chained and not error.handled]
+    errors += [hint for error in rests[None] if error.handled and (hint := _as_aftermath(error))]
     errors = [_with_rank(error, launch, state) for error in errors if role_of(error) != "harmless"]
     errors = _with_fitting_system_lines(errors, launch)
     ends = _ends(launch)
+    errors = errors if len(errors) <= 2 * _MOST else errors[:_MOST] + errors[-_MOST:]
     outlived = [_outlived(error, launch, ends) for error in errors]
     standing = [error for error, gone in zip(errors, outlived, strict=True) if not gone]
     statuses = [line.status for line in launch.reports] + [process.status for process in launch.ranks]
@@ -66,10 +74,20 @@ def standing_errors(launch: Launch, state: RunState) -> list[Error]:
     return standing
 
 
+def _as_aftermath(error: Error) -> Error | None:
+    """An exception in a destructor or a thread ends nothing, but a known one shows what went wrong before."""
+    if not error.exception or not error.signature or error.signature.vague or error.signature.role != "cause":
+        return None
+    hint = replace(error.signature, counts=AS_A_HINT, confidence="likely")
+    return replace(error, exception=None, began=None, frames=(), signature=hint)
+
+
 def _with_rank(error: Error, launch: Launch, state: RunState) -> Error:
     if error.rank is not None:
         return error
     said = error.fields.get("rank") or (error.fields.get("reporter") if error.fields.get("group", "0") == "0" else "")
+    printed = _PRINTED_RANK.search(error.at.text) if not error.exception or cause_of(error) == "bad_arguments" else None
+    said = said or (printed[1] or printed[2] if printed else "")
     if (named := next(iter(_RANK_FILE.findall(error.at.file)), None) or said) and named.isdecimal():
         return replace(error, rank=int(named))
     if error.fields.get("pid", "").isdecimal():
@@ -106,7 +124,7 @@ def _explained(error: Error, rests: dict[Location | None, list[Error]]) -> Error
     if role_of(last) == "relay" and (not known or is_vague(best)):
         return last
     kept = {"rank": error.rank, "local_rank": error.local_rank, "uncaught": error.uncaught, "chain": error.chain}
-    frames = (*error.frames[:1], *best.frames) if best.frames != error.frames else error.frames
+    frames = (*error.frames, *best.frames) if best.frames != error.frames else error.frames
     return replace(best, frames=frames, **kept)  # type: ignore[arg-type]
 
 
@@ -146,4 +164,7 @@ def _outlived(error: Error, launch: Launch, ends: dict[str, int | None]) -> bool
         return True
     if launch.reports or any(process.status for process in launch.ranks):
         return False
+    log = next((log for log in launch.logs if log.name == error.at.file), None)
+    if log and readings_after(log, error.at.offset) >= (_STEPS_ON if ended_its_process(error) else 2):
+        return True
     return any(precedes(error.at, clue.at) is not False for clue in launch.finishes)

@@ -137,7 +137,7 @@ def _stated(case: Case) -> list[Evidence]:
     for error in fault.errors:
         if error.signature and error.signature.cause == cause_of(chosen) and error.signature.id not in kinds:
             kinds.add(error.signature.id)
-            evidence += [case.quote_error(error)] * (len(evidence) < 3)
+            evidence += [case.quote_error(error)] * (len(evidence) < 3 and not is_vague(error))
     if (frame := case.own_frame) and not fault.only_victims and cause_of(chosen) != "terminated":
         evidence.append(Evidence(f"The last frame in your own code is {frame.function}, {frame.path}:{frame.line}."))
     return evidence

@@ -1,6 +1,7 @@
 """One start of a group of ranks, with all that the logs and the recording say about it."""
 
 import re
+import signal
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -22,6 +23,7 @@ from dstui.model.commands import is_python
 from dstui.model.recording import Process
 
 C = TypeVar("C", bound=Clue)
+_AFTERMATH = (-signal.SIGTERM, -signal.SIGABRT)  # a launcher's clean-up, and the NCCL watchdog
 
 
 @dataclass(eq=False)
@@ -32,6 +34,7 @@ class Launch:
     logs: list[ParsedLog] = field(default_factory=list)  # the launcher's own first
     ranks: list[Process] = field(default_factory=list)
     launchers: list[Process] = field(default_factory=list)  # outermost first
+    follows: "Launch | None" = None  # for one that shows only as progress after another's end
     solo: Process | None = None  # the process whose exit decides, when there are no ranks
 
     def all(self, kind: type[C]) -> list[C]:
@@ -42,12 +45,19 @@ class Launch:
         return self.all(WorkerFailed)
 
     @cached_property
+    def _node(self) -> str | None:
+        """Under pdsh all nodes report into one log. One that lost a rank to a signal tells more than its victims."""
+        signalled = (report for report in self.reports if report.status < 0 and report.status not in _AFTERMATH)
+        first = next(signalled, self.reports[0] if self.reports else None)
+        return first.at.host if first else None
+
+    @cached_property
     def layout(self) -> Layout | None:
         """This log's node, merged from the launcher's several lines."""
         lines = self.all(Layout)
         if not lines:
             return None
-        host = self.reports[0].at.host if self.reports else lines[0].at.host
+        host = self._node if self.reports else lines[0].at.host
         slots = next((line.slots for line in lines if line.slots), None)
         sizes = next((line for line in lines if line.nodes and line.at.host == host), None)
         if sizes:
@@ -59,8 +69,7 @@ class Launch:
     @cached_property
     def kills(self) -> list[Killing]:
         """The deepspeed launcher's first round of "Killing subprocess" lines on the node that failed first."""
-        host = self.reports[0].at.host if self.reports else None
-        lines = [line for line in self.all(Killing) if line.every_rank and line.at.host == host]
+        lines = [line for line in self.all(Killing) if line.every_rank and line.at.host == self._node]
         return list({line.pid: line for line in reversed(lines)}.values())[::-1]
 
     @cached_property
@@ -105,8 +114,7 @@ class Launch:
     @cached_property
     def local_pids(self) -> dict[int, int]:
         """Local rank to pid. A cut log may have lost the first lines, so kills are counted from the last."""
-        host = self.reports[0].at.host if self.reports else None
-        spawned = [line.pid for line in self.all(Spawned) if line.at.host == host]
+        spawned = [line.pid for line in self.all(Spawned) if line.at.host == self._node]
         pids = spawned or [line.pid for line in self.kills]
         first = (self.local_size or len(pids)) - len(pids)
         found = dict(enumerate(pids, first)) if first == 0 or (first > 0 and self.reports and not spawned) else {}

@@ -4,9 +4,22 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from dstui.diagnose.launch import Launch
-from dstui.model.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
+from dstui.model.clues import (
+    Clue,
+    Error,
+    Killing,
+    Launched,
+    Layout,
+    Notice,
+    ParsedLog,
+    Spawned,
+    WorkerFailed,
+    WorkerSucceeded,
+)
+from dstui.parse.progress import readings_after
 
 _LAUNCHER_LINES = (Launched, Layout, Spawned, Killing, WorkerFailed, WorkerSucceeded)
+_STEPS_OF_A_RUN = 8  # fewer may be buffered output that came late
 SAME_RUN = timedelta(minutes=10)  # a longer pause between two launches means that a person started the second
 
 
@@ -48,6 +61,9 @@ def logged_launches(logs: tuple[ParsedLog, ...]) -> list[Launch]:
     others: list[ParsedLog] = []
     for log in logs:
         own = [Launch(clues, [log]) for clues in segments(log) if has_launcher_lines(clues)]
+        if own and _went_on(log, own[-1]):
+            own.append(Launch([clue for clue in own[-1].clues if isinstance(clue, Notice)], [log]))
+            own[-1].follows = own[-2]
         launches += own
         others += [] if own else [log]
     if not launches:
@@ -71,6 +87,12 @@ def latest_run(launches: list[Launch]) -> list[Launch]:
     return launches[first:]
 
 
+def _went_on(log: ParsedLog, launch: Launch) -> bool:
+    """Training after the launcher's last word is a restart, or a later run that printed no start."""
+    last = launch.reports[-1].at if launch.reports else None
+    return last is not None and log.progress.step != last.step and readings_after(log, last.offset) >= _STEPS_OF_A_RUN
+
+
 def _other_nodes_share(clues: list[Clue]) -> bool:
     """Under srun the nodes' torchruns print into one file, and a table ends only its own node's part."""
     reports = [clue for clue in clues if isinstance(clue, WorkerFailed)]
@@ -78,7 +100,9 @@ def _other_nodes_share(clues: list[Clue]) -> bool:
 
 
 def _first_stamp(launch: Launch) -> datetime:
-    return launch.stamps[0] if launch.stamps else datetime.max
+    if launch.stamps:
+        return launch.stamps[0]
+    return _first_stamp(launch.follows) if launch.follows else datetime.max
 
 
 def _closeness(one: str, other: str) -> tuple[int, int]:

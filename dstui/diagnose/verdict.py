@@ -4,14 +4,17 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from dstui.diagnose.case import Case
+from dstui.diagnose.errors import cause_of
 from dstui.diagnose.explain import explain
 from dstui.diagnose.fault import first_fault
 from dstui.diagnose.job import same_work
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import SAME_RUN, latest_run, logged_launches
+from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.diagnose.recorded_launches import recorded_launches, span
+from dstui.diagnose.runs import latest_files
 from dstui.model import words
-from dstui.model.clues import Notice
+from dstui.model.clues import Launched, Layout, Notice, Spawned
 from dstui.model.findings import Diagnosis, Fix
 from dstui.model.run_state import RunState
 
@@ -24,16 +27,21 @@ class Verdict:
 
 
 def diagnose(state: RunState) -> Verdict:
+    earlier_files: list[str] = []
+    if not state.recording:
+        latest, earlier_files = latest_files(state.logs)
+        state = replace(state, logs=latest)
     everything = recorded_launches(state, state.recording) if state.recording else logged_launches(state.logs)
     launches = _latest(everything, state)
     cases = [Case(state, launch, fault) for launch in launches if (fault := first_fault(launch, state))]
     open_cases = [case for case in cases if not _tried_again(case, launches, cases)]
     notes = [_earlier(state, launch) for launch in everything if launch not in launches][-10:]
-    notes += [f"An earlier try failed and was run again: {explain(c).summary}" for c in cases if c not in open_cases][
-        -3:
-    ]
+    if earlier_files:
+        notes.append(f"Not diagnosed, as they are of earlier runs: {words.shortened(', '.join(earlier_files), 300)}")
+    cleared = [case for case in cases if case not in open_cases][-3:]
+    notes += [f"An earlier try failed and was run again: {explain(case).summary}" for case in cleared]
     if open_cases:
-        case = next((case for case in open_cases if not case.fault.only_victims), open_cases[0])
+        case = next((case for case in open_cases if not _may_follow_from_another(case)), open_cases[0])
         verdict = Verdict(explain(case), case.launch, case)
         notes = _aftermath(case, open_cases) + notes
     else:
@@ -42,6 +50,22 @@ def diagnose(state: RunState) -> Verdict:
     notes = [*verdict.diagnosis.notes, *notes, *_about_the_recording(state)]
     files = tuple(log.name for log in state.logs)
     return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
+
+
+def _may_follow_from_another(case: Case) -> bool:
+    """Such as on a node whose peer has died, and whose log lies beside that node's."""
+    error = case.fault.error
+    return case.fault.only_victims or (error is not None and cause_of(error) in (*FOLLOW_ONS, "terminated"))
+
+
+def _side_by_side(one: Launch, later: Launch) -> bool:
+    if one.ranks and later.ranks:
+        return any(process.exit is None or process.exit.time > span(later)[0] + 1 for process in one.ranks)
+    if not one.logs or not later.logs or one.logs[0] is later.logs[0]:
+        return False
+    # In another file it is another node of the same job, unless it is seen to start after this one's end.
+    starts = [clue.at.stamp for clue in later.clues if isinstance(clue, Launched | Layout | Spawned) and clue.at.stamp]
+    return not (starts and one.stamps and starts[0] >= one.stamps[-1])
 
 
 def _latest(launches: list[Launch], state: RunState) -> list[Launch]:
@@ -63,12 +87,8 @@ def _tried_again(case: Case, launches: list[Launch], cases: list[Case]) -> bool:
     for later in launches[launches.index(launch) + 1 :]:
         if recording and not later.ranks:
             continue
-        if (
-            later.ranks
-            and launch.ranks
-            and any(p.exit is None or p.exit.time > span(later)[0] + 1 for p in launch.ranks)
-        ):
-            continue  # side by side, not one after the other
+        if _side_by_side(launch, later):
+            continue
         restarted = bool(later.launchers and launch.launchers) and later.launchers[-1] is launch.launchers[-1]
         by_hand = not restarted and not (recording and recording.started.command)
         if same_work(launch, later) and (later not in failed or by_hand):
@@ -108,7 +128,7 @@ def _without_failure(state: RunState, launches: list[Launch]) -> Diagnosis:
         "pgrep -af 'deepspeed|torchrun|accelerate'",
     )
     summary = f"The {what}{where} with no failure and no finish, and no live process is known."
-    return Diagnosis("incomplete", summary, step=max(steps, default=None), fixes=(check,))
+    return Diagnosis("incomplete", summary, confidence="likely", step=max(steps, default=None), fixes=(check,))
 
 
 def _earlier(state: RunState, launch: Launch) -> str:

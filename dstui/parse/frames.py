@@ -17,6 +17,7 @@ _EXCEPTION = re.compile(rf"(?:\| )?({_NAME})(?:\(\w+\))?(?:: ?(.*)|$)")
 _ERROR_NAME = re.compile(r"(?:\wError|Exception|\.(?:[Ee]rror|timeout|gaierror)|Interrupt|SystemExit)$")
 _CLASS_NAME = re.compile(r"(?:\.[A-Z]\w*[a-z]\w*|^(?:[A-Z][a-z0-9]+){2,})(?<!Warning)$")
 _GLUED = re.compile(r"(?:(?<=it/s\])|(?<=s/it\])|(?<=[)^]))[ ]*(?=(?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{1,60}Error: )")
+_AFTER_LOG_PREFIX = re.compile(r"(?:\]:?| -| \|) (?=[\w.]{1,120}(?:Error|Exception)(?::|$))")
 _CODE = re.compile(
     r"(?:raise|except|assert|if|elif|return|with|for|import|from|print|-+>|\d+ )\b|[\w.\[\], ]+ ?[=(]|[\"'#]|f\""
 )
@@ -32,7 +33,8 @@ def frames_in(content: str) -> list[Frame]:
 def exception_in(content: str, expected: bool) -> tuple[str, str] | None:
     """Its class and its message. Where one is `expected`, any class name will do."""
     glued = _GLUED.search(content) if "Error: " in content else None
-    for start in (0, glued.end()) if glued else (0,):
+    logged = _AFTER_LOG_PREFIX.search(content, 0, 300) if expected else None
+    for start in (0, *(found.end() for found in (glued, logged) if found)):
         if (found := _EXCEPTION.match(content, start)) and (
             _ERROR_NAME.search(found[1]) or (expected and _CLASS_NAME.search(found[1]))
         ):

@@ -32,6 +32,9 @@ LITERALS = (
     "host      :",
     "Finished",
     "train_runtime",
+    "`Trainer.fit` stopped",
+    "after training is done",
+    "Successfully completed.",
 )
 
 _COMMAND = re.compile(r"\[runner\.py:\d+:main\] cmd = (.+)")
@@ -48,6 +51,9 @@ _ENTRY_FIELD = re.compile(r"(time|host|rank|exitcode) +: (.+)")
 _ENTRY_RANK = re.compile(r"(\d{1,6}) \(local_rank: (\d{1,6})\)")
 _ENTRY_EXIT = re.compile(r"(-?\d{1,4}) \(pid: (\d{1,9})\)")
 _FINISHED = re.compile(r"^[-=*# ]*Finished(?: Step \d+.*|[.!]?$| training\b.*)")
+_TRAINED = re.compile(
+    r"'train_runtime':|`Trainer.fit` stopped: `max_|\[after training is done\]|^Successfully completed\.$"
+)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
@@ -80,7 +86,7 @@ class LauncherLines:
             return Layout(at, nodes=int(match[1]), local_size=int(match[2]), node_rank=int(match[3]))
         if _FINISHED.match(content):
             return Notice(at, "finished")
-        if "'train_runtime':" in content:
+        if _TRAINED.search(content):
             return Notice(at, "trained")
         return None
 

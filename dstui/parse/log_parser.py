@@ -5,21 +5,23 @@ is still read.
 """
 
 import copy
+import itertools
 import re
 from collections import deque
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 
-from dstui.model.clues import IN_AN_EXCEPTION, Clue, Location, ParsedLog, Progress
+from dstui.model.clues import IN_AN_EXCEPTION, Clue, Error, Location, ParsedLog, Progress
 from dstui.parse import launchers, progress, tracebacks
 from dstui.parse.catalog import Catalog
 from dstui.parse.prefixes import split_speakers, stamp_in
-from dstui.parse.scanner import Scanner
+from dstui.parse.scanner import Scanner, shapes_of
 from dstui.parse.text import decode, plain
-from dstui.parse.wrapping import unwrap
+from dstui.parse.wrapping import unwrappings
 
 _BREAK = re.compile(rb"[\r\n]")
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
+_FRUITLESS = 50  # lines after which it pays to ask what the span holds at all
 _TAIL = 1 << 18
 _FIRST_CLUES, _LAST_CLUES = 2_000, 10_000
 
@@ -98,16 +100,7 @@ class LogParser:
         while start < end and self._tracebacks.reading:
             start = self._read_piece(block, start, base)
         self._line += block.count(b"\n", start, end)
-        hints = dict.fromkeys(progress.HINTS, end)
-        latest = Progress()
-        while latest.total is None or latest.loss is None:
-            hints = {hint: at if at < end else block.rfind(hint, start, end) for hint, at in hints.items()}
-            if (at := max(hints.values())) < 0:
-                break
-            end = _piece_start(block, start, at)
-            earlier = progress.progress_in(plain(decode(_clipped(block[end : _piece_end(block, at)]))))
-            latest = _updated(earlier, latest)
-        self._progress = _updated(self._progress, latest)
+        self._progress = _updated(self._progress, _latest_progress(block, start, end))
 
     def _read_piece(self, block: bytes, start: int, base: int) -> int:
         end = _piece_end(block, start)
@@ -134,13 +127,37 @@ def _phrase_scanner(catalog: Catalog) -> Scanner:
 
 
 def unwrapped(log: ParsedLog, catalog: Catalog) -> ParsedLog:
-    """The log read again with its wrapped lines joined, if it is a paste: short enough to be held whole."""
-    found = unwrap(log.tail, _phrase_scanner(catalog)) if len(log.tail) == log.size else None
-    if not found:
-        return log
-    parser = LogParser(log.name, catalog)
-    parser.feed(found.data)
-    return replace(parser.result(), wrapped=found.parts)
+    """If the log is short, as a paste is, and says more with its wrapped lines joined: that reading."""
+    readings = [log]
+    for way in unwrappings(log.tail, _phrase_scanner(catalog)) if len(log.tail) == log.size else []:
+        parser = LogParser(log.name, catalog)
+        parser.feed(way.data)
+        readings.append(replace(parser.result(), wrapped=way.parts))
+    return max(readings, key=lambda reading: sum(map(_worth, reading.clues)))
+
+
+def _worth(clue: Clue) -> int:
+    if not isinstance(clue, Error):
+        return 3 + bool(getattr(clue, "argv", None))
+    signature = clue.signature
+    known = 0 if not signature or signature.role == "harmless" else 1 if signature.vague else 3
+    return (known + len(clue.fields) + len(clue.frames) + 2 * bool(clue.exception)) * (not clue.handled)
+
+
+def _latest_progress(block: bytes, start: int, end: int) -> Progress:
+    """Reads backwards until it has all that the span holds."""
+    hints = dict.fromkeys(progress.HINTS, end)
+    latest, wanted = Progress(), Progress(0, 0, 0)
+    for count in itertools.count():
+        if count == _FRUITLESS:
+            shapes = (progress.progress_in(decode(_clipped(shape))) for shape in shapes_of(block[start:end]))
+            wanted = reduce(_updated, shapes, Progress())
+        hints = {hint: at if at < end else block.rfind(hint, start, end) for hint, at in hints.items()}
+        if _updated(wanted, latest) == latest or (at := max(hints.values())) < 0:
+            break
+        end = _piece_start(block, start, at)
+        latest = _updated(progress.progress_in(plain(decode(_clipped(block[end : _piece_end(block, at)])))), latest)
+    return latest
 
 
 def _updated(old: Progress, new: Progress) -> Progress:

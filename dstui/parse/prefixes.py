@@ -17,6 +17,7 @@ _PREFIX = re.compile(
     r"|(?:[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d[.,\d]*(?: [\w.-]{1,63} [\w.-]{1,63}\[\d{1,9}\]:)?(?=\s|$)"
     r"|\[(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*Z?\](?=\s|$)(?! \[[A-Z]+\]| torch\.)"
     r"|\([\w.:-]{1,60} pid=\d{1,9}(?:, ip=[\d.]{7,15})?\)"
+    r"|>(?= |$)|\d{1,9}\t"
     r"|\[pod/[^\]\s]{1,200}\]"
     r"|[\w.-]{1,63}[-_]\d{1,4} +\|"
     r"|(?!\S*(?:error|timeout|exception):)(?P<host>[a-z0-9][a-z0-9._-]{0,80}):(?= |$)"
@@ -25,7 +26,10 @@ _PREFIX = re.compile(
 _GLUED_RANK = re.compile(r"(?<!\]:)(?=\[(?:rank|default)\d{1,6}\]:)")
 _STAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)[ T_](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
 _GLOG_STAMP = re.compile(r"(?<![A-Za-z])[IWEF]()(\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{1,9})")
-_PROGRAMS = frozenset({"srun", "slurmstepd", "sbatch", "wandb", "usage", "ssh", "bash", "sh", "ninja", "warning"})
+# These look like pdsh's host prefix, and are part of the message.
+_PROGRAMS = re.compile(
+    r"srun|slurmstepd|sbatch|wandb|usage|s?sh|bash|ninja|warning|error|fatal|libgomp|nvcc|ld|pdsh|python3?"
+)
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,10 @@ def split_speakers(text: str) -> list[tuple[Speaker, str]]:
         for _ in range(8):
             if not (match := _PREFIX.match(part, position)):
                 break
+            if match["host"] and (_PROGRAMS.fullmatch(match["host"]) or "host" in found):
+                break
             position = match.end()
-            if match.lastgroup and match[match.lastgroup] not in _PROGRAMS:
+            if match.lastgroup:
                 found.setdefault(match.lastgroup, match[match.lastgroup])
         numbers = {name: int(value) for name, value in found.items() if name != "host"}
         speaker = Speaker(

@@ -6,13 +6,15 @@ from dstui.model.clues import ParsedLog, Progress
 from dstui.parse.text import decode, plain
 
 # Every line that `progress_in` understands holds one of these.
-HINTS = (b"it/s", b"s/it", b"tep", b"loss", b"Loss", b"iteration")
+HINTS = (b"it/s", b"s/it", b"tep", b"loss", b"Loss", b"iter")
 
 _BAR = re.compile(r"\d%\|[^|]{0,400}\| *(\d{1,12})/(\d{1,12}) \[[^\]]{0,40}(?:it/s|s/it)")
 _BAR_TITLE = re.compile(r"([^\]|]{0,60}?)[: ]*\d{0,2}$")
 _TRAINING_TITLE = re.compile(r"train|epoch|step|iter", re.IGNORECASE)
 _PHASE_TITLE = re.compile(r"load|eval|valid|test|split|map|token|sav|predict", re.IGNORECASE)
-_STEP = re.compile(r"(?:global_step|\b[Ss]tep|\biteration)['\"]?[ :=]+(\d{1,12})(?: ?/ *(\d{1,12}))?\b")
+_STEP = re.compile(
+    r"(?:global_step(?:/max_steps)?|\b[Ss]tep|\biter(?:ation)?)['\"]?[ :=]+['\[]?(\d{1,12})(?: ?/ *(\d{1,12}))?\b"
+)
 _ENGINE_LINE = re.compile(r"step=\d+, (?:skipped|RunningAvg)|\biteration +\d+/")
 _LOSS = re.compile(r"(?:\b|act_)[Ll]oss['\"]?[ :=]+(?:tensor\(|')?(-?\d+\.?\d*(?:[eE][-+]?\d+)?|nan|-?inf)\b")
 
@@ -32,6 +34,13 @@ def step_before(log: ParsedLog, offset: int) -> int | None:
     kept = log.tail[: max(0, len(log.tail) - max(0, log.size - offset))]
     steps = (progress_in(plain(decode(piece))).step for piece in reversed(re.split(rb"[\r\n]", kept)[-400:]))
     return next((step for step in steps if step is not None), None)
+
+
+def readings_after(log: ParsedLog, offset: int) -> int:
+    """How many different steps or losses the log shows after that offset, as far as its tail holds them."""
+    pieces = re.split(rb"[\r\n]", log.tail[max(0, len(log.tail) - (log.size - offset)) :], maxsplit=400)[:400]
+    found = {progress_in(plain(decode(piece))) for piece in pieces if any(hint in piece for hint in HINTS)}
+    return max(len({one.step for one in found} - {None}), len({repr(one.loss) for one in found} - {"None"}))
 
 
 def is_bar(text: str) -> bool:

@@ -16,7 +16,7 @@ _RECOVERY = re.compile(
     r"\b(?:WARNING|INFO|DEBUG)\b|Warning:|^\[?W\d{3,4} |^\[W |(?i:\b(?:retry(?:ing)?|skipping|fall(?:ing)? back)\b)"
 )
 _OWN_LINE = re.compile(
-    r"\[?\d{4}-\d\d-\d\d|\[?[IWEF]\d{3,4} |\d+%\||={5}|-{5}|[\w.-]+:\d+:\d+ \[|srun|slurmstepd|wandb"
+    r"\[?\d{4}-\d\d-\d\d|\[?[IWEF]\d{3,4} |\[[IWEF] |pdsh@|\d+%\||={5}|-{5}|[\w.-]+:\d+:\d+ \[|srun|slurmstepd|wandb"
 )
 _BOILERPLATE = (
     "CUDA kernel errors might",
@@ -80,7 +80,9 @@ class Tracebacks:
             self._messages.pop(speaker, None)
         error = None if content.startswith(BOX) else self._error(speaker, content, at, bool(frames))
         if HEADER in content:
-            self._begin(speaker, at, content.count(HEADER))
+            # A logger that reports a traceback as a warning has caught it.
+            logged = _RECOVERY.search(content.partition(HEADER)[0]) and speaker not in self._open
+            self._begin(speaker, at, content.count(HEADER)).handled |= bool(logged)
         current = self._open.get(speaker) or (self._begin(speaker, at, 1) if frames else None)
         if current and frames:
             current.frames = [*current.frames[:20], *current.frames[20:][-200:], *frames]
@@ -163,5 +165,5 @@ class Tracebacks:
             began=current.began,
             chain=current.chain,
             handled=current.handled,
-            uncaught=speaker.rank is not None,
+            uncaught=speaker.rank is not None and not current.handled,
         )

@@ -21,28 +21,22 @@ class Unwrapped:
     parts: dict[int, tuple[str, ...]]  # by line number, the lines that were joined
 
 
-def unwrap(data: bytes, scanner: Scanner) -> Unwrapped | None:
-    """None unless the text looks wrapped."""
+def unwrappings(data: bytes, scanner: Scanner) -> list[Unwrapped]:
+    """The ways in which the text may have been wrapped: at its longest line's width, or at one that mends a phrase."""
     lines = [_without_collector(line) for line in plain(decode(data)).replace("\r\n", "\n").split("\n")]
     indent = min((len(line) - len(line.lstrip(" ")) for line in lines if line.strip()), default=0)
     lines = [line[indent:].removesuffix("\r") for line in lines]
     # Counted by shape: eight ranks that print the same long line are no sign of wrapping.
-    shapes = Counter(len(shape) for shape in {re.sub(r"\d", "0", line) for line in lines if "\r" not in line})
-    widths = [width for width, _ in shapes.most_common() if _NARROWEST <= width <= _WIDEST]
+    lengths = Counter(len(shape) for shape in {re.sub(r"\d", "0", line) for line in lines if "\r" not in line})
+    widths = sorted((width for width in lengths if _NARROWEST <= width <= _WIDEST), key=lambda w: (-lengths[w], -w))
     if not widths:
-        return None
+        return []
     longest = max(widths)
-    ways = [(longest, False), *((width, False) for width in widths[:2] if width != longest), (longest, True)]
-    tries = [_joined(lines, width, at_words) for width, at_words in ways]
-    plain_hits = len(scanner.hits("\n".join(lines).encode()))
-    gains = [len(scanner.hits(joined.data)) - plain_hits for joined in tries]
-    if shapes[longest] > 1 + shapes[longest - 2] and longest == max(shapes) and gains[0] >= 0:
-        best = tries[0]
-    elif max(gains) > 0:
-        best = tries[gains.index(max(gains))]
-    else:
-        best = tries[0] if longest == max(shapes) and gains[0] == 0 else Unwrapped(b"", {})
-    return best if best.parts else None
+    found = [_joined(lines, longest, at_words=False)] if longest == max(lengths) else []
+    others = [_joined(lines, width, at_words=False) for width in widths[:2] if lengths[width] > 1]
+    phrases = len(scanner.hits("\n".join(lines).encode()))
+    found += [one for one in [*others, _joined(lines, longest, at_words=True)] if len(scanner.hits(one.data)) > phrases]
+    return [one for index, one in enumerate(found) if one.parts and one not in found[:index]]
 
 
 def _without_collector(line: str) -> str:

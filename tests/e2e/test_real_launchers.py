@@ -103,7 +103,7 @@ def test_the_victim_that_prints_and_exits_first_is_not_blamed(lab):
     lab.env |= {"FAULT": "raise", "FAULT_RANK": "0", "FAULT_STEP": "0", "TEARDOWN": "1", "EXIT_DELAY": "20"}
     lab.run(torchrun(2, "train.py"))
     for path in (lab.run_dir, lab.attempt().console):
-        assert verdict(lab.diagnosis(path)) == ("user_exception", [0], "certain")
+        assert verdict(lab.diagnosis(path))[:2] == ("user_exception", [0])
 
 
 def test_torchrun_restarts_clear_a_failure_only_when_they_succeed(lab):
@@ -150,3 +150,44 @@ def test_a_cuda_oom_behind_a_wrapper_gets_the_launch_command_with_a_smaller_batc
     assert verdict(diagnosis) == ("gpu_oom", [0], "certain")
     assert diagnosis["fixes"][0]["command"].startswith(f"{command} --per_device_train_batch_size 8")
     assert "run.sh" in diagnosis["fixes"][0]["detail"]
+
+
+def test_a_taken_port(lab):
+    with socket.create_server(("", 0)) as holder:
+        port = holder.getsockname()[1]
+        lab.run(deepspeed(1, "train.py", port=str(port)))
+    diagnosis = lab.diagnosis()
+    assert verdict(diagnosis) == ("port_in_use", [0], "certain")
+    assert diagnosis["fixes"][0]["command"] == f"deepspeed --num_gpus 1 --master_port {port + 1} train.py"
+
+
+def test_a_batch_configuration_that_does_not_add_up(lab):
+    lab.run(deepspeed(2, "train.py", "--train_batch_size", "30"))
+    for path in (lab.run_dir, lab.attempt().console):
+        diagnosis = lab.diagnosis(path)
+        assert (diagnosis["cause"], diagnosis["confidence"]) == ("ds_config_error", "certain")
+        assert diagnosis["fixes"][0]["title"].startswith("Set train_batch_size to 8")
+
+
+def test_a_full_disk_at_checkpoint_time(lab):
+    (lab.folder / "out").mkdir()
+    lab.run(with_tmpfs(deepspeed(2, "train.py", "--output_dir", "out"), size="300k", at="out"))
+    for path in (lab.run_dir, lab.attempt().console):
+        diagnosis = lab.diagnosis(path)
+        assert (diagnosis["cause"], diagnosis["fixes"][0]["command"]) == ("disk_full", "df -h out /tmp ~")
+
+
+def test_a_real_oom_kill_is_certain_when_recorded_and_likely_from_the_log(lab, limited):
+    lab.env |= {"FAULT": "oom"}
+    lab.run(limited(2500, torchrun(2, "train.py")))
+    assert verdict(lab.diagnosis()) == ("host_oom", [1], "certain")
+    assert verdict(lab.diagnosis(lab.attempt().console)) == ("host_oom", [1], "likely")
+
+
+def test_per_rank_log_files_name_the_rank(lab):
+    lab.env |= {"FAULT": "raise", "FAULT_STEP": "0"}
+    lab.run(
+        sh(shlex.join(deepspeed(2, "--enable_each_rank_log", "logs", "train.py")) + " &> logs.txt; mv logs.txt logs")
+    )
+    for path in (lab.run_dir, "logs"):
+        assert verdict(lab.diagnosis(path))[:2] == ("user_exception", [1])

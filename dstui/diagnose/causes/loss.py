@@ -22,7 +22,7 @@ def loss_diverged(case: Case) -> Finding:
         lower = None
     detail = "Resume from a checkpoint before the loss rose. Warm-up and clipping help too. This changes the result."
     fixes.append(Fix("Halve the learning rate", detail + (command.where_to_edit if command else ""), lower))
-    near = f"around step {case.step}" if case.step else "at the start"
+    near = f"around step {case.step}" if case.step else "just before it"
     fixes.append(Fix(f"Look at the batches {near}", "One in which every label is masked gives a NaN loss."))
     hardware = Alternative("gpu_hardware", "NaN on always the same GPU points at that GPU.")
     return stated(case, "loss_diverged", "The training diverged", fixes, hardware)
