@@ -10,7 +10,7 @@ test: install .venv-jobs/.installed
 	$(BIN)/pytest -n 2 --require-torch
 
 test-quick: install
-	$(BIN)/pytest -n 3 -m "not torch"
+	$(BIN)/pytest -n 5 -m "not torch"
 
 lint: install
 	$(BIN)/ruff check .

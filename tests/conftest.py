@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import subprocess
@@ -6,12 +7,18 @@ from pathlib import Path
 import pytest
 
 from dstui.probes.cgroup import cgroup_of
-from tests.support.harness import ROOT, Lab, wait_for
+from tests.support.harness import JOBS, ROOT, Lab, wait_for
+from tests.support.launchers import BIN
 from tests.support.terminal import Terminal
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-torch", action="store_true", help="fail, not skip, when .venv-jobs is missing")
+
+
+def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE each of the tests' many processes would compile dstui anew.
+    compileall.compile_dir(ROOT / "dstui", quiet=1)
 
 
 @pytest.fixture
@@ -72,3 +79,14 @@ def limited(lab):
     wait_for(lambda: not (outer / "inner" / "cgroup.procs").read_text())
     (outer / "inner").rmdir()
     outer.rmdir()
+
+
+@pytest.fixture
+def torch_environment(lab, request):
+    if not (BIN / "deepspeed").exists():
+        give_up = pytest.fail if request.config.getoption("--require-torch") else pytest.skip
+        give_up("needs .venv-jobs, which `make test` installs")
+    lab.env |= {"PATH": f"{BIN}:{lab.env['PATH']}", "DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
+    lab.env |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+    for script in ("train.py", "rank.py", "trainer.py"):
+        shutil.copy(JOBS / script, lab.folder)

@@ -11,6 +11,7 @@ from dstui.model.errors import InputError
 _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, and watch it
        dstui [OPTIONS] PATH...       watch log files, a log directory or a run directory
        dstui diagnose PATH...        print the diagnosis
+       dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
        dstui signatures [PATH...]    check your own signatures against their examples
        dstui demo                    run and watch a small job that really fails"""
@@ -19,7 +20,7 @@ _EXAMPLES = """examples:
   dstui output/actor-models/1.3b
   kubectl logs trainer-0 | dstui diagnose - --json"""
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
-_VALUE_OPTIONS = ("--run-dir", "--theme")
+_VALUE_OPTIONS = ("--run-dir", "--theme", "--retry")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,6 +37,10 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     if name in _SUBCOMMANDS:
         parser = _Parser(prog=f"dstui {name}", allow_abbrev=False)
         _SUBCOMMANDS[name](parser)
+        if name == "doctor":
+            return parser.parse_args(
+                own[: words[0]] + own[words[0] + 1 :], argparse.Namespace(action=name, command=command or [])
+            )
         rest = argv[: words[0]] + argv[words[0] + 1 :]
         parse = parser.parse_args if command is not None else parser.parse_intermixed_args
         return parse(rest, argparse.Namespace(action=name))
@@ -59,6 +64,8 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         parser.error(f"{arguments.paths[0]} stands before --: give paths to watch or a command to start, not both")
     if not command and not arguments.paths:
         parser.error("give a command to start (dstui -- deepspeed ...) or a path to watch, or try `dstui demo`")
+    if arguments.retry and not command:
+        parser.error("--retry needs a command: dstui does not know all that an attached job was started with")
     arguments.action = "run" if command else "attach"
     return arguments
 
@@ -78,11 +85,24 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is no number of seconds")
 
 
+def _count(text: str) -> int:
+    if not text.isascii() or not text.isdigit() or len(text) > 4:
+        raise argparse.ArgumentTypeError(f"{text!r} is no count")
+    return int(text)
+
+
 def _watch_options(parser: argparse.ArgumentParser) -> None:
     default = "a new folder under $XDG_STATE_HOME/dstui/runs"
     parser.add_argument("--run-dir", type=_path, metavar="DIR", help=f"record into DIR (default: {default})")
     parser.add_argument("--plain", action="store_true", help="no full screen (the default without a terminal)")
     parser.add_argument("--theme", metavar="NAME", help="dark (default), light, or one of your own")
+    parser.add_argument(
+        "--retry",
+        type=_count,
+        default=0,
+        metavar="N",
+        help="after a failure that has a safe fix, run again with it, at most N times",
+    )
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -95,6 +115,15 @@ def _diagnose(parser: argparse.ArgumentParser) -> None:
     help_text = "log files, a log directory or a run directory; - reads standard input"
     parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help=help_text)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _doctor(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "dstui doctor [--json] [--collective] [-- CMD...]"
+    parser.description = "Check this machine, and CMD's settings, without starting it. Exits 1 if a check fails."
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--collective", action="store_true", help="also run a small real all-reduce through CMD's launcher"
+    )
 
 
 def _stop(parser: argparse.ArgumentParser) -> None:
@@ -110,4 +139,4 @@ def _signatures(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", type=_path, metavar="PATH", help=help_text)
 
 
-_SUBCOMMANDS = {"signatures": _signatures, "demo": _demo, "diagnose": _diagnose, "stop": _stop}
+_SUBCOMMANDS = {"signatures": _signatures, "demo": _demo, "diagnose": _diagnose, "doctor": _doctor, "stop": _stop}

@@ -1,13 +1,16 @@
 """What dstui prints when it leaves, and the exit status of `dstui -- CMD`."""
 
 import math
+from contextlib import suppress
 
 from dstui.cli.diagnose import final_diagnosis
 from dstui.cli.output import print_diagnosis, say, write_line
-from dstui.fixes.command import quoted
+from dstui.job.command import quoted, shell_line
 from dstui.model.recording import Recording
 from dstui.session.session import Session
-from dstui.store.liveness import not_worth_waiting_for
+from dstui.store.event_file import read_recording
+from dstui.store.liveness import is_watched, not_worth_waiting_for
+from dstui.store.run_directory import Attempt
 
 
 def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
@@ -25,6 +28,12 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
     if not session.attempt or not session.recording:
         return 0
     run = quoted(str(session.attempt.run))
+    watch = session.watch
+    if failed and (
+        watch.retried or (watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined)
+    ):
+        write_line(descriptor, f"It may be run again.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
+        return 0
     if not session.liveness.job:
         write_line(descriptor, f"See it again:  dstui {run}")
         return _exit_status(session.recording, failed)
@@ -32,6 +41,15 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
     state = "The command has ended, but some of its processes are" if debris else "The job is"
     write_line(descriptor, f"{state} still running.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
     return _exit_status(session.recording, failed) if debris else 0
+
+
+def announce_rerun(session: Session, later: Attempt) -> None:
+    with suppress(Exception):  # the next attempt is running, and matters more
+        session.poll()
+        diagnosis, started = session.verdict().diagnosis, read_recording(later.events, processes_only=True)
+        say(f"{diagnosis.summary} [{diagnosis.confidence}]")
+        say(f"attempt {later.number}: {session.watch.retried and session.watch.retried.fix}")
+        say(shell_line(started.started.command or ()) if started else "")
 
 
 def _exit_status(recording: Recording, failed: bool) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dstui.cli.arguments import parse_arguments
 from dstui.cli.output import say
 from dstui.model.errors import InputError
+from dstui.model.watch import Orders
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +25,10 @@ def _dispatch(argv: list[str]) -> int:
         from dstui.cli.diagnose import diagnose_command
 
         return diagnose_command(arguments.paths, arguments.json)
+    if arguments.action == "doctor":
+        from dstui.cli.doctor import doctor_command
+
+        return doctor_command(arguments.command, arguments.json, arguments.collective)
     if arguments.action == "stop":
         from dstui.cli.stop import stop_command
 
@@ -34,7 +39,7 @@ def _dispatch(argv: list[str]) -> int:
         return signatures_command(arguments.paths)
     from dstui.cli import watch
 
-    options = watch.Options(arguments.run_dir, arguments.plain, arguments.theme)
+    options = watch.Options(arguments.run_dir, arguments.plain, arguments.theme, Orders(arguments.retry))
     if arguments.action == "demo":
         return watch.demo_command(options)
     if arguments.action == "run":

@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from dstui.model.findings import Diagnosis
 from dstui.parse.text import one_line
+from dstui.report import paragraphs
 from dstui.report.as_text import to_text
+from dstui.report.paragraphs import Paragraph
 
 STDOUT, STDERR = 1, 2
 
@@ -32,7 +34,11 @@ def say(message: str) -> None:
 
 
 def print_diagnosis(descriptor: int, diagnosis: Diagnosis) -> None:
+    print_paragraphs(descriptor, paragraphs.whole(diagnosis))
+
+
+def print_paragraphs(descriptor: int, blocks: list[list[Paragraph]]) -> None:
     width, terminal = 120, os.isatty(descriptor)
     with suppress(OSError):
         width = min(width, os.get_terminal_size(descriptor).columns or width)
-    write_line(descriptor, to_text(diagnosis, width, colour=terminal and not os.environ.get("NO_COLOR")))
+    write_line(descriptor, to_text(blocks, width, colour=terminal and not os.environ.get("NO_COLOR")))

@@ -20,8 +20,8 @@ from dstui.parse.text import coloured
 from dstui.probes.outputs import file_id
 from dstui.recorder.keeper import Keeper
 from dstui.store.discovery import find_logs
-from dstui.store.event_file import EventReader
-from dstui.store.liveness import liveness, not_worth_waiting_for
+from dstui.store.event_file import EventReader, WatchReader, read_recording
+from dstui.store.liveness import is_over, is_watched, liveness
 from dstui.store.run_directory import Attempt
 from dstui.store.tail import Replaced, Tail
 
@@ -95,7 +95,7 @@ def follow(
         if reader:
             reader.poll()
         recording = reader.recording if reader else None
-        alive = liveness(recording).job and not not_worth_waiting_for(recording) if recording else keeper.writers_alive
+        alive = not is_over(recording) if recording else keeper.writers_alive
         if attempt and not paths:
             output.add(attempt.console)
             for found in recording.logs.values() if recording and recording.started.watched else ():
@@ -110,3 +110,15 @@ def follow(
             return attempt
         if not more:
             time.sleep(0.05)
+
+
+def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attempt | None:
+    """Waits for the watcher's last deed, since in a batch job it would end with dstui."""
+    recording, reader = read_recording(attempt.events, processes_only=True), WatchReader(attempt.watch)
+    reader.poll()
+    while recording and is_over(recording) and is_watched(reader.watch) and (stay or not leave.is_set()):
+        reap_orphans()
+        time.sleep(0.05)
+        reader.poll()
+    reader.poll()
+    return attempt.sibling(reader.watch.retried.attempt) if reader.watch.retried else None

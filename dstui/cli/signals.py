@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from types import FrameType
 
 from dstui.recorder.stop import forward_signal
-from dstui.store.event_file import EventReader
+from dstui.store.event_file import read_recording, read_watch
 from dstui.store.run_directory import Attempt
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -40,12 +40,16 @@ class Signals:
             self._received.put(number)
 
     def _forward(self, attempt: Attempt) -> None:
-        reader = EventReader(attempt.events, processes_only=True)
         while True:
             number = self._received.get()
-            reader.poll()
-            if reader.recording:
-                forward_signal(attempt, reader.recording, number)
+            while True:
+                if not read_watch(attempt.watch).retried and (
+                    recording := read_recording(attempt.events, processes_only=True)
+                ):
+                    forward_signal(attempt, recording, number)
+                if not (retried := read_watch(attempt.watch).retried):
+                    break
+                attempt = attempt.sibling(retried.attempt)
 
 
 def reap_orphans() -> None:

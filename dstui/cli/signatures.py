@@ -23,6 +23,9 @@ def signatures_command(paths: Sequence[Path]) -> int:
             own += [(path, signature) for signature in read_own(path)]
         except InputError as error:
             problems.append(str(error))
+    folders = paths or [configuration_folder() / "signatures"]
+    misnamed = [file for folder in folders for file in sorted(folder.glob("*.toml.txt"))]
+    problems += [f"{file}: it is not read, because its name does not end in .toml" for file in misnamed]
     combined = catalog.Catalog(catalog.bundled().signatures, [signature for _, signature in own])
     ids = [signature.id for _, signature in own]
     for path, signature in own:
@@ -30,7 +33,7 @@ def signatures_command(paths: Sequence[Path]) -> int:
         problems += [f"{path}: signature {signature.id}: {failure}" for failure in failures]
     for problem in problems:
         write_line(STDOUT, one_line(problem))
-    place = ", ".join(map(str, paths or [configuration_folder() / "signatures"]))
+    place = ", ".join(map(str, folders))
     summary = f"{words.plural(len(own), 'signature')} in {place}, {words.plural(len(problems), 'problem')}."
     write_line(STDOUT, one_line(summary))
     return int(bool(problems))

@@ -11,17 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from dstui.alerts.launch import launch
 from dstui.cli import plain
-from dstui.cli.leave import leave
+from dstui.cli.doctor import warnings_before
+from dstui.cli.leave import announce_rerun, leave
 from dstui.cli.output import STDERR, STDOUT, say
 from dstui.cli.signals import FORWARDED, Signals
 from dstui.model import words
-from dstui.model.errors import InputError, reason
+from dstui.model.errors import reason
+from dstui.model.watch import Checked, Orders
 from dstui.probes.lifeline import why_leaving_ends_the_job
 from dstui.recorder import start
 from dstui.recorder.keeper import Keeper, Witness
 from dstui.session.session import Session
 from dstui.store import run_directory
+from dstui.store.event_file import append_event
 from dstui.store.run_directory import Attempt
 
 if TYPE_CHECKING:
@@ -36,6 +40,7 @@ class Options:
     run_dir: Path | None
     plain: bool
     theme: str | None
+    orders: Orders
 
     @property
     def has_screen(self) -> bool:
@@ -43,33 +48,45 @@ class Options:
 
 
 def demo_command(options: Options) -> int:
-    return run_command([sys.executable, str(Path(__file__).parents[1] / "demo" / "launcher.py")], options)
+    return run_command([sys.executable, str(Path(__file__).parents[1] / "demo" / "launcher.py")], options, check=False)
 
 
-def run_command(command: list[str], options: Options) -> int:
+def run_command(command: list[str], options: Options, check: bool = True) -> int:
     # Whatever can be refused is refused before the job starts.
     themes = _themes(options)
     if not shutil.which(command[0]):
         raise start.refusal(command[0], None if "/" in command[0] and os.path.exists(command[0]) else errno.ENOENT)
+    warnings = warnings_before(command) if check else []
+    for warning in warnings:
+        say(f"warning: {warning.detail}")
+    if warnings:
+        say("starting all the same; `dstui doctor -- CMD` shows the fixes")
     signals = Signals()
     lifeline = why_leaving_ends_the_job()
     signals.catch(on_screen=bool(themes) and not lifeline)
-    attempt = _start(command, options.run_dir)
+    attempt = _start(command, options, warnings)
     signals.forward_to(attempt)
     witness = Witness(attempt)
     keeper = Keeper([], None)
     session = Session(attempt=attempt, keep_lines=True)
-    if themes and _show_screen(session, keeper, themes, lifeline):
+    if themes and _show_screen(session, keeper, themes, lifeline, options.orders):
         witness.testify()
         return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
     say(f"recording in {attempt.run}")
     signals.catch()
-    output = plain.Passthrough()
-    output.add(attempt.console, from_end=bool(themes))
-    plain.follow(attempt, [], keeper, output, signals.hung_up, stay=bool(lifeline))
-    output.end_line()
-    witness.testify()
-    return leave(Session(attempt=attempt), STDERR)
+    attempt, from_end = session.attempt or attempt, bool(themes)
+    while True:
+        output = plain.Passthrough()
+        output.add(attempt.console, from_end)
+        plain.follow(attempt, [], keeper, output, signals.hung_up, stay=bool(lifeline))
+        output.end_line()
+        witness.testify()
+        if not options.orders.outlast_the_job or not (
+            later := plain.next_attempt(attempt, signals.hung_up, bool(lifeline))
+        ):
+            return leave(Session(attempt=attempt), STDERR)
+        announce_rerun(Session(attempt=attempt), later)
+        attempt, witness, from_end = later, Witness(later), False
 
 
 def attach_command(paths: Sequence[Path], options: Options) -> int:
@@ -78,7 +95,7 @@ def attach_command(paths: Sequence[Path], options: Options) -> int:
     session.poll(seconds=0)
     session.require_logs()
     keeper = Keeper(session.paths, options.run_dir)
-    if themes and _show_screen(session, keeper, themes, None):
+    if themes and _show_screen(session, keeper, themes, None, options.orders):
         leave(session, STDOUT, patience=_SCREEN_PATIENCE)
         return 0
     # This job is not dstui's own, so a signal only ends the watching.
@@ -102,7 +119,8 @@ def _themes(options: Options) -> "Themes | None":
     return load_themes(options.theme)
 
 
-def _start(command: list[str], run_dir: Path | None) -> Attempt:
+def _start(command: list[str], options: Options, warnings: list[Checked]) -> Attempt:
+    run_dir = options.run_dir
     try:
         attempt = run_directory.new_attempt(run_dir)
         free = shutil.disk_usage(attempt.folder).free
@@ -110,14 +128,13 @@ def _start(command: list[str], run_dir: Path | None) -> Attempt:
             raise OSError("its disk is full")
         if free < _LITTLE_DISK:
             say(f"warning: the job's output goes to {attempt.run}, where only {words.size(free)} are free")
-        start.start_job(attempt, command)
+        for warning in warnings:
+            append_event(attempt.watch, warning)
+        launch(attempt, command, os.getcwd(), start.job_environment(), options.orders)
     except OSError as error:
         place = run_dir or run_directory.runs_folder()
         say(f"warning: cannot record in {place} ({reason(error)}), so the command runs unrecorded")
         _run_unrecorded(command)
-    except InputError:
-        shutil.rmtree(attempt.folder, ignore_errors=True)
-        raise
     return attempt
 
 
@@ -133,12 +150,12 @@ def _run_unrecorded(command: list[str]) -> NoReturn:
         raise start.refusal(command[0], error.errno) from error
 
 
-def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None) -> bool:
+def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None, orders: Orders) -> bool:
     """False if dstui must go on without the screen, because its leaving would end the job or the screen broke."""
     try:
         from dstui.ui.app import run_screen
 
-        reason_to_leave = run_screen(session, keeper, themes, lifeline)
+        reason_to_leave = run_screen(session, keeper, themes, lifeline, orders)
     except Exception as error:
         say(f"the screen failed ({type(error).__name__}: {error}); going on without it")
         return False

@@ -59,6 +59,9 @@ def _for_error(launch: Launch, fault: Fault, error: Error) -> Blame:
 
 
 def _by_local_rank(fault: Fault) -> tuple[Suspect, ...]:
+    if not fault.report and fault.error and fault.error.local_rank is not None:
+        why = "The error is this local rank's. The log does not show whether this is the only node."
+        return (Suspect(fault.error.local_rank, why),)
     if not fault.report or fault.report.local_rank is None:
         return ()
     why = "torchrun names this local rank. The log does not show whether this is the only node."
@@ -97,7 +100,8 @@ def _every_rank(launch: Launch, fault: Fault, error: Error) -> Blame | None:
     count = launch.world_size or (launch.local_size if gpus else None)
     if not count or len(gpus or copies) != count or fault.victims:
         return None
-    return Blame(tuple(range(count)), why=f"The error stands in the log {count} times, once for each rank.")
+    why = f"The error stands in the log {count} times, once for each rank." if count > 1 else None
+    return Blame(tuple(range(count)), why=why)
 
 
 def _named_late(fault: Fault) -> Blame | None:

@@ -9,15 +9,17 @@ from itertools import accumulate
 from dstui.diagnose.blame import Blame, assign_blame
 from dstui.diagnose.errors import precedes
 from dstui.diagnose.fault import Fault
-from dstui.diagnose.job import command_of
 from dstui.diagnose.launch import Launch
-from dstui.fixes.command import JobCommand
+from dstui.diagnose.understanding import job_of
+from dstui.job.command import JobCommand
+from dstui.job.job import Job
 from dstui.model import words
 from dstui.model.clues import YEARLESS, Error, Frame, Killing, Location, WorkerFailed
 from dstui.model.events import Placed, Sample, Usage
 from dstui.model.findings import Evidence
 from dstui.model.run_state import RunState
-from dstui.parse.progress import step_before
+from dstui.parse.phases import TRAINING
+from dstui.parse.progress import phase_before, step_before
 
 _QUOTE = 400
 
@@ -33,14 +35,24 @@ class Case:
         return assign_blame(self.launch, self.fault)
 
     @cached_property
+    def job(self) -> Job:
+        return job_of(self.launch, self.state)
+
+    @property
     def command(self) -> JobCommand | None:
-        return command_of(self.launch, self.state.recording)
+        return self.job.command
 
     @cached_property
-    def whole_command(self) -> JobCommand | None:
-        """What the user typed, wrappers and all. It serves the fixes that only set a variable."""
-        typed = self.state.recording.started.command if self.state.recording else None
-        return JobCommand((), typed) if typed else self.command
+    def phase(self) -> str | None:
+        """What the log last announced before the failure."""
+        error = self.fault.error
+        ends = {
+            at.file: at.offset
+            for at in [*(clue.at for clue in reversed(self._noticed)), *([error.began or error.at] if error else [])]
+        }
+        logs = sorted(self.launch.logs, key=lambda log: log.name not in ends)[:8]
+        found = (phase_before(log, ends.get(log.name, log.size)) for log in logs)
+        return next(filter(None, found), TRAINING if self.step else None)
 
     @property
     def placed(self) -> Placed | None:

@@ -4,10 +4,12 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import replace
+from os.path import basename
 
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.structure import placed
-from dstui.model.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, WorkerFailed
+from dstui.model.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, Spawned, WorkerFailed
+from dstui.model.commands import script_words
 from dstui.model.run_state import RunState
 from dstui.parse.progress import readings_after
 
@@ -165,6 +167,17 @@ def _outlived(error: Error, launch: Launch, ends: dict[str, int | None]) -> bool
     if launch.reports or any(process.status for process in launch.ranks):
         return False
     log = next((log for log in launch.logs if log.name == error.at.file), None)
-    if log and readings_after(log, error.at.offset) >= (_STEPS_ON if ended_its_process(error) else 2):
+    is_bare = bool(error.exception and not error.began and launch.all(Spawned))  # as in a printed sample
+    if log and readings_after(log, error.at.offset) >= (_STEPS_ON if ended_its_process(error) else 2 - is_bare):
+        return True
+    if _is_another_programs(error, launch):
         return True
     return any(precedes(error.at, clue.at) is not False for clue in launch.finishes)
+
+
+def _is_another_programs(error: Error, launch: Launch) -> bool:
+    """A whole traceback that starts in another script than the ranks', such as a reward's sandbox."""
+    scripts = {word for line in launch.all(Spawned) for word in script_words(line.argv)[:1] if word.endswith(".py")}
+    top = error.frames[0] if error.began and "Traceback" in error.began.text and error.frames else None
+    is_foreign = bool(top and top.function == "<module>" and not top.in_library and error.rank is None)
+    return bool(top and is_foreign and scripts) and basename(error.frames[0].path) not in map(basename, scripts)

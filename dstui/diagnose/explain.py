@@ -26,7 +26,9 @@ from dstui.diagnose.causes import (
 from dstui.diagnose.endings import CRASHES, signal_named
 from dstui.diagnose.errors import cause_of, is_hint, is_vague, role_of
 from dstui.diagnose.ranking import FOLLOW_ONS
+from dstui.job.summary import summary_of
 from dstui.model import words
+from dstui.model.clues import Spawned
 from dstui.model.findings import Alternative, Diagnosis, Evidence, Finding, Fix
 
 CAUSES: dict[str, Callable[[Case], Finding]] = {
@@ -101,7 +103,10 @@ def _with_advice(case: Case, finding: Finding) -> Finding:
     if not error or not error.signature or not error.signature.advice:
         return finding
     title, _, detail = error.signature.advice.partition(". ")
-    place = int(not error.signature.own and "saved" in error.fields)
+    place = int(
+        not error.signature.own
+        and ("saved" in error.fields or any(fix.files or fix.unattended for fix in finding.fixes[:1]))
+    )
     advice = Fix(title.rstrip("."), detail)
     return replace(finding, fixes=(*finding.fixes[:place], advice, *finding.fixes[place:]))
 
@@ -122,7 +127,12 @@ def _with_doubts(case: Case, finding: Finding) -> Finding:
         for cause, error in rivals.items()
         if cause not in (finding.cause, *FOLLOW_ONS, "terminated", "scheduler_kill")
     ]
-    confidence = "likely" if others and finding.confidence == "certain" else finding.confidence
+    launch = case.launch
+    goes_on = any(
+        log.name == chosen.at.file and log.last_line and log.last_line.line > chosen.at.line for log in launch.logs
+    )
+    unconfirmed = goes_on and not chosen.began and chosen.exception and launch.all(Spawned) and not launch.reports
+    confidence = "likely" if (others or unconfirmed) and finding.confidence == "certain" else finding.confidence
     return replace(finding, confidence=confidence, alternatives=(*others[:2], *finding.alternatives))
 
 
@@ -179,6 +189,10 @@ def _notes(case: Case, finding: Finding) -> list[str]:
     flag = next((word for word in report.argv if word.startswith("--local_rank=")), None) if report else None
     if report and flag and flag != "--local_rank=0" and [f"--local_rank={rank}" for rank in blame.ranks] != [flag]:
         notes.append(f'"{flag}" on line {report.at.line} is only the last rank that was started. It is no evidence.')
+    if finding.cause in ("gpu_oom", "host_oom"):
+        notes += filter(None, [summary_of(case.job)])
+    if finding.cause in ("gpu_oom", "host_oom", "ds_config_error"):
+        notes += [f"Diagnosed without {problem}." for problem in case.job.problems]
     return notes
 
 
@@ -205,5 +219,6 @@ def _hosts(case: Case) -> tuple[str, ...]:
     speaker = (fault.error.began or fault.error.at).host if fault.error and fault.error.began else None
     reporter = (fault.report.host or fault.report.at.host) if fault.report else None
     recorded = recording.started.host if recording and (fault.death or case.launch.ranks) else None
-    host = (recorded if fault.death else None) or speaker or reporter or recorded
+    named = fault.error.fields.get("node") if fault.error else None
+    host = (recorded if fault.death else None) or named or speaker or reporter or recorded
     return (host,) if host else ()

@@ -1,6 +1,7 @@
 """Tell launches apart in logs that have no recording."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from dstui.diagnose.launch import Launch
@@ -27,7 +28,7 @@ def segments(log: ParsedLog) -> list[list[Clue]]:
     """The log's clues, cut where another launch begins."""
     found: list[list[Clue]] = [[]]
     seen: set[tuple[str, str | None]] = set()
-    for clue in log.clues:
+    for clue in _in_order_of_time(log):
         host = clue.at.host
         if isinstance(clue, Launched):
             cut = bool(found[-1])
@@ -51,6 +52,16 @@ def segments(log: ParsedLog) -> list[list[Clue]]:
     return found
 
 
+def _in_order_of_time(log: ParsedLog) -> list[Clue]:
+    """LSF may put its report of how the job ended above the job's output."""
+    heads = [index for index, clue in enumerate(log.clues) if isinstance(clue, Notice) and clue.kind == "report"]
+    if not heads:
+        return list(log.clues)
+    report = [clue for clue in log.clues[(heads[-2:-1] or [0])[0] : heads[-1]] if clue.at.text.startswith("TERM_")]
+    moved = [replace(clue, at=replace(clue.at, offset=log.size, step=log.progress.step)) for clue in report]
+    return [clue for clue in log.clues if clue not in report] + moved
+
+
 def has_launcher_lines(clues: list[Clue]) -> bool:
     return any(isinstance(clue, _LAUNCHER_LINES) for clue in clues)
 
@@ -67,7 +78,7 @@ def logged_launches(logs: tuple[ParsedLog, ...]) -> list[Launch]:
         launches += own
         others += [] if own else [log]
     if not launches:
-        return [Launch([clue for log in logs for clue in log.clues], list(logs))]
+        return [Launch([clue for log in logs for clue in _in_order_of_time(log)], list(logs))]
     launches.sort(key=_first_stamp)
     for log in others:
         nearest = max(reversed(launches), key=lambda launch: _closeness(launch.logs[0].name, log.name))
@@ -90,7 +101,11 @@ def latest_run(launches: list[Launch]) -> list[Launch]:
 def _went_on(log: ParsedLog, launch: Launch) -> bool:
     """Training after the launcher's last word is a restart, or a later run that printed no start."""
     last = launch.reports[-1].at if launch.reports else None
-    return last is not None and log.progress.step != last.step and readings_after(log, last.offset) >= _STEPS_OF_A_RUN
+    if last is None or (last.step is not None and log.progress.step == last.step):
+        return False
+    restarts = all(report.launcher == "torchrun" and not report.summary for report in launch.reports)
+    finished = any(isinstance(clue, Notice) and clue.at.offset > last.offset for clue in launch.finishes)
+    return (restarts and finished) or readings_after(log, last.offset) >= _STEPS_OF_A_RUN
 
 
 def _other_nodes_share(clues: list[Clue]) -> bool:

@@ -105,6 +105,14 @@ _ORIGINS = (
 )
 
 
+# Python's own errors, which mean their signature's cause only where they come from its code.
+_ONLY_FROM = {
+    "address-in-use": ("OSError", r"torch/|deepspeed|accelerate|lightning|(?i:master|init_process_group)"),
+    "peer-reset": ("ConnectionResetError", r"torch/distributed|multiprocess|torch/utils/data|deepspeed/comm"),
+    "checkpoint-damaged": ("UnpicklingError", r"(?i)serialization|torch\.load|checkpoint|ckpt|resume|state|pretrained"),
+}
+
+
 def placed(error: Error) -> Error:
     """The error, with a signature made from where it came from if that says more than its message."""
     known = error.signature
@@ -112,6 +120,14 @@ def placed(error: Error) -> Error:
         return error
     said = f"{error.exception}: {error.message}" if error.exception else ""
     places = [f"{frame.path}:{frame.function} {frame.source}" for frame in error.frames]
+    kind, source = _ONLY_FROM.get(known.id if known else "", ("", ""))
+    if (
+        kind
+        and places
+        and (error.exception or "").endswith(kind)
+        and not any(re.search(source, p) for p in places[-6:])
+    ):
+        error, known = replace(error, signature=None, fields={}), None
     for origin in _ORIGINS if places else ():
         if known and not {known.id, known.cause} & set(origin.overrides):
             continue

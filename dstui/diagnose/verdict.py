@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from dstui.diagnose.case import Case
+from dstui.diagnose.commands import same_work
 from dstui.diagnose.errors import cause_of
 from dstui.diagnose.explain import explain
 from dstui.diagnose.fault import first_fault
-from dstui.diagnose.job import same_work
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import SAME_RUN, latest_run, logged_launches
 from dstui.diagnose.ranking import FOLLOW_ONS
@@ -41,13 +41,14 @@ def diagnose(state: RunState) -> Verdict:
     cleared = [case for case in cases if case not in open_cases][-3:]
     notes += [f"An earlier try failed and was run again: {explain(case).summary}" for case in cleared]
     if open_cases:
-        case = next((case for case in open_cases if not _may_follow_from_another(case)), open_cases[0])
+        beside = (case for case in open_cases[1:] if case.launch.ranks or case.launch.reports)  # and no mere wrapper
+        case = next((case for case in (open_cases[0], *beside) if not _may_follow_from_another(case)), open_cases[0])
         verdict = Verdict(explain(case), case.launch, case)
         notes = _aftermath(case, open_cases) + notes
     else:
         current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
         verdict = Verdict(_without_failure(state, launches), current)
-    notes = [*verdict.diagnosis.notes, *notes, *_about_the_recording(state)]
+    notes = [*verdict.diagnosis.notes, *notes, *_about_the_attempts(state), *_about_the_recording(state)]
     files = tuple(log.name for log in state.logs)
     return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
 
@@ -137,6 +138,13 @@ def _earlier(state: RunState, launch: Launch) -> str:
     where = f" in {launch.logs[0].name}" if launch.logs else ""
     when = f" of {launch.stamps[0]:%Y-%m-%d %H:%M}" if launch.stamps else ""
     return f"Not diagnosed: an earlier run{when}{where} ({ended})."
+
+
+def _about_the_attempts(state: RunState) -> list[str]:
+    watch = state.watch
+    notes = list(watch.earlier)
+    notes += [f"Run again as attempt {watch.retried.attempt}: {watch.retried.fix}."] if watch.retried else []
+    return notes + ([f"Not run again: {watch.declined}."] if watch.declined and not watch.retried else [])
 
 
 def _about_the_recording(state: RunState) -> list[str]:

@@ -1,59 +1,141 @@
-"""Fixes for a job that ran out of host memory."""
+"""Fixes for a job that ran out of host memory. None of them adds offload."""
 
 import math
+from dataclasses import replace
 
-from dstui.fixes.command import JobCommand
-from dstui.model.findings import Fix
+from dstui.fixes.change import changed
+from dstui.fixes.loader import fewer_workers
+from dstui.job.edits import with_config_value, with_option
+from dstui.job.job import OPTIMIZER_DEVICE, PARAMETER_DEVICE, Job
+from dstui.job.memory import estimate, workload_of
+from dstui.job.stacks import CHAT
+from dstui.model import words
+from dstui.model.findings import SPEED, Fix
 from dstui.model.words import GIB, size
+from dstui.parse import phases
 
 KERNEL_LOG_CHECK = "sudo dmesg -T | grep -iE 'killed process|out of memory' | tail"
 
 
-def more_memory(environment: str | None, limit: int | None, cgroup: str | None) -> Fix:
+def more_memory(environment: str | None, limit: int | None, cgroup: str | None, estimated: int | None = None) -> Fix:
+    needs = f" The model's states alone take an estimated {size(estimated)}." if estimated else ""
     if not limit:
         return Fix(
             "Give the job more host memory",
             "Raise the limit that it runs under (docker run --memory, sbatch --mem, a pod's resources.limits.memory), "
-            "or take a machine with more RAM. This shows what the machine has.",
+            f"or take a machine with more RAM.{needs} This shows what the machine has.",
             "free -h",
         )
     if not cgroup:
-        detail = f"The machine's {size(limit)} ran out. This shows what else holds memory on it."
+        detail = f"The machine has {size(limit)}.{needs} This shows what else holds memory on it."
         return Fix(
             "Free host memory, or take a machine with more", detail, "ps -eo rss,pid,user,comm --sort=-rss | head"
         )
-    gib = math.ceil(2 * limit / GIB)
-    commands = {
-        "docker": f"docker run --memory={gib}g ...",
-        "podman": f"podman run --memory={gib}g ...",
-        "kubernetes": f"resources: {{limits: {{memory: {gib}Gi}}}}",
-        "slurm": f"#SBATCH --mem={gib}G",
+    gib = math.ceil(max(2 * limit, estimated or 0) / GIB)
+    forms = {
+        "docker": ("docker run --memory={}g ...", "--memory={}g"),
+        "podman": ("podman run --memory={}g ...", "--memory={}g"),
+        "kubernetes": ("resources: {{limits: {{memory: {}Gi}}}}", "memory: {}Gi"),
+        "slurm": ("#SBATCH --mem={}G", "--mem={}G"),
     }
-    detail = f"The limit is that of the cgroup {cgroup}. How much the job needs is unknown, so doubling is a first try."
-    return Fix(f"Raise the memory limit from {size(limit)} to {gib} GiB", detail, commands.get(environment or ""))
+    command, setting = forms.get(environment or "", (None, "memory limit: {} GiB"))
+    detail = (
+        f"The limit is that of the cgroup {cgroup}.{needs} How much the job needs in all is unknown, so this is a "
+        f"first try."
+    )
+    diff = (f"- {setting.format(f'{limit / GIB:.4g}')}", f"+ {setting.format(gib)}")
+    return Fix(
+        f"Raise the memory limit from {size(limit)} to {gib} GiB", detail, command and command.format(gib), diff=diff
+    )
 
 
-def use_less_memory(command: JobCommand | None, local_ranks: int | None, trained: bool) -> list[Fix]:
-    fixes = []
-    if not trained and local_ranks != 1:
-        copies = f"{local_ranks} copies" if local_ranks else "one copy for each rank"
-        detail = (
-            f"If each rank loads the whole model before it is partitioned, the host holds {copies}. Pass "
-            "low_cpu_mem_usage=True and a 16-bit dtype to from_pretrained, or build it under deepspeed.zero.Init."
+def offload_size(job: Job) -> int | None:
+    work, zero = workload_of(job), job.zero
+    return estimate(work, zero).host if work and zero and zero.offloaded else None
+
+
+def loading_size(job: Job) -> int | None:
+    """With every rank holding the whole model in fp32."""
+    return 4 * job.model.parameters * job.local_size if job.model and job.local_size else None
+
+
+def use_less_memory(job: Job, phase: str | None, certain: bool) -> list[Fix]:
+    """Those that fit the phase, or all that may when it is unknown."""
+    trained = phase in (phases.TRAINING, phases.EVALUATING, phases.SAVING)
+    detail = "Each worker of each rank can come to hold its own copy of the data set."
+    halved = (job.workers or 0) // 2
+    workers = fewer_workers(
+        job,
+        f"Lower the loader's workers from {job.workers} to {halved}",
+        detail,
+        halved,
+        certain and phase == phases.TRAINING,
+    )
+    saving = Fix(
+        "Save the shards as they are",
+        "Gathering the whole model on one rank needs a further copy. Turn off "
+        "stage3_gather_16bit_weights_on_model_save, and run zero_to_fp32.py afterwards.",
+    )
+    growth = Fix(
+        "Find what grows during training", "Look for tensors or batches kept in a list, or a cache without a bound."
+    )
+    by_phase: dict[str | None, list[Fix | None]] = {
+        phases.LOADING: [_loading(job), _less_offload(job)],
+        phases.RESUMING: [_less_offload(job), _loading(job)],
+        phases.PREPARING: [_preparing(job)],
+        phases.SETTING_UP: [_less_offload(job), _loading(job)],
+        phases.SAVING: [saving if not job.zero or job.zero.stage == 3 else None, _less_offload(job), workers],
+    }
+    usual = (
+        [workers, _less_offload(job), growth]
+        if trained
+        else [_less_offload(job), _loading(job), workers, _preparing(job)]
+    )
+    return list(filter(None, by_phase.get(phase, usual)))
+
+
+def _loading(job: Job) -> Fix:
+    ranks, copies = job.local_size, loading_size(job)
+    held = f"{words.plural(ranks, 'copy', 'copies')}" if ranks else "one copy for each rank"
+    detail = (
+        f"If each rank loads the whole model before it is partitioned, the host holds {held}"
+        f"{f', an estimated {size(copies)} in fp32' if copies else ''}. Pass low_cpu_mem_usage=True and a 16-bit dtype "
+        "to from_pretrained, or build it under deepspeed.zero.Init at stage 3. No batch size changes this."
+    )
+    return Fix("Load the model with less host memory", detail)
+
+
+def _preparing(job: Job) -> Fix:
+    flag = "--preprocessing_num_workers"
+    if (count := job.count(flag) or 0) > 1:
+        fix = Fix(
+            f"Prepare the data in {count // 2} processes, not {count}",
+            "Each holds its part of the data set.",
+            effect=SPEED,
         )
-        fixes.append(Fix("Load the model with less host memory", detail))
-    for flag in ("--dataloader_num_workers", "--preprocessing_num_workers", "--num_workers", "--num-workers"):
-        if command and (workers := command.number(flag)):
-            detail = f"Each worker of each rank can come to hold its own copy of the data set.{command.where_to_edit}"
-            title = f"Lower {flag} from {workers} to {workers // 2}"
-            fixes.append(Fix(title, detail, command.with_flag(flag, workers // 2).line()))
-    if trained:
-        detail = (
-            "The job had been training, so look for what grew: tensors or batches kept in a list, a cache without "
-            "a bound, or a checkpoint being gathered on the host."
-        )
-        fixes.append(Fix("Find what grows during training", detail))
-    else:
-        detail = "Tokenise it once in a single process and load it memory-mapped, or start with a part of it."
-        fixes.append(Fix("Prepare the data set before the launch", detail))
-    return fixes
+        return changed(fix, job, with_option(job, flag, count // 2))
+    return Fix(
+        "Prepare the data set before the launch", "Tokenise it once in a single process, and load it memory-mapped."
+    )
+
+
+def _less_offload(job: Job) -> Fix | None:
+    zero, edited = job.zero, job
+    if not zero or not zero.offloaded:
+        return None
+    everything = zero.offloaded == 1 or job.stack.name == CHAT
+    if job.command and job.stack.offload and job.command.has(job.stack.offload) and everything:
+        edited = replace(job, command=job.command.without_flags([job.stack.offload]))
+    if job.stack.name != CHAT:
+        edited = with_config_value(edited, OPTIMIZER_DEVICE if zero.offloaded == 1 else PARAMETER_DEVICE, "none")
+    work, lower = (
+        workload_of(job),
+        edited.zero if job.stack.name == CHAT else replace(zero, offloaded=zero.offloaded - 1),
+    )
+    needs = (
+        f" Each GPU must then hold an estimated {size(estimate(work, lower).peak)}."
+        if work and lower
+        else " The GPUs must have room for it."
+    )
+    title = f"Keep the {'optimizer' if everything else 'weights'} on the GPUs"
+    return changed(Fix(title, f"Offload takes host memory, much of it pinned.{needs}", effect=SPEED), job, edited)

@@ -1,95 +1,103 @@
 """More shared memory, in the form for the environment at hand."""
 
 import math
+from dataclasses import replace
 
-from dstui.fixes.command import JobCommand, with_variable
-from dstui.model.findings import Fix
+from dstui.fixes.change import with_variables
+from dstui.fixes.loader import fewer_workers
+from dstui.job.job import Job
+from dstui.model.findings import SPEED, Fix
 from dstui.model.words import GIB, MIB, size
 
-_LIMIT = " What is put there counts against the memory limit."
+NCCL_CHANNEL = 9_637_888  # bytes for each receiving connection, where GPUs have no direct link
+_CHANNELS, _BATCHES_IN_FLIGHT, _BATCH = 64, 2, 128 * MIB  # generous guesses
+_LIMIT = "What is put there counts against the memory limit."
 
 
-def wanted_gib(total: int | None, local_ranks: int | None, memory: int | None) -> int:
-    """1 GiB a rank and at least 8, or twice what proved too small, within half the host's memory if that is more."""
-    needed = math.ceil(2 * (total or 0) / GIB)
-    generous = max(8, local_ranks or 0)
-    return max(needed, min(generous, (memory or 2 * generous * GIB) // (2 * GIB)), 1)
+def wanted_size(total: int | None, ranks: int | None, workers: int | None, memory: int | None) -> tuple[int, str]:
+    """In GiB, and how it comes about."""
+    nccl = (ranks or 0) * _CHANNELS * NCCL_CHANNEL
+    loaders = (ranks or 0) * (workers or 0) * _BATCHES_IN_FLIGHT * _BATCH
+    computed = max(8, math.ceil((nccl + loaders) / GIB))
+    capped = max(1, min(computed, (memory or 2 * computed * GIB) // (2 * GIB)))
+    if (doubled := math.ceil(2 * (total or 0) / GIB)) > capped:
+        return doubled, "That is twice what proved too small."
+    if capped < computed:
+        return capped, "That is half of the job's memory."
+    parts = [f"{size(nccl)} for NCCL on {ranks} ranks"] * bool(nccl)
+    parts += [f"{size(loaders)} for {workers} workers each"] * bool(loaders)
+    return capped, f"That covers an estimated {' and '.join(parts)}." if parts else ""
 
 
-def shm_fixes(environment: str | None, own_mount: bool, total: int | None, gib: int) -> list[Fix]:
+def shm_fixes(environment: str | None, own_mount: bool, total: int | None, gib: int, why: str = "") -> list[Fix]:
     """`environment` is None for a log alone."""
     had = f"It has {size(total)} now." if total else "Docker gives 64 MiB by default; `df -h /dev/shm` shows yours."
-    docker = Fix(
+    remount = f"mount -o remount,size={gib}G /dev/shm"
+    diff = (*[f"- /dev/shm: {size(total or 0)}"] * bool(total), f"+ /dev/shm: {gib} GiB")
+
+    def fix(title: str, detail: str, command: str) -> Fix:
+        return Fix(title, detail, command, diff=diff)
+
+    docker = fix(
         "Restart the container with more shared memory",
-        f"{had} Add these options to your `docker run`; a running container cannot be resized. With compose, set "
-        f"`shm_size: {gib}gb` on the service.{_LIMIT}",
+        "Add these options to your `docker run`; a running container cannot be resized.",
         f"docker run --shm-size={gib}g --ulimit memlock=-1 ...",
     )
-    kubernetes = Fix(
+    compose = fix("With compose, set it on the service", "Not under `build`.", f"shm_size: {gib}gb")
+    kubernetes = fix(
         "On Kubernetes, mount a memory volume at /dev/shm",
-        "Put `volumes` in the pod's spec and `volumeMounts` in the container's." + _LIMIT,
+        "Put `volumes` in the pod's spec and `volumeMounts` in the container's.",
         f"volumes: [{{name: shm, emptyDir: {{medium: Memory, sizeLimit: {gib}Gi}}}}]\n"
         "volumeMounts: [{name: shm, mountPath: /dev/shm}]",
     )
-    remount = f"mount -o remount,size={gib}G /dev/shm"
-    private = Fix(
+    private = fix(
         "Enlarge the job's own /dev/shm",
-        f"The job ran with a private mount there. {had} Raise its size where that mount is made, or run this inside "
-        "the job's mount namespace before training starts.",
+        "The job ran with a private mount there. Raise its size where that mount is made, or run this inside the "
+        "job's mount namespace before training starts.",
         remount,
+    )
+    bare = fix("Enlarge /dev/shm", "This lasts until a reboot.", f"sudo {remount}")
+    elsewhere = (
+        f"podman takes --shm-size={gib}g too. apptainer needs --bind /dev/shm. Under Slurm, ask an administrator."
     )
     leftovers = Fix("See what else fills /dev/shm", "Killed jobs leave files there.", "ls -lhS /dev/shm | head")
     by_environment = {
-        None: [docker, kubernetes],
-        "docker": [docker, private] if own_mount else [docker],
+        None: [docker, compose, kubernetes, replace(bare, title="On bare metal, enlarge /dev/shm", detail=elsewhere)],
+        "docker": [docker, private if own_mount else compose],
         "kubernetes": [kubernetes],
-        "podman": [
-            Fix(
-                docker.title,
-                f"{had} Add this option; it conflicts with --ipc=host.",
-                f"podman run --shm-size={gib}g ...",
-            )
-        ],
+        "podman": [fix(docker.title, "This option conflicts with --ipc=host.", f"podman run --shm-size={gib}g ...")],
         "apptainer": [
             Fix(
                 "Give the container the host's /dev/shm",
-                f"{had} --contain and --containall make a small private one: drop them, or add this option.",
+                "--contain and --containall make a small private one: drop them, or add this option.",
                 "apptainer exec --bind /dev/shm ...",
+                diff=("+ --bind /dev/shm",),
             ),
             leftovers,
         ],
         "slurm": [
-            leftovers,
-            Fix(
-                "Ask for a node with a larger /dev/shm",
-                f"{had} Only an administrator can resize it.",
+            fix(
+                "Ask for a larger /dev/shm, and memory for it",
+                f"Only an administrator can resize it. Add {gib}G to the job's --mem.",
                 f"sudo {remount}",
             ),
+            leftovers,
         ],
     }
-    if own_mount and (environment, total) != ("docker", 64 * MIB):
-        return [private]
-    if environment in by_environment:
-        return by_environment[environment]
-    return [Fix("Enlarge /dev/shm", f"{had} This lasts until a reboot.", f"sudo {remount}"), leftovers]
+    is_private = own_mount and (environment, total) != ("docker", 64 * MIB)
+    first, *others = [private] if is_private else by_environment.get(environment, [bare, leftovers])
+    return [replace(first, detail=" ".join(filter(None, [had, first.detail, why, _LIMIT]))), *others]
 
 
-def shm_stopgaps(command: JobCommand | None, whole: JobCommand | None, loader: bool, nccl: bool) -> list[Fix]:
+def shm_stopgaps(job: Job, loader: bool, nccl: bool, certain: bool) -> list[Fix]:
     """What works without a restart of the container."""
-    fixes = []
+    title, detail = "Until then, load data without workers", "DataLoader workers hand batches over through /dev/shm."
+    workers = fewer_workers(job, title, detail, 0, unattended=certain)
+    fixes = [workers or Fix(title, f"{detail} Set num_workers=0. Loading gets slower.", effect=SPEED)] * bool(
+        workers or loader
+    )
     if nccl:
-        fixes.append(
-            Fix(
-                "Until then, keep NCCL out of /dev/shm",
-                "Set NCCL_SHM_DISABLE=1. Its traffic then takes a slower route. This does nothing for DataLoaders.",
-                with_variable(whole, "NCCL_SHM_DISABLE=1"),
-            )
-        )
-    flags = ("--dataloader_num_workers", "--num_workers", "--num-workers", "--workers")
-    flag = next((flag for flag in flags if command and command.number(flag)), None)
-    if loader or flag:
-        detail = "DataLoader workers hand batches over through /dev/shm. With num_workers=0 loading is slower."
-        edited = command.with_flag(flag, 0).line() if command and flag else None
-        edit_note = command.where_to_edit if command and flag else ""
-        fixes.append(Fix("Until then, load data without workers", detail + edit_note, edited))
+        detail = "Its traffic then takes a slower route, over sockets or InfiniBand. This does nothing for DataLoaders."
+        fix = Fix("Until then, keep NCCL out of /dev/shm", detail, effect=SPEED)
+        fixes.insert(0, with_variables(fix, job, NCCL_SHM_DISABLE="1"))
     return fixes

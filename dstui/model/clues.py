@@ -140,9 +140,23 @@ class Error(Clue):
 
 @dataclass(frozen=True)
 class Notice(Clue):
-    """A line that says how things went: "finished" from a wrapper, "trained" from a trainer."""
+    """A line that says how things went: "finished" from a wrapper, "trained" from a trainer, "report" from LSF."""
 
     kind: str
+
+
+@dataclass(frozen=True)
+class Stated(Clue):
+    """Numbers that a library printed about the job, such as its batch or its parameter count."""
+
+    values: dict[str, int]
+
+
+@dataclass(frozen=True)
+class PrintedConfig(Clue):
+    """DeepSpeed's `json = {` block."""
+
+    text: str
 
 
 @dataclass(frozen=True)

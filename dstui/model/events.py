@@ -29,6 +29,8 @@ class Usage:
 class GpuProcess:
     pid: int
     memory: int | None = None
+    owner: str | None = None
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Gpu:
     watts: int | None = None
     processes: tuple[GpuProcess, ...] | None = None
     missing: dict[str, str] = field(default_factory=dict)  # reading -> why
+    ecc_errors: int = 0  # uncorrected, since the driver was loaded
+    needs_reset: bool = False  # to remap memory rows
+    throttles: tuple[str, ...] = ()
+    xids: tuple[int, ...] = ()  # since the recording began
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,22 @@ class Placed(Event):
     environment: str
     own_shm: bool = False  # a mount other than the recorder's
     cgroup: str | None = None  # the one whose limit binds; None for the machine's memory
+
+
+@dataclass(frozen=True)
+class Context(Event):
+    """What a group's first rank was started with."""
+
+    variables: dict[str, str] = field(default_factory=dict)  # only known settings of torch, NCCL and the like
+    open_files: tuple[int, ...] = ()  # the soft and the hard limit
+
+
+@dataclass(frozen=True)
+class Copied(Event):
+    """A configuration file that the job's command names, before anyone could edit it."""
+
+    path: str
+    text: str
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,28 @@ class Alternative:
 
 
 @dataclass(frozen=True)
+class Rerun:
+    """The job, started again with a fix."""
+
+    argv: tuple[str, ...]
+    directory: str | None = None  # None for the one that it ran in
+    leaves_out: str | None = None  # the wrapper that built the command, and would not run
+
+
+EFFECTS = NOTHING, SPEED, RESULT = "none", "speed", "result"
+
+
+@dataclass(frozen=True)
 class Fix:
     title: str
     detail: str
     command: str | None = None
+    effect: str = NOTHING  # on the training
+    diff: tuple[str, ...] = ()
+    table: tuple[str, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()  # the paths and texts of the new files that the command names
+    rerun: Rerun | None = None
+    unattended: bool = False  # it keeps the model, the data and the global batch
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,11 @@ class Recording:
         self.last_time = started.time
         self.processes: list[Process] = []
         self.placed: events.Placed | None = None
+        self.context = events.Context(started.time)
+        self.copies: dict[str, str] = {}
         self.samples: deque[events.Sample] = deque(maxlen=120)
         self.histories: dict[str, History] = {}
+        self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
         self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
         self.kernel_lines: deque[events.KernelLine] = deque(maxlen=1000)
         self.logs: dict[int, RecordedLog] = {}
@@ -125,6 +128,10 @@ class Recording:
                 process.lead_up = tuple(self.samples) if event.status != 0 else ()
             case events.Placed():
                 self.placed = event
+            case events.Context():
+                self.context = event
+            case events.Copied():
+                self.copies[event.path] = event.text
             case events.Sample():
                 self._add_sample(event)
             case events.OomKill():
@@ -148,6 +155,12 @@ class Recording:
         self.last_time = max(self.last_time, event.time)
 
     def _add_sample(self, sample: events.Sample) -> None:
+        if (
+            self.started.command
+            and sample.time < self.started.time + 3
+            and not any(known.gpus for known in self.samples)
+        ):
+            self.first_gpu_users = {user.pid for gpu in sample.gpus for user in gpu.processes or ()}
         self.samples.append(sample)
         readings = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus}
         readings |= {name: usage.peak for name, usage in ((SHM, sample.shm), (MEMORY, sample.memory)) if usage}

@@ -1,10 +1,12 @@
-"""All that has been read about a run. The diagnosis is a pure function of this."""
+"""All that has been read about a run. The diagnosis is a function of this, and of the files that the job names."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from dstui.model.clues import Location, ParsedLog
 from dstui.model.recording import RecordedLog, Recording
+from dstui.model.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,10 @@ class RunState:
     recording: Recording | None = None
     alive: bool = False  # a process of the job is known to run
     output_disk_full: bool = False
+    watch: Watch = field(default_factory=Watch)
+    folders: tuple[str, ...] = ()  # where the job's files may lie, when no recording says so
+    fix_folder: str | None = None  # where a changed configuration can be written
+    busy_ports: Callable[[], Collection[int]] = frozenset
 
     @cached_property
     def _recorded(self) -> dict[str, RecordedLog]:

@@ -26,6 +26,12 @@ def share(used: float, total: float, joint: str = " of ") -> str:
     return f"{amount(used, scale)}{joint}{amount(total, scale)} {name}"
 
 
+def count(value: float) -> str:
+    """Such as "1.3B" or "125M"."""
+    scale, name = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "K")) if value >= pair[0]), (1, ""))
+    return f"{value / scale:.{int(scale > 1 and value < 100 * scale)}f}{name}"
+
+
 def duration(seconds: float) -> str:
     minutes, second = divmod(max(0, int(seconds)), 60)
     hours, minute = divmod(minutes, 60)

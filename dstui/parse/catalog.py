@@ -11,6 +11,7 @@ from dstui.model import toml
 from dstui.model.causes import CAUSE_IDS
 from dstui.model.clues import CONFIDENCES, COUNTS, IN_AN_EXCEPTION, ROLES, Signature
 from dstui.model.errors import InputError, reason
+from dstui.parse.prefixes import split_speakers
 
 _SHORTEST_LITERAL = 3
 _LONGEST_LINE = 4_000  # a regex sees no more than this, so that no line can make it slow
@@ -41,10 +42,14 @@ class Catalog:
     def failed_examples(self, signature: Signature) -> list[str]:
         problems = [] if signature.examples else ["it has no examples"]
         for example in signature.examples:
-            if (winner := self.match(example)[0]) != signature:
+            if (winner := self._match_example(example)) != signature:
                 problems.append(f"{f'{winner.id} wins' if winner else 'no match for'} its example {example!r}")
-        wrongly = (example for example in signature.counter_examples if self.match(example)[0] == signature)
+        wrongly = (example for example in signature.counter_examples if self._match_example(example) == signature)
         return problems + [f"it matches its counter-example {example!r}" for example in wrongly]
+
+    def _match_example(self, line: str) -> Signature | None:
+        """With its prefixes taken off, as in a log."""
+        return next(filter(None, (self.match(content)[0] for _, content in split_speakers(line))), None)
 
 
 def _precedence(signature: Signature) -> tuple[bool, int, int]:

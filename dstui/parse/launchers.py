@@ -35,6 +35,8 @@ LITERALS = (
     "`Trainer.fit` stopped",
     "after training is done",
     "Successfully completed.",
+    "worker group successfully finished",
+    "The output (if any) follows",
 )
 
 _COMMAND = re.compile(r"\[runner\.py:\d+:main\] cmd = (.+)")
@@ -53,6 +55,7 @@ _ENTRY_EXIT = re.compile(r"(-?\d{1,4}) \(pid: (\d{1,9})\)")
 _FINISHED = re.compile(r"^[-=*# ]*Finished(?: Step \d+.*|[.!]?$| training\b.*)")
 _TRAINED = re.compile(
     r"'train_runtime':|`Trainer.fit` stopped: `max_|\[after training is done\]|^Successfully completed\.$"
+    r"|worker group successfully finished"
 )
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
@@ -88,7 +91,7 @@ class LauncherLines:
             return Notice(at, "finished")
         if _TRAINED.search(content):
             return Notice(at, "trained")
-        return None
+        return Notice(at, "report") if content.startswith("The output (if any) follows") else None
 
     def _table_field(self, name: str, value: str, at: Location) -> WorkerFailed | None:
         self._entries.setdefault(at.host, {})[name] = value

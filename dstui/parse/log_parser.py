@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache, reduce
 
 from dstui.model.clues import IN_AN_EXCEPTION, Clue, Error, Location, ParsedLog, Progress
-from dstui.parse import launchers, progress, tracebacks
+from dstui.parse import job_lines, launchers, progress, tracebacks
 from dstui.parse.catalog import Catalog
 from dstui.parse.prefixes import split_speakers, stamp_in
 from dstui.parse.scanner import Scanner, shapes_of
@@ -20,6 +20,7 @@ from dstui.parse.text import decode, plain
 from dstui.parse.wrapping import unwrappings
 
 _BREAK = re.compile(rb"[\r\n]")
+_NO_BREAK = "\xa0"  # the space of a paste from a web page
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
 _FRUITLESS = 50  # lines after which it pays to ask what the span holds at all
 _TAIL = 1 << 18
@@ -35,8 +36,8 @@ def _scanner(catalog: Catalog) -> Scanner:
         "with exception",
         "NCCL WARN",
     ]
-    # A colour code can split a literal, so every coloured piece is read.
-    return Scanner([*literals, *launchers.LITERALS, *tracebacks.LITERALS, "\x1b"])
+    # A colour code or a no-break space can split a literal, so every piece with one is read.
+    return Scanner([*literals, *launchers.LITERALS, *tracebacks.LITERALS, *job_lines.LITERALS, "\x1b", _NO_BREAK])
 
 
 class LogParser:
@@ -44,6 +45,7 @@ class LogParser:
         self._name = name
         self._scanner = _scanner(catalog)
         self._launcher = launchers.LauncherLines()
+        self._job = job_lines.JobLines()
         self._tracebacks = tracebacks.Tracebacks(catalog)
         self._first: list[Clue] = []
         self._last: deque[Clue] = deque(maxlen=_LAST_CLUES)
@@ -70,6 +72,7 @@ class LogParser:
         """What the log says if it ends here. More may still be fed."""
         twin = copy.copy(self)
         twin._launcher, twin._tracebacks = copy.deepcopy(self._launcher), self._tracebacks.fork()
+        twin._job = copy.deepcopy(self._job)
         twin._first, twin._last = list(self._first), self._last.copy()
         twin._read_block(self._pending + b"\n", self._offset - len(self._pending))
         twin._keep(*twin._tracebacks.abandon())
@@ -96,8 +99,8 @@ class LogParser:
         self._skim(block, position, len(block), base)
 
     def _skim(self, block: bytes, start: int, end: int, base: int) -> None:
-        """Pieces without a literal matter only inside a traceback, or for the latest step and loss."""
-        while start < end and self._tracebacks.reading:
+        """Pieces without a literal matter only inside a traceback or a config, or for the latest step and loss."""
+        while start < end and (self._tracebacks.reading or self._job.reading):
             start = self._read_piece(block, start, base)
         self._line += block.count(b"\n", start, end)
         self._progress = _updated(self._progress, _latest_progress(block, start, end))
@@ -108,9 +111,10 @@ class LogParser:
         self._keep(*self._tracebacks.abandon(before_line=self._line))
         self._progress = _updated(self._progress, progress.progress_in(text))
         at = Location(self._name, self._line, base + end, text.strip(), step=self._progress.step)
-        for speaker, content in split_speakers(text):
+        for speaker, content in split_speakers(text.replace(_NO_BREAK, " ")):
             here = replace(at, host=speaker.host, stamp=stamp_in(content))
-            if clue := self._launcher.read(content, here) or self._tracebacks.read(speaker, content, here):
+            clue = self._launcher.read(content, here) or self._job.read(content, here)
+            if clue := clue or self._tracebacks.read(speaker, content, here):
                 self._keep(clue)
         self._line += block[end : end + 1] == b"\n"
         return end + 1

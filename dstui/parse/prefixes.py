@@ -20,7 +20,7 @@ _PREFIX = re.compile(
     r"|>(?= |$)|\d{1,9}\t"
     r"|\[pod/[^\]\s]{1,200}\]"
     r"|[\w.-]{1,63}[-_]\d{1,4} +\|"
-    r"|(?!\S*(?:error|timeout|exception):)(?P<host>[a-z0-9][a-z0-9._-]{0,80}):(?= |$)"
+    r"|(?!\S*(?:error|timeout|exception):)(?P<host>[a-z0-9][a-z0-9._-]{0,80}):(?= |$)(?! line \d)"
     r")"
 )
 _GLUED_RANK = re.compile(r"(?<!\]:)(?=\[(?:rank|default)\d{1,6}\]:)")

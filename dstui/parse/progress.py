@@ -1,8 +1,10 @@
 """Step and loss from a line of training output."""
 
 import re
+from collections.abc import Iterator
 
 from dstui.model.clues import ParsedLog, Progress
+from dstui.parse.phases import TRAINING, phase_in
 from dstui.parse.text import decode, plain
 
 # Every line that `progress_in` understands holds one of these.
@@ -31,9 +33,22 @@ def progress_in(text: str) -> Progress:
 
 def step_before(log: ParsedLog, offset: int) -> int | None:
     """The last step printed up to that offset, if the log's tail reaches back so far."""
-    kept = log.tail[: max(0, len(log.tail) - max(0, log.size - offset))]
-    steps = (progress_in(plain(decode(piece))).step for piece in reversed(re.split(rb"[\r\n]", kept)[-400:]))
+    steps = (progress_in(text).step for text in _pieces_before(log, offset))
     return next((step for step in steps if step is not None), None)
+
+
+def phase_before(log: ParsedLog, offset: int) -> str | None:
+    found = (
+        phase_in(text) or (TRAINING if progress_in(text) != Progress() else None)
+        for text in _pieces_before(log, offset)
+    )
+    return next(filter(None, found), None)
+
+
+def _pieces_before(log: ParsedLog, offset: int) -> Iterator[str]:
+    """Latest first."""
+    kept = log.tail[: max(0, len(log.tail) - max(0, log.size - offset))]
+    return (plain(decode(piece[-4000:])) for piece in reversed(re.split(rb"[\r\n]", kept)[-400:]))
 
 
 def readings_after(log: ParsedLog, offset: int) -> int:

@@ -1,5 +1,6 @@
 """Memory, shared memory, disks and processes, as a given process meets them."""
 
+import glob
 import os
 
 import psutil
@@ -42,6 +43,10 @@ def has_own_shm(pid: int) -> bool:
     """A mount of its own, though it is in no other container than this process."""
     root = f"/proc/{pid}/root"
     return file_id(f"{root}/") == file_id("/") and file_id(f"{root}/dev/shm") not in (None, file_id("/dev/shm"))
+
+
+def has_infiniband() -> bool:
+    return bool(glob.glob("/dev/infiniband/uverbs*"))
 
 
 def disks(paths: list[str]) -> tuple[Disk, ...]:

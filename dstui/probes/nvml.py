@@ -8,9 +8,13 @@ from typing import Any
 import pynvml
 
 from dstui.model.events import Gpu, GpuProcess
+from dstui.probes import procfs
 
 NO_DRIVER = "no NVIDIA driver here (libnvidia-ml.so.1 not found)"
 _DEADLINE = 2.0
+_UNCORRECTED, _VOLATILE = 1, 0
+# Running at the power cap is normal under load, so it is not among them.
+_THROTTLES = {0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
 class Nvml:
@@ -23,6 +27,8 @@ class Nvml:
         self._fixed: dict[tuple[int, str], Any] = {}  # answers that never change
         self._under_way: dict[tuple[int, str], float] = {}
         self._sweeper: threading.Thread | None = None
+        self._event_sets: dict[int, Any] = {}
+        self._xids: dict[int, dict[int, None]] = {}
 
     def refresh(self) -> None:
         started = time.monotonic()
@@ -60,6 +66,11 @@ class Nvml:
         celsius = self._call(index, "temperature", missing, pynvml.nvmlDeviceGetTemperature, handle, 0)
         milliwatts = self._call(index, "power", missing, pynvml.nvmlDeviceGetPowerUsage, handle)
         users = self._call(index, "processes", missing, pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        # Many GPUs have none of these, which is not worth a word.
+        ecc_errors = self._call(index, "ecc", {}, pynvml.nvmlDeviceGetTotalEccErrors, handle, _UNCORRECTED, _VOLATILE)
+        remapped = self._call(index, "rows", {}, pynvml.nvmlDeviceGetRemappedRows, handle)
+        slowed = self._call(index, "clocks", {}, _clock_reasons, handle)
+        self._call(index, "xids", {}, self._read_xids, index, handle)
         return Gpu(
             index,
             name=self._once(index, "name", {}, pynvml.nvmlDeviceGetName, handle),
@@ -69,9 +80,23 @@ class Nvml:
             busy=rates.gpu if rates else None,
             celsius=celsius,
             watts=None if milliwatts is None else round(milliwatts / 1000),
-            processes=None if users is None else tuple(GpuProcess(user.pid, user.usedGpuMemory) for user in users),
+            processes=None if users is None else tuple(map(_process, users)),
             missing=missing,
+            ecc_errors=ecc_errors or 0,
+            needs_reset=bool(remapped and any(remapped[2:])),
+            throttles=tuple(dict.fromkeys(name for bit, name in _THROTTLES.items() if (slowed or 0) & bit)),
+            xids=tuple(self._xids.get(index, ())),
         )
+
+    def _read_xids(self, index: int, handle: Any) -> None:
+        if index not in self._event_sets:
+            self._event_sets[index] = None
+            events = pynvml.nvmlEventSetCreate()
+            pynvml.nvmlDeviceRegisterEvents(handle, pynvml.nvmlEventTypeXidCriticalError, events)
+            self._event_sets[index] = events
+        for _ in range(16 * (self._event_sets[index] is not None)):  # it ends with a timeout error
+            code = int(pynvml.nvmlEventSetWait(self._event_sets[index], 0).eventData)
+            self._xids.setdefault(index, {})[code] = None
 
     def _once(self, index: int, name: str, missing: dict[str, str], call: Callable[..., Any], argument: Any) -> Any:
         if self._fixed.get((index, name)) is None:
@@ -98,6 +123,18 @@ def _memory(handle: Any) -> Any:
         return pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
     except pynvml.NVMLError:
         return pynvml.nvmlDeviceGetMemoryInfo(handle)
+
+
+def _process(user: Any) -> GpuProcess:
+    found = procfs.stat(user.pid)
+    return GpuProcess(user.pid, user.usedGpuMemory, *((procfs.owner(user.pid), found.name) if found else ()))
+
+
+def _clock_reasons(handle: Any) -> Any:
+    try:
+        return pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+    except (pynvml.NVMLError, AttributeError):
+        return pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
 
 
 def _explained(error: Exception) -> str:

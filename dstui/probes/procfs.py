@@ -1,6 +1,8 @@
 """Single readings from /proc. A process can vanish at any time, so none of them raises."""
 
 import os
+import pwd
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -105,6 +107,27 @@ def open_flags(pid: int, descriptor: int) -> int:
         if line.startswith("flags:"):
             return int(line.split()[1], 8)
     return 0
+
+
+def uid(pid: int) -> int | None:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return None
+
+
+def owner(pid: int) -> str | None:
+    number = uid(pid)
+    try:
+        return None if number is None else pwd.getpwuid(number).pw_name
+    except KeyError:
+        return str(number)
+
+
+def open_file_limits(pid: int) -> tuple[int, ...]:
+    """The soft and the hard one, or nothing."""
+    found = re.search(r"Max open files +(\d+) +(\d+)", read(f"/proc/{pid}/limits") or "")
+    return tuple(map(int, found.groups())) if found else ()
 
 
 def machine() -> str:

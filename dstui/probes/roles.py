@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from dstui.model.commands import launcher_in
+from dstui.model.commands import is_python, launcher_in
 from dstui.probes import procfs
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
@@ -36,6 +36,23 @@ def rank_identity(own: dict[str, str], parent: dict[str, str], parent_launches: 
         if given or (parent_launches and scheme is _SCHEMES[0] and own != parent):
             return RankIdentity(local_rank, rank, world_size, _device(own, local_rank))
     return None
+
+
+def orphaned_ranks(uid: int) -> list[int]:
+    """This user's Python processes with a rank's variables whose parent has died."""
+    found = []
+    for pid in procfs.numbered("/proc"):
+        if is_python(program(pid)) and procfs.uid(pid) == uid and (process := procfs.stat(pid)):
+            parent = procfs.argv(process.parent)
+            adopted = process.parent == 1 or parent[1:] == ("--user",) or "dstui.recorder.daemon" in "".join(parent)
+            variables = procfs.environment(pid) if adopted and not launcher_in(parent) else {}
+            if (
+                "LOCAL_RANK" in variables
+                and "LOCAL_RANK" not in procfs.environment(process.parent)
+                and not is_launcher(pid)
+            ):
+                found.append(pid)
+    return found
 
 
 def program(pid: int) -> str:

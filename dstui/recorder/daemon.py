@@ -2,10 +2,8 @@
 
 import ctypes
 import errno
-import fcntl
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -17,9 +15,10 @@ from typing import Any
 from dstui.model.events import Started
 from dstui.probes import procfs
 from dstui.recorder import membership
+from dstui.recorder.helper_process import outlast_signals, use_all_descriptors
 from dstui.recorder.supervisor import Supervisor
 from dstui.store.event_file import read_recording
-from dstui.store.run_directory import Attempt, open_private
+from dstui.store.run_directory import Attempt, open_private, take_lock
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -29,13 +28,9 @@ def main() -> None:
     # Forked once more, so that killing the viewer's process tree does not reach the job.
     if os.fork():
         os._exit(0)
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        # A scheduler signals every process, and the job's end is still to be recorded.
-        # A handler, because the job would inherit SIG_IGN.
-        signal.signal(number, lambda *_: None)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    outlast_signals()
     attempt = Attempt(Path(request["attempt"]))
-    if _take_lock(attempt):
+    if take_lock(attempt.lock):
         _record(attempt, request)
     os._exit(0)
 
@@ -75,6 +70,7 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
             supervisor.tree.adopt(unfinished.seen)
             supervisor.deaths.watch(unfinished.seen.process)
         supervisor.tree.add_roots(membership.marked(attempt))
+    use_all_descriptors()
     supervisor.logs.follow_console()
     _answer(stage="recording")
     null = os.open(os.devnull, os.O_RDWR)
@@ -110,17 +106,6 @@ def _start_job(attempt: Attempt, request: dict[str, Any]) -> "subprocess.Popen[b
     finally:
         for descriptor in (console, *request["descriptors"]):
             os.close(descriptor)
-
-
-def _take_lock(attempt: Attempt) -> bool:
-    """Two viewers may both find the recorder gone."""
-    try:
-        fcntl.flock(open_private(attempt.lock, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # some network file systems have no locks
-    return True
 
 
 def _answer(**fields: object) -> None:

@@ -1,6 +1,7 @@
 """NVML runs in a process of its own, because a wedged driver can block its caller unkillably."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -41,6 +42,12 @@ class GpuSampler:
         if time.monotonic() - self._heard > _STALE:
             return (), "the driver does not answer"
         return self._latest.gpus, problem
+
+    def wait(self, seconds: float) -> tuple[tuple[Gpu, ...], str | None]:
+        """For the first readings."""
+        if not select.select([self._pipe], [], [], max(0, seconds))[0]:
+            return (), "the driver does not answer"
+        return self.read()
 
     def close(self) -> None:
         exit_status.send_signal(self.id, signal.SIGKILL)

@@ -1,6 +1,9 @@
 """Run one of dstui's own modules in a new interpreter."""
 
+import resource
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
@@ -12,3 +15,17 @@ def python_command(module: str) -> list[str]:
         f"import sys; sys.path = [p for p in sys.path if p] + [{_PACKAGE_PARENT!r}]; from {module} import main; main()"
     )
     return [sys.executable, "-c", code]
+
+
+def outlast_signals() -> None:
+    """A scheduler signals every process, and the job's end is still to be recorded."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)  # a handler, because the job would inherit SIG_IGN
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def use_all_descriptors() -> None:
+    """Only after the job has started, since it would inherit the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 14)), hard))

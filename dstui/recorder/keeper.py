@@ -1,4 +1,4 @@
-"""See to it that a live local job has a recorder, for as long as a viewer is open."""
+"""See to it that a live local job has a recorder and a watcher, for as long as a viewer is open."""
 
 import os
 import time
@@ -12,10 +12,10 @@ from dstui.model.recording import Recording
 from dstui.probes import procfs
 from dstui.probes.exit_status import open_pidfd, read_status
 from dstui.recorder import membership
-from dstui.recorder.start import start_watching
+from dstui.recorder.start import start_watcher, start_watching
 from dstui.store import run_directory
-from dstui.store.event_file import append_event, read_recording
-from dstui.store.liveness import is_local, liveness
+from dstui.store.event_file import append_event, read_recording, read_watch
+from dstui.store.liveness import is_local, is_watched, liveness
 from dstui.store.run_directory import Attempt
 
 _PAUSE = 2.0
@@ -27,6 +27,12 @@ def resume(attempt: Attempt, recording: Recording) -> None:
     if state.job and not state.recorder and is_local(recording):
         with suppress(OSError):
             start_watching(attempt, recording.started.cwd, recording.started.watched)
+
+
+def resume_watcher(attempt: Attempt, recording: Recording) -> None:
+    watch = read_watch(attempt.watch)
+    if is_local(recording) and not watch.ended and not is_watched(watch):
+        start_watcher(attempt)
 
 
 class Witness:
@@ -58,6 +64,7 @@ class Keeper:
             return attempt
         if attempt and recording and liveness(recording).job:
             resume(attempt, recording)
+            resume_watcher(attempt, recording)
         elif self._paths:
             attempt = self._attach(attempt, recording, logs)
         self._due = time.monotonic() + max(_PAUSE, min(30, 20 * (time.monotonic() - began)) * (not attempt))

@@ -1,4 +1,4 @@
-"""Start a recorder from a viewer."""
+"""Start a recorder or a watcher from a viewer."""
 
 import errno
 import json
@@ -17,16 +17,16 @@ from dstui.store.decoding import looks_like_text
 from dstui.store.run_directory import Attempt, open_private
 
 
-def start_job(attempt: Attempt, command: Sequence[str]) -> int | None:
+def start_job(attempt: Attempt, command: Sequence[str], cwd: str, environment: dict[str, str]) -> int | None:
     """The job's pid, if the recorder lived to tell it. OSError means that the job was certainly not started."""
     descriptors = _inherited_descriptors()
     request = {
         "command": list(command),
         "watched": [],
-        "cwd": os.getcwd(),
-        "environment": job_environment(),
+        "cwd": cwd,
+        "environment": environment,
         "descriptors": descriptors,
-        "script": text_script(command[0]),
+        "script": text_script(os.path.join(cwd, command[0]) if "/" in command[0] else command[0]),
     }
     answers = _ask(attempt, request, descriptors)
     if "refused" in answers:
@@ -40,6 +40,12 @@ def start_job(attempt: Attempt, command: Sequence[str]) -> int | None:
 def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str]) -> None:
     """Record processes that are running already: to attach, or to resume a recording."""
     _ask(attempt, {"command": None, "cwd": cwd, "watched": [os.path.abspath(path) for path in watched]}, [])
+
+
+def start_watcher(attempt: Attempt, environment: dict[str, str] | None = None) -> None:
+    """The job runs without one if it cannot be started. `environment` is the job's, for a retry."""
+    with suppress(OSError):
+        _ask(attempt, {"environment": environment}, [], "dstui.alerts.daemon")
 
 
 def refusal(program: str, code: int | None) -> InputError:
@@ -73,11 +79,13 @@ def _inherited_descriptors() -> list[int]:
     return found
 
 
-def _ask(attempt: Attempt, request: dict[str, Any], descriptors: list[int]) -> dict[str, dict[str, Any]]:
+def _ask(
+    attempt: Attempt, request: dict[str, Any], descriptors: list[int], module: str = "dstui.recorder.daemon"
+) -> dict[str, dict[str, Any]]:
     complaints = open_private(attempt.recorder_log, os.O_WRONLY | os.O_APPEND)
     try:
         done = subprocess.run(
-            python_command("dstui.recorder.daemon"),
+            python_command(module),
             input=json.dumps({"attempt": str(attempt.folder), **request}).encode(),
             stdout=subprocess.PIPE,
             stderr=complaints,

@@ -6,11 +6,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dstui.fixes.command import shell_line
+from dstui.job.command import shell_line
 from dstui.model import words
 from dstui.model.errors import InputError
 from dstui.model.events import ProcessId, StopAsked
 from dstui.model.recording import Recording
+from dstui.model.watch import Cancelled
 from dstui.probes import procfs, roles
 from dstui.probes.exit_status import send_signal
 from dstui.recorder import membership
@@ -68,6 +69,7 @@ def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
         raise InputError(f"this job was recorded on {recording.started.host}, or before a reboot: stop it there")
     if not recording.started.command and recording.runs_side_by_side():
         raise InputError("these logs belong to several jobs: attach to one job's log to stop that one")
+    append_event(attempt.watch, Cancelled(time.time()))
     told: set[ProcessId] = set()
     deadline = time.monotonic() + grace
     while left := {*processes_of(attempt, recording), *filter(procfs.alive, told)}:
@@ -96,6 +98,7 @@ def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
         send_signal(job.seen.process, number)
         return
     append_event(attempt.events, StopAsked(time.time(), number, forwarded=True))
+    append_event(attempt.watch, Cancelled(time.time()))
     live = [process.seen.process for process in recording.unfinished if procfs.alive(process.seen.process)]
     with suppress(OSError):
         if any(os.getpgid(process.pid) == job.pid for process in live):

@@ -13,6 +13,7 @@ from dstui.model.recording import Recording
 from dstui.model.words import MIB
 from dstui.probes import host, outputs, procfs, roles
 from dstui.recorder import membership
+from dstui.recorder.context import Contexts
 from dstui.recorder.deaths import DeathWatch
 from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.recorder.logs import Logs
@@ -38,6 +39,7 @@ class Supervisor:
         self._wake = threading.Event()
         self._pressure = Pressure(self.events.write)
         self.deaths = DeathWatch(self.events.write, self._pressure, self._wake)
+        self._contexts = Contexts(self.events.write)
         self._loads = host.Loads()
         self._began = self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
@@ -62,6 +64,7 @@ class Supervisor:
     def _announce(self, seen: Seen) -> None:
         self.events.write(seen)
         self.deaths.watch(seen.process)
+        self._contexts.note(seen)
         self._new_role = time.monotonic()
 
     def _is_starting(self) -> bool:

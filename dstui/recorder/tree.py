@@ -105,7 +105,8 @@ class Tree:
             if by_shell and not is_python(roles.program(pid)):
                 return
             if parent and parent.id not in self._announced:
-                self.follow(parent, "launcher")
+                has_wrapper = roles.program(parent.parent) in roles.SHELLS
+                self.follow(parent, "launcher", script=roles.wrapper_script(parent.parent) if has_wrapper else None)
             self.follow(process, "rank", **vars(identity))
             twins = [
                 seen.process

@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 
-from dstui.model.findings import Diagnosis
+from dstui.model.findings import Diagnosis, Fix
 
 SCHEMA = 1
 
@@ -27,10 +27,15 @@ def to_json(diagnosis: Diagnosis) -> str:
         "alternatives": [{"cause": one.cause, "why": one.why} for one in diagnosis.alternatives],
         "ruled_out": [{"cause": one.cause, "why": one.why} for one in diagnosis.ruled_out],
         "notes": diagnosis.notes,
-        "fixes": [{"title": one.title, "detail": one.detail, "command": one.command} for one in diagnosis.fixes],
+        "fixes": list(map(fix_record, diagnosis.fixes)),
         "files": diagnosis.files,
     }
     return json.dumps(record, indent=2)
+
+
+def fix_record(fix: Fix) -> dict[str, object]:
+    record: dict[str, object] = {"title": fix.title, "detail": fix.detail, "command": fix.command, "effect": fix.effect}
+    return record | {"diff": "\n".join(fix.diff) or None, "table": "\n".join(fix.table) or None}
 
 
 def _iso(moment: datetime | None) -> str | None:

@@ -2,21 +2,24 @@
 
 import textwrap
 
-from dstui.model.findings import Diagnosis
-from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
 
-_COLOURS = {"headline": "1", "title": "1", "command": "36", "quote": "2"}
+_COLOURS = {"headline": "1", "title": "1", "command": "36", "quote": "2", "removed": "31", "added": "32"}
 
 
-def to_text(diagnosis: Diagnosis, width: int = 120, colour: bool = False) -> str:
-    blocks = [[paragraphs.headline(diagnosis)], paragraphs.reasoning(diagnosis), *paragraphs.fixes(diagnosis)]
+def to_text(blocks: list[list[Paragraph]], width: int = 120, colour: bool = False) -> str:
     return "\n\n".join("\n".join(_laid_out(one, width, colour) for one in block) for block in blocks if block)
 
 
 def _laid_out(paragraph: Paragraph, width: int, colour: bool) -> str:
     first = " " * paragraph.indent + paragraph.label
-    if paragraph.style in ("command", "headline"):  # one line each, to be pasted or found with grep
+    if paragraph.style in (
+        "command",
+        "headline",
+        "removed",
+        "added",
+        "table",
+    ):  # one line each, to be pasted or found with grep
         text = first + paragraph.text
     else:
         text = textwrap.fill(

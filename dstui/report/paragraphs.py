@@ -1,18 +1,30 @@
 """A diagnosis as styled paragraphs, which the pane and the plain text both lay out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dstui.model import words
-from dstui.model.findings import Diagnosis, Evidence
+from dstui.model.findings import NOTHING, RESULT, SPEED, Diagnosis, Evidence, Fix
 from dstui.parse.text import one_line, plain
+
+_EFFECTS = {
+    NOTHING: "changes neither result nor speed",
+    SPEED: "changes only the speed",
+    RESULT: "changes the training result",
+}
+_DIFF_STYLES = {"-": "removed", "+": "added"}
 
 
 @dataclass(frozen=True)
 class Paragraph:
-    style: str  # "headline", "text", "quote", "aside", "title" or "command"
+    style: str  # "headline", "text", "quote", "aside", "title", "command", "removed", "added" or "table"
     text: str
     indent: int = 0
     label: str = ""  # stands before the first line
+
+
+def whole(diagnosis: Diagnosis) -> list[list[Paragraph]]:
+    return [[headline(diagnosis)], reasoning(diagnosis), *fixes(diagnosis.fixes)]
 
 
 def headline(diagnosis: Diagnosis) -> Paragraph:
@@ -35,13 +47,18 @@ def reasoning(diagnosis: Diagnosis) -> list[Paragraph]:
     return found
 
 
-def fixes(diagnosis: Diagnosis) -> list[list[Paragraph]]:
-    found = []
-    for number, fix in enumerate(diagnosis.fixes, 1):
-        commands = [Paragraph("command", line, 5) for line in plain(fix.command or "").splitlines()]
-        title = Paragraph("title", one_line(fix.title), 2, f"{number}. ")
-        found.append([title, *commands, *[Paragraph("aside", one_line(fix.detail), 5)] * bool(fix.detail)])
-    return found
+def fixes(listed: Sequence[Fix]) -> list[list[Paragraph]]:
+    return [fix(one, f"{number}. ") for number, one in enumerate(listed, 1)]
+
+
+def fix(one: Fix, label: str = "") -> list[Paragraph]:
+    indent = 2 + len(label)
+    effect = f" ({_EFFECTS[one.effect]})" * bool(one.diff or one.effect != NOTHING)
+    found = [Paragraph("title", one_line(one.title) + effect, 2, label)]
+    found += [Paragraph("command", line, indent) for line in plain(one.command or "").splitlines()]
+    found += [Paragraph(_DIFF_STYLES.get(line[0], "table"), one_line(line), indent) for line in one.diff]
+    found += [Paragraph("aside", one_line(one.detail), indent)] * bool(one.detail)
+    return found + [Paragraph("table", one_line(row), indent) for row in one.table]
 
 
 def _evidence(item: Evidence, timed: bool) -> list[Paragraph]:

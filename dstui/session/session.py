@@ -5,15 +5,19 @@ import os
 import shutil
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dstui.diagnose.verdict import Verdict, diagnose
 from dstui.model.errors import InputError
 from dstui.model.recording import Recording
 from dstui.model.run_state import RunState
+from dstui.model.watch import Watch
+from dstui.probes import ports
 from dstui.session.log_reader import LogReader
 from dstui.store import discovery, run_directory
-from dstui.store.event_file import EventReader
+from dstui.store.event_file import EventReader, WatchReader
+from dstui.store.fix_files import fix_folder, with_files_written
 from dstui.store.liveness import Liveness, is_local, liveness
 from dstui.store.run_directory import Attempt
 from dstui.store.sources import Source, display_name, recorded_sources
@@ -33,6 +37,7 @@ class Session:
         self._catalog, self.problems = load_catalog()
         self._keep_lines = keep_lines
         self._events = EventReader(attempt.events) if attempt else None
+        self._watch = WatchReader(attempt.watch) if attempt else None
         self._search_due = 0.0
         self._verdict: tuple[RunState, Verdict] | None = None
 
@@ -54,6 +59,10 @@ class Session:
     @property
     def recording(self) -> Recording | None:
         return self._events.recording if self._events else None
+
+    @property
+    def watch(self) -> Watch:
+        return self._watch.watch if self._watch else Watch()
 
     @property
     def alive(self) -> bool:
@@ -82,6 +91,7 @@ class Session:
     def show(self, attempt: Attempt | None) -> None:
         if attempt != self.attempt:
             self.attempt, self._events = attempt, EventReader(attempt.events) if attempt else None
+            self._watch, self._verdict = WatchReader(attempt.watch) if attempt else None, None
 
     def poll(self, seconds: float = math.inf) -> bool:
         """Read what is new, for about this long at most. Whether anything changed."""
@@ -106,14 +116,28 @@ class Session:
     def _current(self) -> tuple[RunState, Verdict]:
         if not self._verdict or self._verdict[0].alive != self.alive:
             state = RunState(
-                tuple(reader.parsed() for reader in self.readers), self.recording, self.alive, self.disk_is_full
+                tuple(reader.parsed() for reader in self.readers),
+                self.recording,
+                self.alive,
+                self.disk_is_full,
+                self.watch,
+                self._folders(),
+                fix_folder(self.attempt.run if self.attempt else None),
+                ports.listening if self.recording and is_local(self.recording) else frozenset,
             )
-            self._verdict = state, diagnose(state)
+            verdict = diagnose(state)
+            diagnosis = replace(verdict.diagnosis, fixes=with_files_written(verdict.diagnosis.fixes))
+            self._verdict = state, replace(verdict, diagnosis=diagnosis)
         return self._verdict
+
+    def _folders(self) -> tuple[str, ...]:
+        """A log usually lies in the job's working directory or a little below it."""
+        logs = [Path(os.path.abspath(path)) for path in self.found[:1] if path not in self.names]
+        return *(str(folder) for log in logs for folder in list(log.parents)[:3]), "."
 
     def _poll_events(self) -> bool:
         before = self.liveness
-        changed = bool(self._events and self._events.poll())
+        changed = bool(self._watch and self._watch.poll()) | bool(self._events and self._events.poll())
         self.liveness = liveness(self.recording) if self.recording else Liveness()
         if self._events and self.recording and not self.liveness.recorder:
             changed |= self._events.poll()  # it may have written its end just now

@@ -5,13 +5,14 @@ import time
 from dataclasses import replace
 
 from dstui.diagnose.verdict import Verdict
-from dstui.fixes.command import shell_line
+from dstui.job.command import shell_line
 from dstui.model import words
 from dstui.model.clues import Progress
 from dstui.model.snapshot import LogLine, Snapshot
 from dstui.session.gauges import gauges_of
 from dstui.session.ranks import rank_rows
 from dstui.session.session import Session
+from dstui.store.liveness import is_watched
 
 _MOST_LINES = 6_000
 
@@ -33,7 +34,7 @@ def take_snapshot(session: Session) -> Snapshot:
         gauges_notes=tuple(gauges_notes),
         ranks=tuple(rank_rows(verdict, recording, session.alive)),
         lines=tuple(_lines(session, verdict)),
-        notices=tuple(notices(session)),
+        notices=tuple([*notices(session), *_news(session, verdict)][:3]),
     )
 
 
@@ -50,6 +51,16 @@ def notices(session: Session) -> list[str]:
         others = words.shortened(", ".join(session.other_hosts), 80)
         found.append(f"This is {session.recording.started.host} alone. Also recorded here, and not read: {others}.")
     return (session.problems + found)[:3]
+
+
+def _news(session: Session, verdict: Verdict) -> list[str]:
+    watch = session.watch
+    if verdict.diagnosis.failed:
+        may_retry = watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined
+        return ["It will be run again if a fix is safe, once its ranks are gone."] * bool(may_retry)
+    # What was wrong before the start matters until the job shows that it trains.
+    starting = session.alive and _progress(session, verdict).step is None and (_elapsed(session, verdict) or 0) < 600
+    return [*watch.earlier[-1:], *(f"Check {one.check}: {one.detail}" for one in watch.checks)] if starting else []
 
 
 def _elapsed(session: Session, verdict: Verdict) -> float | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
+from dstui.model import watch
 from dstui.model.events import Event
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in Event.__subclasses__()}
@@ -26,6 +27,18 @@ def decode(line: bytes) -> Event | None:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
     return event if math.isfinite(event.time) and 0 <= event.time < 1e11 else None
+
+
+def encode_orders(orders: watch.Orders) -> bytes:
+    return json.dumps(_fields(orders)).encode()
+
+
+def decode_orders(data: bytes) -> watch.Orders:
+    try:
+        orders: watch.Orders = _reader(watch.Orders)(json.loads(data))
+    except (ValueError, TypeError, AttributeError):
+        return watch.Orders()
+    return orders
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Append to events.jsonl, and follow it."""
+"""Append to events.jsonl and watch.jsonl, and follow them."""
 
 import os
 import threading
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dstui.model.events import Event, Started
 from dstui.model.recording import Recording
+from dstui.model.watch import Watch
 from dstui.store import codec
 
 
@@ -28,12 +29,9 @@ class EventWriter:
         os.close(self._descriptor)
 
 
-class EventReader:
-    def __init__(self, path: Path, processes_only: bool = False) -> None:
-        """`processes_only` passes over the bulk of a long recording, so that a signal does not wait for it."""
-        self._skipped = (b'{"event":"Sample"', b'{"event":"LogMark"') if processes_only else ()
-        self.recording: Recording | None = None
-        self._path = path
+class _Follower:
+    def __init__(self, path: Path, skipped: tuple[bytes, ...] = ()) -> None:
+        self._path, self._skipped = path, skipped
         self._offset = 0
 
     def poll(self) -> bool:
@@ -45,12 +43,40 @@ class EventReader:
                 if not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
-                event = None if line.startswith(self._skipped) else codec.decode(line)
-                if event and self.recording:
-                    self.recording.apply(event)
-                elif isinstance(event, Started):
-                    self.recording = Recording(event)
+                if not line.startswith(self._skipped) and (event := codec.decode(line)):
+                    self._apply(event)
         return self._offset != before
+
+    def _apply(self, event: Event) -> None:
+        raise NotImplementedError
+
+
+class EventReader(_Follower):
+    def __init__(self, path: Path, processes_only: bool = False) -> None:
+        """`processes_only` passes over the bulk of a long recording, so that a signal does not wait for it."""
+        super().__init__(path, (b'{"event":"Sample"', b'{"event":"LogMark"') if processes_only else ())
+        self.recording: Recording | None = None
+
+    def _apply(self, event: Event) -> None:
+        if self.recording:
+            self.recording.apply(event)
+        elif isinstance(event, Started):
+            self.recording = Recording(event)
+
+
+class WatchReader(_Follower):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.watch = Watch()
+
+    def _apply(self, event: Event) -> None:
+        self.watch.apply(event)
+
+
+def read_watch(path: Path) -> Watch:
+    reader = WatchReader(path)
+    reader.poll()
+    return reader.watch
 
 
 def read_recording(path: Path, processes_only: bool = False) -> Recording | None:

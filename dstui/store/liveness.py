@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from dstui.model.recording import Recording
+from dstui.model.watch import Watch
 from dstui.probes import procfs
 
 _LAST_WORDS, _SHUTDOWN = 3, 30
@@ -42,3 +43,13 @@ def liveness(recording: Recording) -> Liveness:
         return Liveness(recent, recent)
     recorder = procfs.alive(recording.recorders[-1].recorder)
     return Liveness(recorder or any(procfs.alive(process.seen.process) for process in recording.unfinished), recorder)
+
+
+def is_watched(watch: Watch) -> bool:
+    """Whether the watcher runs, as far as this machine can tell."""
+    began = watch.watching
+    return bool(began and not watch.ended and began.machine == procfs.machine() and procfs.alive(began.watcher))
+
+
+def is_over(recording: Recording) -> bool:
+    return not liveness(recording).job or not_worth_waiting_for(recording)

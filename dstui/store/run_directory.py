@@ -1,5 +1,6 @@
 """Where things lie in a run directory (docs/run-directory.md)."""
 
+import fcntl
 import json
 import os
 import re
@@ -41,6 +42,25 @@ class Attempt:
     @property
     def lock(self) -> Path:
         return self.folder / "recorder.lock"
+
+    @property
+    def watch(self) -> Path:
+        return self.folder / "watch.jsonl"
+
+    @property
+    def watch_lock(self) -> Path:
+        return self.folder / "watch.lock"
+
+    @property
+    def orders(self) -> Path:
+        return self.folder / "orders.json"
+
+    @property
+    def number(self) -> int:
+        return int(self.folder.name)
+
+    def sibling(self, number: int) -> "Attempt":
+        return Attempt(self.folder.with_name(str(number)))
 
     def saved_log(self, number: int, size: int) -> Path:
         return self.folder / f"log-{number}-{size}.saved"
@@ -100,19 +120,35 @@ def open_private(path: Path, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o600)
 
 
+def write_private(path: Path, data: bytes) -> None:
+    """Renamed into place, so that a reader never sees a part."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.stem}-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def take_lock(path: Path) -> bool:
+    """Held until the process ends. Two viewers may both find a helper gone."""
+    try:
+        fcntl.flock(open_private(path, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # some network file systems have no locks
+    return True
+
+
 def _write_manifest(run: Path) -> None:
     if (run / "run.json").exists():
         if _manifest(run).get("application") != "dstui" or _manifest(run).get("format") != FORMAT:
             raise OSError(f"{run / 'run.json'} is not one that this dstui writes")
         return
-    # Renamed into place, because several hosts may start at once.
-    descriptor, temporary = tempfile.mkstemp(dir=run, prefix=".run-")
-    try:
-        with open(descriptor, "w") as file:
-            json.dump({"application": "dstui", "format": FORMAT, "written_by": __version__}, file)
-        os.replace(temporary, run / "run.json")
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    manifest = {"application": "dstui", "format": FORMAT, "written_by": __version__}
+    write_private(run / "run.json", json.dumps(manifest).encode())
 
 
 def _manifest(run: Path) -> dict[str, object]:

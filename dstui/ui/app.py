@@ -13,8 +13,11 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Footer, Static
 
+from dstui.alerts.launch import rerun_on_request, rerun_warnings
 from dstui.model.errors import InputError
+from dstui.model.findings import Fix
 from dstui.model.snapshot import Snapshot
+from dstui.model.watch import Orders
 from dstui.parse.text import one_line
 from dstui.recorder.keeper import Keeper
 from dstui.recorder.stop import GRACE, stop_job, what_would_stop
@@ -22,6 +25,7 @@ from dstui.session.session import Session
 from dstui.ui.confirm import Confirm
 from dstui.ui.feed import Feed
 from dstui.ui.layout import arrange
+from dstui.ui.rerun import ChooseFix
 from dstui.ui.themes import Themes
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.gauges import GaugesPane
@@ -45,16 +49,25 @@ class Monitor(App[str]):
         Binding("q", "quit", "Leave"),
         Binding("ctrl+c", "quit", show=False),
         Binding("s", "stop", "Stop job"),
+        Binding("r", "rerun", "Rerun"),
         Binding("d", "diagnosis", "Diagnosis"),
         Binding("f", "follow", "Follow"),
         Binding("t", "next_theme", "Theme"),
     ]
 
-    def __init__(self, session: Session, keeper: Keeper, themes: Themes, lifeline: str | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        keeper: Keeper,
+        themes: Themes,
+        lifeline: str | None = None,
+        orders: Orders | None = None,
+    ) -> None:
         super().__init__()
         self.snapshot: Snapshot | None = None
         self.feed = Feed(session, keeper, lambda snapshot: self.post_message(Refreshed(snapshot)), self._warn)
         self._session, self._themes, self._lifeline = session, themes, lifeline
+        self._orders = orders or Orders()
         self._diagnosis_open = False
         self._status, self._notices = StatusLine(), Static(id="notices")
         self._gauges, self._ranks = GaugesPane(classes="pane"), RanksPane(classes="pane")
@@ -97,10 +110,12 @@ class Monitor(App[str]):
         if snapshot.diagnosis.failed != bool(before and before.diagnosis.failed):
             self._set_diagnosis_open(snapshot.diagnosis.failed)
         self._arrange()
-        if not before or before.alive != snapshot.alive:
+        if not before or (before.alive, before.diagnosis.fixes) != (snapshot.alive, snapshot.diagnosis.fixes):
             self.refresh_bindings()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "rerun":
+            return bool(self.snapshot and any(fix.rerun for fix in self.snapshot.diagnosis.fixes))
         return action != "stop" or bool(self.snapshot and self.snapshot.alive)
 
     async def action_quit(self) -> None:
@@ -115,6 +130,18 @@ class Monitor(App[str]):
         detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
         stopper = threading.Thread(target=self._stop_job)  # no daemon: leaving must not cut the stop short
         self.push_screen(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
+
+    def action_rerun(self) -> None:
+        def ask(session: Session) -> None:
+            diagnosis, warnings = session.verdict().diagnosis, rerun_warnings(session)
+            if any(fix.rerun for fix in diagnosis.fixes):
+                self.call_from_thread(self.push_screen, ChooseFix(diagnosis.fixes, warnings), run)
+
+        def run(fix: Fix | None) -> None:
+            if fix:
+                self.feed.ask(lambda session: rerun_on_request(session, fix, self._orders))
+
+        self.feed.ask(ask)
 
     def action_diagnosis(self) -> None:
         self._set_diagnosis_open(not self._diagnosis_open)
@@ -170,11 +197,11 @@ class Monitor(App[str]):
             last_resort.start()
 
 
-def run_screen(session: Session, keeper: Keeper, themes: Themes, lifeline: str | None) -> str:
+def run_screen(session: Session, keeper: Keeper, themes: Themes, lifeline: str | None, orders: Orders) -> str:
     handlers = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
-    app = Monitor(session, keeper, themes, lifeline)
+    app = Monitor(session, keeper, themes, lifeline, orders)
     try:
         result = app.run()
     finally:

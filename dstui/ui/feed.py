@@ -4,7 +4,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from queue import SimpleQueue
 
+from dstui.model import words
+from dstui.model.errors import InputError
 from dstui.model.snapshot import Snapshot
 from dstui.recorder.keeper import Keeper
 from dstui.session.session import Session
@@ -23,7 +26,13 @@ class Feed(threading.Thread):
         super().__init__(daemon=True)
         self._session, self._keeper, self._deliver, self._complain = session, keeper, deliver, complain
         self._wake, self._closing = threading.Event(), threading.Event()
+        self._requests: SimpleQueue[Callable[[Session], object]] = SimpleQueue()
         self._last: Snapshot | None = None
+
+    def ask(self, request: Callable[[Session], object]) -> None:
+        """Have it done in this thread, which owns the session."""
+        self._requests.put(request)
+        self._wake.set()
 
     def close(self) -> None:
         self._closing.set()
@@ -56,8 +65,15 @@ class Feed(threading.Thread):
     def _refresh(self, waker: Waker | None) -> None:
         session = self._session
         was_alive = session.alive
+        while not self._requests.empty():
+            try:
+                self._requests.get()(session)
+            except InputError as error:
+                self._complain(f"{words.capitalised(str(error))}.")
         changed = session.poll(seconds=0.3)
         attempt = self._keeper.tend(session.attempt, session.recording, session.found)
+        if attempt and attempt == session.attempt and session.watch.retried:
+            attempt, session.paths = attempt.sibling(session.watch.retried.attempt), []
         if attempt != session.attempt:
             session.show(attempt)
             changed = session.poll(seconds=0.3)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.logs import CUDA_OOM, LOST_PEER, diagnosis_of, kills, start, torchrun_failure, traceback
+from tests.support.logs import CUDA_OOM, LOST_PEER, diagnosis_of, kills, start, success, torchrun_failure, traceback
 
 SITE = "/env/lib/python3.11/site-packages"
 TIME_LIMIT = "slurmstepd: error: *** JOB 77 ON n1 CANCELLED AT 2025-03-01T12:00:09 DUE TO TIME LIMIT ***\n"
@@ -84,7 +84,7 @@ def test_a_rich_traceback_is_read_and_its_quoted_code_is_not():
         "parameters. 64 != 4 * 2 * 4",
     ]
     found = diagnosis_of("\n".join(box))
-    assert (found.cause, found.fixes[0].title[:26]) == ("ds_config_error", "Set train_batch_size to 32")
+    assert (found.cause, found.fixes[1].title[:26]) == ("ds_config_error", "Set train_batch_size to 32")
     assert any("/work/train.py:31" in item.note for item in found.evidence)
 
 
@@ -131,3 +131,41 @@ def test_victims_alone_say_where_to_look():
 )
 def test_fixes_are_in_the_jobs_own_values(error, command):
     assert diagnosis_of(f"{error}\n" + kills(1, script="t.py --lr 1e-4 --x 1")).fixes[0].command == command
+
+
+@pytest.mark.parametrize(
+    ("exception", "frame"),
+    [
+        ("OSError: [Errno 98] Address already in use", ("/env/lib/python3.11/socketserver.py", "server_bind")),
+        ("ConnectionResetError: [Errno 104] Connection reset by peer", ("/env/lib/python3.11/http/client.py", "begin")),
+        ("_pickle.UnpicklingError: pickle data was truncated", ("/work/data.py", "__getitem__")),
+    ],
+)
+def test_pythons_own_errors_count_only_where_they_come_from(exception, frame):
+    found = diagnosis_of(start(2) + traceback(exception, 1, [("/work/train.py", "<module>"), frame]) + kills(1))
+    assert (found.cause, found.ranks) == ("user_exception", (1,))
+
+
+def test_a_restart_that_trains_to_the_end_has_succeeded():
+    report = torchrun_failure((1, 1, 1)).splitlines()[0]
+    log = f"{traceback('KeyError: 3', 1)}{report}\n{{'loss': 1.5}}\n{{'train_runtime': 8.1}}\n"
+    assert diagnosis_of(log).outcome == "succeeded"
+
+
+def test_lsfs_report_above_the_output_is_the_ending():
+    report = "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.\nThe output (if any) follows:\n"
+    steps = "".join(f"step {step} loss 1.{step}\n" for step in range(9))
+    assert diagnosis_of(report + start(2) + steps).cause == "host_oom"
+
+
+def test_another_programs_traceback_and_a_printed_sample_are_no_failure():
+    spawned = "".join(success(2).splitlines(keepends=True)[:2])
+    sandbox = traceback("NameError: name 'f' is not defined", frames=[("/tmp/answer.py", "<module>")])
+    assert diagnosis_of(spawned + sandbox).outcome == "incomplete"
+    assert diagnosis_of(f"{spawned}{CUDA_OOM}\nstep 4 loss 1.2\n").outcome == "incomplete"
+
+
+def test_no_break_spaces_of_a_web_page_change_nothing():
+    log = start(2) + traceback(LOST_PEER, 0) + traceback("KeyError: 3", 1) + kills(1)
+    found = diagnosis_of(log.replace(" ", "\xa0"))
+    assert (found.cause, found.ranks) == ("user_exception", (1,))

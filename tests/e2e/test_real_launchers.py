@@ -2,42 +2,16 @@
 
 import os
 import shlex
-import shutil
 import signal
-import socket
 import sys
 from datetime import datetime
 
 import pytest
 
-from tests.support.harness import DSTUI, JOBS, ROOT, is_running, sh, wait_for, with_tmpfs
+from tests.support.harness import DSTUI, is_running, sh, wait_for, with_tmpfs
+from tests.support.launchers import deepspeed, free_port, torchrun
 
-pytestmark = pytest.mark.torch
-BIN = ROOT / ".venv-jobs" / "bin"
-
-
-@pytest.fixture(autouse=True)
-def torch_environment(lab, request):
-    if not (BIN / "deepspeed").exists():
-        give_up = pytest.fail if request.config.getoption("--require-torch") else pytest.skip
-        give_up("needs .venv-jobs, which `make test` installs")
-    lab.env |= {"PATH": f"{BIN}:{lab.env['PATH']}", "DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
-    lab.env |= {"OMP_NUM_THREADS": "1"}
-    for script in ("train.py", "rank.py"):
-        shutil.copy(JOBS / script, lab.folder)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
-
-
-def deepspeed(ranks, *script, port=None):
-    return ["deepspeed", "--num_gpus", str(ranks), "--master_port", port or free_port(), *script]
-
-
-def torchrun(ranks, *script):
-    return ["torchrun", "--nproc_per_node", str(ranks), "--master_port", free_port(), *script]
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("torch_environment")]
 
 
 def verdict(diagnosis):
@@ -150,15 +124,6 @@ def test_a_cuda_oom_behind_a_wrapper_gets_the_launch_command_with_a_smaller_batc
     assert verdict(diagnosis) == ("gpu_oom", [0], "certain")
     assert diagnosis["fixes"][0]["command"].startswith(f"{command} --per_device_train_batch_size 8")
     assert "run.sh" in diagnosis["fixes"][0]["detail"]
-
-
-def test_a_taken_port(lab):
-    with socket.create_server(("", 0)) as holder:
-        port = holder.getsockname()[1]
-        lab.run(deepspeed(1, "train.py", port=str(port)))
-    diagnosis = lab.diagnosis()
-    assert verdict(diagnosis) == ("port_in_use", [0], "certain")
-    assert diagnosis["fixes"][0]["command"] == f"deepspeed --num_gpus 1 --master_port {port + 1} train.py"
 
 
 def test_a_batch_configuration_that_does_not_add_up(lab):

@@ -209,3 +209,10 @@ def test_what_a_write_to_dev_stderr_truncates_is_kept(lab):
     diagnosis = failed(lab, viewer)
     assert "KeyError" in diagnosis["summary"]
     assert diagnosis["evidence"][0]["line"] == 1
+
+
+def test_a_network_error_is_not_passed_over_for_the_commands_bare_exit_status(lab):
+    viewer = lab.start(sh(f"{shlex.join(small_job(1))}; exit 3"), ranks=1)
+    lab.order(0, "raise RuntimeError('ifa != nullptr. Unable to find address for: eth9')")
+    viewer.wait(60)
+    assert lab.diagnosis()["cause"] == "network_error"

@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from dstui.fixes.command import JobCommand, shell_line
-from dstui.fixes.shm import shm_fixes, wanted_gib
+from dstui.fixes.shm import shm_fixes, wanted_size
+from dstui.job.command import JobCommand, shell_line
 from tests.support.logs import CUDA_OOM, diagnosis_of, kills, start, traceback
 
 CHAT = "main.py --model_name_or_path opt --zero_stage 0"
@@ -42,7 +42,7 @@ def test_no_smaller_batch_when_it_is_1_or_the_optimizer_did_not_fit():
 
 
 def test_an_unknown_script_gets_no_invented_flag():
-    assert commands("train.py --epochs 3") == [None, None, None]
+    assert set(commands("train.py --epochs 3")) == {None}
 
 
 def test_hostile_words_stay_words_in_a_shell():
@@ -74,5 +74,6 @@ def test_the_shm_fix_fits_the_environment(environment, expected):
 
 
 def test_the_new_shm_size_is_larger_than_the_old_and_fits_a_small_host():
-    assert wanted_gib(16 * GIB, 8, 512 * GIB) == 32
-    assert wanted_gib(64 << 20, 2, 8 * GIB) == 4
+    assert wanted_size(16 * GIB, 8, 0, 512 * GIB)[0] == 32
+    assert wanted_size(64 << 20, 2, 0, 8 * GIB)[0] == 4
+    assert wanted_size(64 << 20, 8, 8, 512 * GIB)[0] == 21

@@ -124,7 +124,7 @@ class Lab:
         self.order("all", "sys.exit(0)")
 
     def attempt(self):
-        found = sorted(self.run_dir.glob("hosts/*/*/events.jsonl"))
+        found = sorted(self.run_dir.glob("hosts/*/*/events.jsonl"), key=lambda path: int(path.parent.name))
         return Attempt(found[-1].parent) if found else None
 
     def recording(self):

@@ -1,6 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1. It reads its GPUs from the file that $NVML_STAND_IN names, on every call:
  * one line per GPU, "used_MiB total_MiB utilisation celsius watts pid", then optional faults such as
- * "power=3" (that NVML error code) or "power=block" (waits until the fault is taken out of the file). */
+ * "power=3" (that NVML error code) or "power=block" (waits until the fault is taken out of the file),
+ * and readings such as "ecc:2", "clocks:64", "rows:1" and "xid:79". */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,4 +69,35 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, Proce
     if (gpu.pid && !processes) return 7;
     if (gpu.pid) processes[0] = (Process){gpu.pid, gpu.used * MIB, -1, -1};
     return 0;
+}
+
+static unsigned reading(void *handle, const char *name) {
+    char line[256] = "";
+    read_line((intptr_t)handle, line);
+    const char *found = strstr(line, name);
+    return found ? atoi(found + strlen(name)) : 0;
+}
+
+int nvmlDeviceGetTotalEccErrors(void *handle, int kind, int counter, unsigned long long *count) {
+    *count = reading(handle, "ecc:");
+    return 0;
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(void *handle, unsigned long long *reasons) {
+    *reasons = reading(handle, "clocks:");
+    return 0;
+}
+
+int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    *corrected = *uncorrected = *failed = 0, *pending = reading(handle, "rows:");
+    return 0;
+}
+
+typedef struct { void *device; unsigned long long kind, data; } Event;
+int nvmlEventSetCreate(void ***set) { *set = calloc(1, sizeof(void *)); return 0; }
+int nvmlDeviceRegisterEvents(void *handle, unsigned long long kinds, void **set) { *set = handle; return 0; }
+
+int nvmlEventSetWait_v2(void **set, Event *event, unsigned milliseconds) {
+    *event = (Event){*set, 8, reading(*set, "xid:")};
+    return event->data ? 0 : 10;
 }

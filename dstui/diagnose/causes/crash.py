@@ -3,7 +3,7 @@
 import signal
 
 from dstui.diagnose.case import Case
-from dstui.fixes.command import with_variable
+from dstui.fixes.change import with_fresh_ops, with_variables
 from dstui.model import words
 from dstui.model.findings import Finding, Fix
 
@@ -31,18 +31,14 @@ def native_crash(case: Case) -> Finding:
     recording, death = case.state.recording, case.fault.death
     lines = [line for line in recording.kernel_lines if f"[{death.pid}]" in line.text] if recording and death else []
     evidence = tuple(case.measured(f"The kernel log says: {line.text}", line.time) for line in lines[-1:])
-    trace = Fix(
-        "Run it again with Python's fault handler",
-        "The rank then prints its Python stack as it dies, which names the library. It costs no speed.",
-        with_variable(case.whole_command, "PYTHONFAULTHANDLER=1"),
-    )
+    detail = "The rank then prints its Python stack as it dies, which names the library."
+    trace = with_variables(Fix("Run it again with Python's fault handler", detail), case.job, PYTHONFAULTHANDLER="1")
     if number == signal.SIGBUS:
         detail = "Data sets and checkpoints are often mapped. Was one rewritten meanwhile, or is its disk full?"
         other = Fix("Check the files that the job maps", detail, "df -h")
     else:
         detail = f"{usual} A new folder makes DeepSpeed compile its ops afresh.".strip()
-        fresh = 'TORCH_EXTENSIONS_DIR="$(mktemp -d)"'
-        other = Fix("Rebuild the compiled ops", detail, with_variable(case.whole_command, fresh))
+        other = with_fresh_ops(Fix("Rebuild the compiled ops", detail), case.job)
     summary = f"{words.capitalised(case.who)} died of {words.signal_name(number)}{case.when}: {meaning}."
     return Finding(
         "native_crash", "likely" if number == signal.SIGABRT else "certain", summary, evidence, fixes=(trace, other)

@@ -2,8 +2,9 @@
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
-from dstui.fixes.command import quoted, with_variable
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.fixes.change import with_fresh_ops, with_variables
+from dstui.job.command import quoted
+from dstui.model.findings import SPEED, Alternative, Finding, Fix
 
 # Modules whose package has another name.
 _PACKAGES = {
@@ -28,17 +29,22 @@ def op_build_failed(case: Case) -> Finding:
             "nvcc's CUDA version must match torch's, and each op must be OKAY.",
             "ds_report",
         ),
-        Fix(
-            "Build afresh",
-            "A failed or interrupted build leaves files that break the next one. The first compiler error is the one.",
-            with_variable(case.whole_command, 'TORCH_EXTENSIONS_DIR="$(mktemp -d)"'),
+        with_fresh_ops(
+            Fix("Build afresh", "A failed or interrupted build leaves files that break the next one."), case.job
         ),
     ]
     if cuda:
-        home = with_variable(case.whole_command, f"CUDA_HOME={quoted(f'/usr/local/cuda-{cuda}')}")
-        fixes.insert(0, Fix(f"Use the CUDA {cuda} toolkit", "Install it first if it is not there.", home))
+        fix = Fix(f"Use the CUDA {cuda} toolkit", "Install it first if it is not there.")
+        fixes.insert(0, with_variables(fix, case.job, CUDA_HOME=f"/usr/local/cuda-{cuda}"))
     if op == "fused_adam":
-        fixes.append(Fix("Or do without the op", 'Set "torch_adam": true in the params of the config\'s optimizer.'))
+        fixes.append(
+            Fix(
+                "Or do without the op",
+                "In the DeepSpeed config.",
+                effect=SPEED,
+                diff=("+ optimizer.params.torch_adam: true",),
+            )
+        )
     return stated(case, "op_build_failed", f"{f'The op {op}' if op else 'An op'} could not be built", fixes)
 
 

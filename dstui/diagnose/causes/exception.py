@@ -1,7 +1,7 @@
 """A Python exception that no signature explains, and a job that died at a prompt."""
 
 from dstui.diagnose.case import Case
-from dstui.fixes.command import quoted
+from dstui.job.command import quoted
 from dstui.model import words
 from dstui.model.findings import Finding, Fix
 

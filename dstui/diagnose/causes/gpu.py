@@ -2,8 +2,8 @@
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
-from dstui.fixes.command import with_variable
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.fixes.change import with_variables
+from dstui.model.findings import RESULT, SPEED, Alternative, Finding, Fix
 
 
 def gpu_hardware(case: Case) -> Finding:
@@ -16,7 +16,10 @@ def gpu_hardware(case: Case) -> Finding:
             "sudo dmesg -T | grep -i xid; nvidia-smi -q -d ECC,ROW_REMAPPER",
         ),
         Fix(
-            "Resume without it", "Leave it out with deepspeed's --exclude HOST:GPU, or the node with sbatch --exclude."
+            "Resume without it",
+            "Leave it out with deepspeed's --exclude HOST:GPU, or the node with sbatch --exclude. Fewer ranks make a "
+            "smaller global batch.",
+            effect=RESULT,
         ),
     ]
     headline = f"{f'The GPU at {pci}' if pci else 'A GPU'} had a hardware fault" + (f" (Xid {xid})" if xid else "")
@@ -25,10 +28,14 @@ def gpu_hardware(case: Case) -> Finding:
 
 def cuda_kernel_error(case: Case) -> Finding:
     fixes = [
-        Fix(
-            "Find the operation that really failed",
-            "Kernels run asynchronously, so this traceback may be a later call's. This slows the job down.",
-            with_variable(case.whole_command, "CUDA_LAUNCH_BLOCKING=1"),
+        with_variables(
+            Fix(
+                "Find the operation that really failed",
+                "Kernels run asynchronously, so this traceback may be a later call's.",
+                effect=SPEED,
+            ),
+            case.job,
+            CUDA_LAUNCH_BLOCKING="1",
         ),
         Fix(
             "Tell the code from the GPU",

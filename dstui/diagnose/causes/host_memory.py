@@ -3,9 +3,11 @@
 import re
 
 from dstui.diagnose.case import Case
-from dstui.fixes.host_memory import KERNEL_LOG_CHECK, more_memory, use_less_memory
+from dstui.fixes.host_memory import KERNEL_LOG_CHECK, loading_size, more_memory, offload_size, use_less_memory
 from dstui.model import words
+from dstui.model.events import Usage
 from dstui.model.findings import Alternative, Evidence, Finding, Fix
+from dstui.parse import phases
 
 _SLOW_DEATH = 60  # seconds: a very large process takes long to give its memory back
 
@@ -33,8 +35,9 @@ def host_oom(case: Case) -> Finding:
         subject = words.capitalised(case.who if killed or not error else f"a process of {case.who}")
         summary = f"{subject} died of SIGKILL{case.when}, which usually means that host memory ran out."
     environment = case.placed.environment if case.placed else None
-    fixes = [more_memory(environment, usage.total if usage else None, cgroup)]
-    fixes += use_less_memory(case.command, case.launch.local_size, trained=bool(case.step))
+    proof += _what_filled_it(case, usage)
+    fixes = [more_memory(environment, usage.total if usage else None, cgroup, offload_size(case.job))]
+    fixes += use_less_memory(case.job, case.phase, certain=confidence == "certain")
     alternatives: tuple[Alternative, ...] = ()
     if confidence != "certain":
         alternatives = (
@@ -44,6 +47,33 @@ def host_oom(case: Case) -> Finding:
         detail = "Run this on the job's host, outside any container. A line with the job's time confirms it."
         fixes.insert(1, Fix("Confirm it in the kernel log", detail, KERNEL_LOG_CHECK))
     return Finding("host_oom", confidence, summary, tuple(proof), alternatives, tuple(fixes))
+
+
+def _what_filled_it(case: Case, usage: Usage | None) -> list[Evidence]:
+    job, phase, notes = case.job, case.phase, []
+    if phase and phase != phases.TRAINING:
+        notes.append(f"The log's last word before it was about {phase}.")
+    if phase == phases.LOADING and (copies := loading_size(job)):
+        notes.append(
+            f"If each of {job.local_size} ranks loads the whole model in fp32, that is an estimated "
+            f"{words.size(copies)}."
+        )
+    if offloaded := offload_size(job):
+        notes.append(f"The offloaded states take an estimated {words.size(offloaded)}.")
+    if usage and case.lead_up and (loads := case.lead_up[-1].loads) and (sample := case.lead_up[-1]).memory:
+        resident, shm = sum(load.memory for load in loads), sample.shm.used if sample.shm else 0
+        largest = max(loads, key=lambda load: load.memory)
+        parts = [f"the ranks {words.size(resident)}"]
+        if len(loads) > 1 and largest.memory > 1.5 * resident / len(loads):
+            parts[0] += f" (rank {case.launch.rank_of_pid(largest.pid)} alone {words.size(largest.memory)})"
+        parts += [f"/dev/shm {words.size(shm)}, which counts against the limit"] * (shm > usage.total // 10)
+        if (rest := sample.memory.used - resident - shm) > usage.total // 10:
+            parts.append(
+                f"other processes {words.size(rest)}"
+                + f", among them {job.workers} loader workers a rank" * bool(job.workers)
+            )
+        notes.append(f"In the last sample: {'; '.join(parts)}.")
+    return list(map(Evidence, notes))
 
 
 def _kernel_proof(case: Case) -> tuple[list[Evidence], set[str]]:

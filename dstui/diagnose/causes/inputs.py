@@ -4,8 +4,9 @@ import os
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
-from dstui.fixes.command import quoted, with_variable
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.fixes.change import with_variables
+from dstui.job.command import quoted
+from dstui.model.findings import RESULT, Alternative, Finding, Fix
 
 
 def input_missing(case: Case) -> Finding:
@@ -20,8 +21,10 @@ def input_missing(case: Case) -> Finding:
         )
     elif field(case, "offline") is not None:
         detail = "Download it beforehand where there is internet access, into a cache (HF_HOME) that the nodes share."
-        offline = with_variable(case.whole_command, "HF_HUB_OFFLINE=1")
-        headline, fix = "A download failed", Fix("Run from a local copy", detail, offline)
+        headline, fix = (
+            "A download failed",
+            with_variables(Fix("Run from a local copy", detail), case.job, HF_HUB_OFFLINE="1"),
+        )
     elif field(case, "denied") is not None:
         detail = "This shows the owner and mode of each folder on the way. Or choose a place of your own."
         headline, fix = (
@@ -48,6 +51,7 @@ def checkpoint_error(case: Case) -> Finding:
         Fix(
             "Or start from its weights alone",
             "DeepSpeed leaves zero_to_fp32.py in the checkpoint's folder for that. The optimizer's state is lost.",
+            effect=RESULT,
         ),
     ]
     if saved:

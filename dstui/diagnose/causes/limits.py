@@ -4,9 +4,14 @@ import os
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
-from dstui.fixes.command import quoted
+from dstui.fixes.change import with_limit, with_variables
+from dstui.fixes.loader import fewer_workers
+from dstui.fixes.open_files import more_open_files
+from dstui.job.command import quoted
 from dstui.model import words
-from dstui.model.findings import Alternative, Evidence, Finding, Fix
+from dstui.model.findings import SPEED, Alternative, Evidence, Finding, Fix
+
+_MAPPINGS = "vm.max_map_count=1048576"
 
 
 def disk_full(case: Case) -> Finding:
@@ -37,35 +42,39 @@ def output_disk_full(case: Case) -> Finding:
     """The job could not even print why it failed."""
     summary = f"The job failed{case.when}, and the disk that its output goes to is full."
     evidence = (Evidence("dstui writes the job's output into the run directory, and that disk has no space."),)
-    again = case.whole_command.line("dstui --run-dir DIR --") if case.whole_command else None
+    again = case.job.whole.line("dstui --run-dir DIR --") if case.job.whole else None
     fix = Fix("Record on a disk with more room", "Put a folder on such a disk for DIR.", again)
     return Finding("disk_full", "likely", summary, evidence, fixes=(fix,))
 
 
 def resource_limit(case: Case) -> Finding:
     limit = (field(case, "limit") or "").lower()
-    whole = case.whole_command
-
-    def raised(setting: str) -> str:
-        return f"ulimit {setting}" + (f" && {whole.line()}" if whole else "")
-
+    job, others = case.job, []
     if "ibv_" in limit or "lock" in limit:
         detail = "In a container, start it with `--ulimit memlock=-1`. Under Slurm, add `--propagate=NONE` to srun."
-        name, fix = "locked memory", Fix("Lift the limit on locked memory", detail, raised("-l unlimited"))
+        name, fix = (
+            "locked memory",
+            with_limit(Fix("Lift the limit on locked memory", detail), job, "-l", None, "unlimited"),
+        )
     elif "map" in limit:
         detail = "Or keep fewer tensors from DataLoader workers alive: clone the ones that you store."
-        name, fix = "memory mappings", Fix("Allow more mappings", detail, "sudo sysctl -w vm.max_map_count=1048576")
+        name, fix = (
+            "memory mappings",
+            Fix("Allow more mappings", detail, f"sudo sysctl -w {_MAPPINGS}", diff=(f"+ {_MAPPINGS}",)),
+        )
     elif limit in ("file", "cpu", "inotify"):
         name, fix = (
             limit,
             Fix("See the limits of the job's shell", "Raise the one that the message names.", "ulimit -a"),
         )
     elif field(case, "limit") is None or "open" in limit:
-        detail = "If the count keeps growing, something opens files or keeps workers' tensors and never lets go."
-        name, fix = "open files", Fix("Raise the limit on open files", detail, raised('-n "$(ulimit -Hn)"'))
+        limits = case.state.recording.context.open_files if case.state.recording else ()
+        name, fix = f"open files{f' ({limits[0]})' if limits else ''}", more_open_files(job, *limits[:2])
+        detail = "Each tensor that a worker hands over takes a descriptor."
+        others = [fewer_workers(job, "Load data without workers", detail, 0, unattended=field(case, "limit") is None)]
     else:
         detail = "Each rank and worker starts a thread per core. Also see `ulimit -u`, and a container's --pids-limit."
-        fewer = "OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false"
-        name, fix = "threads", Fix("Start fewer threads", detail, whole.line(fewer) if whole else f"export {fewer}")
+        fewer = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+        name, fix = "threads", with_variables(Fix("Start fewer threads", detail, effect=SPEED), job, **fewer)
     memory = Alternative("host_oom", "A lack of host memory can make the same calls fail.")
-    return stated(case, "resource_limit", f"The limit on {name} was reached", [fix], memory)
+    return stated(case, "resource_limit", f"The limit on {name} was reached", filter(None, [fix, *others]), memory)

@@ -4,22 +4,18 @@ from dataclasses import replace
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
-from dstui.fixes.command import quoted, with_variable
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.fixes.change import with_variables
+from dstui.fixes.port import another_port
+from dstui.job.command import quoted
+from dstui.model.findings import SPEED, Alternative, Finding, Fix
 
 _DEAD_PEER = Alternative("peer_lost", "A rank on another node that has died looks the same from here.")
 
 
 def port_in_use(case: Case) -> Finding:
     port = number(case, "port")
-    other = (port or 29500) % 65000 + 1
-    command = case.command
-    launcher = command.launcher if command else ()
-    flag = "--main_process_port" if any("accelerate" in word for word in launcher) else "--master_port"
-    line = command.with_launcher_flag(flag, other).line() if command and launcher else None
-    detail = f"Give the launcher {flag} {other}. Exporting MASTER_PORT does nothing: the launcher overrides it."
     fixes = [
-        Fix("Use another port", detail + (command.where_to_edit if command else ""), line),
+        another_port(case.job, port, case.state.busy_ports()),
         Fix("See who holds it", "Often it is a rank of an earlier run.", f"ss -ltnp 'sport = :{port or 29500}'"),
     ]
     finding = stated(case, "port_in_use", "", fixes)
@@ -46,7 +42,7 @@ def rendezvous_failed(case: Case) -> Finding:
 
 
 def network_error(case: Case) -> Finding:
-    whole = case.whole_command
+    job = case.job
     fixes = [
         Fix(
             "Name the network interface",
@@ -54,11 +50,11 @@ def network_error(case: Case) -> Finding:
             "NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME, on every node. This lists them.",
             "ip -br addr",
         ),
-        Fix("Let NCCL say which call fails", "Look for its first WARN line.", with_variable(whole, "NCCL_DEBUG=INFO")),
-        Fix(
-            "Try without InfiniBand",
-            "Slower. If it works, the fabric is at fault.",
-            with_variable(whole, "NCCL_IB_DISABLE=1"),
+        with_variables(Fix("Let NCCL say which call fails", "Look for its first WARN line."), job, NCCL_DEBUG="INFO"),
+        with_variables(
+            Fix("Try without InfiniBand", "If it works, the fabric is at fault.", effect=SPEED),
+            job,
+            NCCL_IB_DISABLE="1",
         ),
     ]
     error = case.fault.error

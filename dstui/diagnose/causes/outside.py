@@ -4,7 +4,7 @@ import signal
 
 from dstui.diagnose.case import Case
 from dstui.model import words
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.model.findings import Alternative, Finding, Fix, Rerun
 
 _NAMES = {"KeyboardInterrupt": "SIGINT", "Terminated": "SIGTERM", "Hangup": "SIGHUP"}
 _SENDERS = {
@@ -21,9 +21,10 @@ def terminated(case: Case) -> Finding:
     number = stop.signal if stop else int(received) if received.isdigit() else case.fault.signal or signal.SIGTERM
     name = _NAMES.get(received) or (received if "SIG" in received else words.signal_name(number))
     name = "SIGINT or SIGTERM" if error and not received else name
-    again = case.whole_command.line("dstui --") if case.whole_command else None
+    whole = case.job.whole
+    again = Rerun(whole.argv, whole.directory, whole.written_in) if whole and case.state.recording else None
     detail = "Resume from the last checkpoint, if it saved one. Under dstui a job outlives its terminal."
-    fixes = (Fix("Start it again", detail, again),)
+    fixes = (Fix("Start it again", detail, whole.line("dstui --") if whole else None, rerun=again),)
     if stop:
         how = f"dstui received {name} and passed it on" if stop.forwarded else "it was stopped through dstui"
         evidence = (case.measured(f"dstui sent the job {name}."),)

@@ -3,9 +3,10 @@
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field
 from dstui.diagnose.causes.unknown import record_next_time
-from dstui.fixes.command import with_variable
+from dstui.fixes.change import with_variables
+from dstui.job.job import Job
 from dstui.model import words
-from dstui.model.findings import Alternative, Evidence, Finding, Fix
+from dstui.model.findings import SPEED, Alternative, Evidence, Finding, Fix
 
 
 def peer_lost(case: Case) -> Finding:
@@ -36,29 +37,35 @@ def collective_timeout(case: Case) -> Finding:
     evidence = (Evidence("The ranks were in different collectives, so waiting longer would not help."),) * out_of_step
     fixes = [
         Fix(
-            f"See what {case.who if case.blame.ranks else 'the late rank'} does meanwhile",
+            f"See what holds up {case.who if case.blame.ranks else 'the late rank'}",
             "Those that report the timeout only waited. While the job hangs, take each rank's stack and look for the "
             "one that differs. A longer timeout helps only if that rank does slow, useful work, such as saving.",
             "pgrep -f python | xargs -n1 py-spy dump --nonblocking --pid",
         ),
-        Fix(
-            "Check that every rank calls the same collectives",
-            "A branch on the rank or the data, or data sets of unequal length, lets them drift apart. This slower mode "
-            "names the first call that differs.",
-            with_variable(case.whole_command, "TORCH_DISTRIBUTED_DEBUG=DETAIL"),
-        ),
+        same_collectives(case.job),
     ]
     if out_of_step:
         fixes.reverse()
     elif not case.step:
         detail = "A hang in the very first collective is often the GPUs' direct link or the wrong network interface."
-        fixes.append(Fix("Try without peer-to-peer", detail, with_variable(case.whole_command, "NCCL_P2P_DISABLE=1")))
+        fixes.append(
+            with_variables(Fix("Try without peer-to-peer", detail, effect=SPEED), case.job, NCCL_P2P_DISABLE="1")
+        )
     alternatives = (
         Alternative("peer_lost", "A rank on another node may have died."),
         Alternative("network_error", "A stalled link also ends in a timeout."),
     )
     summary = f"A collective{f' ({operation})' if operation else ''} timed out{case.when}{late}."
     return Finding("collective_timeout", "likely", summary, evidence, alternatives, tuple(fixes))
+
+
+def same_collectives(job: Job) -> Fix:
+    detail = (
+        "A branch on the rank or the data, or data sets of unequal length, lets them drift apart. This mode names the "
+        "first call that differs."
+    )
+    fix = Fix("Check that every rank calls the same collectives", detail, effect=SPEED)
+    return with_variables(fix, job, TORCH_DISTRIBUTED_DEBUG="DETAIL")
 
 
 def _same_call(case: Case, fields: dict[str, str]) -> bool:

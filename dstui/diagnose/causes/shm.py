@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.crash import native_crash
-from dstui.fixes.shm import shm_fixes, shm_stopgaps, wanted_gib
+from dstui.fixes.shm import shm_fixes, shm_stopgaps, wanted_size
 from dstui.model import words
 from dstui.model.events import Usage
 from dstui.model.findings import Alternative, Evidence, Finding
@@ -36,12 +36,14 @@ def shm_exhausted(case: Case) -> Finding:
         confidence = "possible" if usage and usage.peak_fraction < 0.5 else "likely"
         summary = f"{subject} died of SIGBUS{case.when}, which usually means that /dev/shm is full."
     total, memory = usage.total if usage else None, case.reading("memory")
-    gib = wanted_gib(total, case.launch.local_size, memory.total if memory else None)
+    gib, why = wanted_size(total, case.launch.local_size, case.job.workers, memory.total if memory else None)
     placed = case.placed if usage else None
-    fixes = shm_fixes(placed.environment if placed else None, bool(placed and placed.own_shm), total, gib)
+    fixes = shm_fixes(placed.environment if placed else None, bool(placed and placed.own_shm), total, gib, why)
     said = error.at.text + " ".join(frame.path for frame in error.frames) if error else ""
     loader = bool(error) and "nccl" not in said.lower()
-    fixes += shm_stopgaps(case.command, case.whole_command, loader=loader, nccl=not loader and _may_use_nccl(case))
+    fixes += shm_stopgaps(
+        case.job, loader, nccl=not loader and _may_use_nccl(case), certain=loader or confidence == "certain"
+    )
     alternatives = () if confidence == "certain" else _MAPPED_FILE
     return Finding("shm_exhausted", confidence, summary, tuple(evidence), alternatives, tuple(fixes))
 

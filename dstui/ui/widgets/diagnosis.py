@@ -9,6 +9,7 @@ from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
 
 _STYLES = {"title": "bold", "command": "$accent", "quote": "dim", "aside": "$foreground 75%", "text": ""}
+_STYLES |= {"removed": "$error", "added": "$success", "table": ""}
 
 
 class DiagnosisPane(VerticalScroll):
@@ -23,10 +24,10 @@ class DiagnosisPane(VerticalScroll):
             return
         self._shown = diagnosis
         self.set_class(diagnosis.failed, "failed")
-        fixes = paragraphs.fixes(diagnosis)
+        fixes = paragraphs.fixes(diagnosis.fixes)
         blocks = [[paragraphs.headline(diagnosis)], *fixes[:1], paragraphs.reasoning(diagnosis), *fixes[1:]]
         rows = [
-            _row(paragraph, diagnosis.failed, gap=number > 0 and index == 0)
+            row_of(paragraph, diagnosis.failed, gap=number > 0 and index == 0)
             for number, block in enumerate(blocks)
             for index, paragraph in enumerate(block)
         ]
@@ -34,7 +35,7 @@ class DiagnosisPane(VerticalScroll):
         self.mount_all(rows)
 
 
-def _row(paragraph: Paragraph, failed: bool, gap: bool) -> Static:
+def row_of(paragraph: Paragraph, failed: bool = False, gap: bool = False) -> Static:
     style = _STYLES.get(paragraph.style, "bold $error" if failed else "bold")
     row = Static(Content.styled(paragraph.label + paragraph.text, style))
     row.styles.margin = (int(gap), 0, 0, max(0, paragraph.indent - 2))

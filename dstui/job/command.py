@@ -18,15 +18,17 @@ def shell_line(words: Sequence[str]) -> str:
     return " ".join(map(quoted, words))
 
 
+def as_count(value: object) -> int | None:
+    """A whole number from a command line or a configuration file."""
+    text = str(value)
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
 def _bytes(word: str) -> bytes:
     try:
         return os.fsencode(word)
     except UnicodeEncodeError:
         return word.encode(errors="replace")
-
-
-def with_variable(command: "JobCommand | None", assignment: str) -> str:
-    return command.line(assignment) if command else f"export {assignment}"
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,22 @@ class JobCommand:
     directory: str | None = None  # where it must run, if not where the user's own command ran
     written_in: str | None = None  # the wrapper that holds this command
 
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return *self.launcher, *self.script
+
+    @property
+    def launcher_flags(self) -> "JobCommand":
+        return JobCommand((), self.launcher)
+
+    def spelt(self, flag: str) -> str:
+        """The flag as this command writes it: many parsers take both dashes and underscores."""
+        names = (word.partition("=")[0] for word in self.script)
+        return next((name for name in names if name.replace("-", "_") == flag.replace("-", "_")), flag)
+
     def value(self, flag: str) -> str | None:
         """What follows the flag's last use, as argparse reads it. Empty for a switch, None when absent."""
+        flag = self.spelt(flag)
         for index in reversed(range(len(self.script))):
             name, equals, value = self.script[index].partition("=")
             if name == flag:
@@ -46,8 +62,7 @@ class JobCommand:
         return None
 
     def number(self, flag: str) -> int | None:
-        value = self.value(flag)
-        return int(value) if value and value.isascii() and value.isdigit() and len(value) < 10 else None
+        return as_count(self.value(flag))
 
     def has(self, flag: str) -> bool:
         return self.value(flag) is not None
@@ -56,10 +71,11 @@ class JobCommand:
         """With the flag set in place, or added. Without a value it is a switch."""
         if not self.has(flag):
             return replace(self, script=(*self.script, flag, *([] if value is None else [str(value)])))
-        words = list(self.script)
-        for index, word in enumerate(self.script if value is not None else ()):
-            if word == flag and index + 1 < len(words):
-                words[index + 1] = str(value)
+        words, flag = list(self.script), self.spelt(flag)
+        for index, word in reversed(list(enumerate(self.script if value is not None else ()))):
+            if word == flag:
+                is_switch = all(following.startswith("--") for following in words[index + 1 : index + 2])
+                words[index + 1 : index + 2 - is_switch] = [str(value)]
             elif word.startswith(flag + "="):
                 words[index] = f"{flag}={value}"
         return replace(self, script=tuple(words))
@@ -73,14 +89,12 @@ class JobCommand:
         return replace(self, script=tuple(kept))
 
     def with_launcher_flag(self, flag: str, value: object = None) -> "JobCommand":
-        spelt = flag.replace("_", "-")
-        flag = spelt if any(word.partition("=")[0] == spelt for word in self.launcher) else flag
-        return replace(self, launcher=JobCommand((), self.launcher).with_flag(flag, value).script)
+        return replace(self, launcher=self.launcher_flags.with_flag(flag, value).script)
 
     def line(self, before: str = "") -> str:
         """Ready to paste. `before` holds variable assignments or a program to run it under."""
         parts = [f"cd {quoted(self.directory)} &&" if self.directory else "", before]
-        return " ".join(filter(None, [*parts, shell_line([*self.launcher, *self.script])]))
+        return " ".join(filter(None, [*parts, shell_line(self.argv)]))
 
     @property
     def where_to_edit(self) -> str:

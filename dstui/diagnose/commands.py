@@ -4,7 +4,8 @@ import os
 import re
 
 from dstui.diagnose.launch import Launch
-from dstui.fixes.command import JobCommand, shell_line
+from dstui.job.command import JobCommand, shell_line
+from dstui.job.launchers import FACTORY_PROGRAMS
 from dstui.model.clues import Launched, Spawned
 from dstui.model.commands import launcher_in, script_words, without_interpreter
 from dstui.model.recording import CONSOLE_NAME, Process, Recording
@@ -25,6 +26,8 @@ def command_of(launch: Launch, recording: Recording | None) -> JobCommand | None
     typed = recording.started.command or ()
     script = script[1:] if script[:1] == ("-m",) and launch.launchers else script  # deepspeed spells it --module
     outermost = next(iter(launch.launchers), launch.solo)
+    if start := next((n + 1 for n, word in enumerate(typed) if os.path.basename(word) in FACTORY_PROGRAMS), None):
+        return JobCommand(typed[: start - 1], typed[start - 1 :])
     if not script and outermost:
         script = without_interpreter(outermost.seen.argv)
     if script and (launcher := _before(typed, script)) is not None:

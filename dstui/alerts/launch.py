@@ -1,0 +1,81 @@
+"""Start an attempt with its recorder and its watcher."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+
+from dstui.alerts.checkpoints import checkpoint_at_risk
+from dstui.model import words
+from dstui.model.errors import InputError, reason
+from dstui.model.events import ProcessId
+from dstui.model.findings import Fix
+from dstui.model.watch import Follows, Orders, Retried
+from dstui.probes import procfs
+from dstui.recorder import start
+from dstui.recorder.stop import processes_of
+from dstui.session.session import Session
+from dstui.store.event_file import append_event
+from dstui.store.liveness import is_local, is_watched
+from dstui.store.orders import write_orders
+from dstui.store.run_directory import Attempt, new_attempt
+
+
+def launch(attempt: Attempt, command: Sequence[str], cwd: str, environment: dict[str, str], orders: Orders) -> None:
+    """Raises OSError or InputError only if the job has not started."""
+    try:
+        write_orders(attempt, orders)
+        start.start_job(attempt, command, cwd, environment)
+    except InputError:
+        shutil.rmtree(attempt.folder, ignore_errors=True)
+        raise
+    start.start_watcher(attempt, environment)
+
+
+def rerun(session: Session, fix: Fix, environment: dict[str, str], orders: Orders) -> Attempt:
+    """As the next attempt of the same run."""
+    old, recording = session.attempt, session.recording
+    assert old and recording and fix.rerun
+    attempt = new_attempt(old.run)
+    story = f"Attempt {old.number} failed ({session.verdict().diagnosis.cause}), and was run again: {fix.title}."
+    append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story)))
+    launch(attempt, fix.rerun.argv, fix.rerun.directory or recording.started.cwd, environment, orders)
+    append_event(old.watch, Retried(time.time(), attempt.number, fix.title))
+    return attempt
+
+
+def rerun_warnings(session: Session) -> list[str]:
+    """For the question before a rerun. Raises InputError where none is possible."""
+    recording, case = session.recording, session.verdict().case
+    if not recording or not is_local(recording):
+        raise InputError("this job was recorded on another machine, or before a reboot: paste the fix there")
+    if session.watch.retried or (
+        is_watched(session.watch) and session.watch.watching and session.watch.watching.retries
+    ):
+        raise InputError("it is being run again already")
+    if left := ranks_left(session):
+        raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
+    warnings = []
+    if case and (checkpoint := checkpoint_at_risk(case.job, recording)):
+        warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
+    if case and case.job.nodes > 1:
+        warnings.append("This starts the command on this node only.")
+    is_ours = recording.started.command and recording.started.time >= procfs.began(procfs.identify(os.getpid()))
+    return warnings + ["It gets this terminal's environment, not the one that it first had."] * (not is_ours)
+
+
+def rerun_on_request(session: Session, fix: Fix, orders: Orders) -> None:
+    rerun_warnings(session)
+    try:
+        rerun(session, fix, start.job_environment(), orders)
+    except OSError as error:
+        raise InputError(f"cannot start it: {reason(error)}") from error
+
+
+def ranks_left(session: Session) -> list[ProcessId]:
+    """The attempt's launchers, ranks and loader workers that still run. A TensorBoard beside them does not count."""
+    if not session.attempt or not (recording := session.recording):
+        return []
+    followed = {process.seen.process for process in recording.unfinished}
+    everything = processes_of(session.attempt, recording)
+    return [one for one in everything if one in followed or "LOCAL_RANK" in procfs.environment(one.pid)]

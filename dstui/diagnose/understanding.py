@@ -1,0 +1,44 @@
+"""The Job behind a launch: from its command, its recorded files and what its log states."""
+
+import os
+from contextlib import suppress
+from datetime import date
+
+from dstui.diagnose.commands import command_of
+from dstui.diagnose.launch import Launch
+from dstui.job.documents import read_document
+from dstui.job.files import Files
+from dstui.job.job import Job
+from dstui.job.reading import understood
+from dstui.model.clues import Error, PrintedConfig, Stated
+from dstui.model.errors import InputError
+from dstui.model.run_state import RunState
+
+_CHAT_RENAME = date(2023, 8, 17)
+
+
+def job_of(launch: Launch, state: RunState) -> Job:
+    recording, command = state.recording, command_of(launch, state.recording)
+    stated: dict[str, int] = {}
+    for line in launch.all(Stated):
+        stated = line.values | stated  # of several models, the first is the one in training
+    printed = None
+    for block in launch.all(PrintedConfig)[:1]:
+        with suppress(InputError):
+            printed = read_document("", block.text)
+    files = Files(state.folders)
+    if recording:
+        folder = next((rank.seen.cwd for rank in launch.ranks), None) or (command and command.directory)
+        files = Files([folder or recording.started.cwd], recording.copies)
+    job = Job(
+        command,
+        typed=(recording.started.command or ()) if recording else None,
+        printed=printed,
+        stated=stated,
+        world_size=launch.world_size or stated.get("world_size"),
+        local_size=launch.local_size,
+        variables=recording.context.variables if recording else os.environ,
+        fix_folder=state.fix_folder,
+    )
+    paths = [frame.path for error in launch.all(Error)[:50] for frame in error.frames]
+    return understood(job, files, paths, old_chat=bool(launch.stamps) and launch.stamps[0].date() < _CHAT_RENAME)

@@ -1,0 +1,54 @@
+"""Run all checks side by side, under one deadline: a dead mount or a wedged driver costs only its own check."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from dstui.doctor import gpus, neighbours, resources, software
+from dstui.doctor.plan import SKIPPED, Outcome, Plan, make_plan
+from dstui.recorder.gpu_sampler import GpuSampler
+from dstui.store.fix_files import with_files_written
+
+CHECKS: dict[str, Callable[[Plan], Outcome]] = {
+    "shm": resources.shm,
+    "host_memory": resources.host_memory,
+    "gpu": gpus.gpu,
+    "gpu_memory": gpus.gpu_memory,
+    "disk": resources.disk,
+    "limits": resources.limits,
+    "port": neighbours.port,
+    "leftovers": neighbours.leftovers,
+    "ds_config": software.ds_config,
+    "cuda": software.cuda,
+}
+_FOR_THE_DRIVER, _FOR_ALL = 1.2, 1.7  # seconds
+
+
+def run_checks(command: Sequence[str]) -> dict[str, Outcome]:
+    deadline = time.monotonic() + _FOR_ALL
+    outcomes = dict.fromkeys(CHECKS, Outcome(SKIPPED, "It did not finish in time."))
+    sampler = GpuSampler()
+    readings = sampler.wait(_FOR_THE_DRIVER)
+    sampler.close()
+
+    def check(name: str, plan: Plan) -> None:
+        try:
+            outcome = CHECKS[name](plan)
+            outcomes[name] = replace(outcome, fixes=with_files_written(outcome.fixes))
+        except Exception as error:  # these also run before every job, which must start all the same
+            outcomes[name] = Outcome(SKIPPED, f"The check itself failed ({type(error).__name__}: {error}).")
+
+    def everything() -> None:
+        plan = make_plan(command, *readings)
+        for thread in [_started(check, name, plan) for name in CHECKS]:
+            thread.join()
+
+    _started(everything).join(deadline - time.monotonic())
+    return dict(outcomes)
+
+
+def _started(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread

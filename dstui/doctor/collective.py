@@ -1,0 +1,62 @@
+"""Run the all-reduce through the job's own launcher, as a recorded run of its own."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from dstui.doctor.plan import FAIL, OK, Outcome
+from dstui.job.command import quoted
+from dstui.job.launchers import launcher_of, split_command
+from dstui.model.errors import InputError, reason
+from dstui.model.findings import Fix
+from dstui.recorder import start
+from dstui.recorder.stop import stop_job
+from dstui.session.session import Session
+from dstui.store.liveness import is_over
+from dstui.store.run_directory import new_attempt
+
+_PATIENCE = 180  # seconds
+
+
+def launcher_for(command: Sequence[str]) -> tuple[str, ...]:
+    parts = split_command(command or ["deepspeed" if shutil.which("deepspeed") else "torchrun"])
+    if not launcher_of(parts):
+        raise InputError("--collective needs the launcher's own command, such as -- deepspeed --num_gpus 8 main.py")
+    script_kinds = ("--module", "--no_python", "--no-python")
+    words = [word for word in parts.launcher if word not in script_kinds]
+    return ("env",) * ("=" in words[0]) + tuple(words[:-1] if words[-1] == "-m" else words)
+
+
+def collective(launcher: tuple[str, ...]) -> Outcome:
+    try:
+        attempt = new_attempt(None)
+        script = shutil.copy(Path(__file__).with_name("all_reduce.py"), attempt.run)
+        start.start_job(attempt, [*launcher, str(script)], os.getcwd(), start.job_environment())
+    except OSError as error:
+        raise InputError(f"cannot start the all-reduce: {reason(error)}") from error
+    session, deadline = Session(attempt=attempt), time.monotonic() + _PATIENCE
+    try:
+        session.poll()
+        while session.recording and not is_over(session.recording) and time.monotonic() < deadline:
+            time.sleep(0.2)
+            session.poll()
+        session.poll()
+        diagnosis = session.verdict().diagnosis
+    finally:
+        stop_job(attempt, grace=2)
+    see = f"See `dstui {quoted(str(attempt.run))}`."
+    if diagnosis.failed:
+        return Outcome(FAIL, f"{diagnosis.summary} [{diagnosis.cause}, {diagnosis.confidence}] {see}", diagnosis.fixes)
+    if diagnosis.outcome == "running":
+        detail = "A first collective that hangs is often the GPUs' direct link or the wrong network interface."
+        fix = Fix(
+            "Try without peer-to-peer, and let NCCL say what it does",
+            detail,
+            "export NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO",
+        )
+        return Outcome(FAIL, f"It did not end within {_PATIENCE} s. {see}", [fix])
+    said = re.search(rb"An all-reduce of [ -~]+", b"".join(log.tail for log in session.state().logs))
+    return Outcome(OK, said[0].decode() if said else "The all-reduce ended without a failure.")

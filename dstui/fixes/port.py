@@ -1,0 +1,26 @@
+"""Another master port."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from dstui.fixes.change import changed, with_variables
+from dstui.job.job import Job
+from dstui.job.launchers import DEFAULT_PORT, is_factory, port_flag
+from dstui.model.findings import Fix
+
+
+def another_port(job: Job, taken: int | None, busy: Collection[int]) -> Fix:
+    first = (taken or DEFAULT_PORT) % 65000 + 1
+    port = next((number for number in range(max(first, 1024), 65536) if number not in busy), first)
+    fix = Fix(f"Use port {port}", "Exporting MASTER_PORT does nothing: the launcher overrides it.", unattended=True)
+    command = job.command
+    if command and (flag := port_flag(command)):
+        endpoint = command.launcher_flags.value(flag) if flag == "--rdzv_endpoint" else None
+        value = f"{endpoint.rpartition(':')[0] or endpoint}:{port}" if endpoint else port
+        return changed(fix, job, replace(job, command=command.with_launcher_flag(flag, value)))
+    if command and is_factory(command):
+        return with_variables(
+            replace(fix, detail="LLaMA-Factory passes this on to torchrun."), job, MASTER_PORT=str(port)
+        )
+    detail = f"Give deepspeed or torchrun --master_port {port}, or accelerate --main_process_port {port}. {fix.detail}"
+    return Fix(fix.title, detail, diff=(f"+ --master_port {port}",))

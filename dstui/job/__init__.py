@@ -1,0 +1,1 @@
+"""What a job is: its command, its configuration files, its stack and its model."""

@@ -1,0 +1,109 @@
+"""Configuration files: read as their own programs read them, changed without being touched, and written anew."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dstui.model.errors import InputError
+
+_DEEPEST, _MOST_VALUES = 12, 20_000
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str  # the path as the job gives it
+    data: dict[str, Any]
+    strict: bool = True  # plain JSON, without comments or a byte order mark
+
+    def get(self, key: str) -> Any:
+        """`key` is a path with dots."""
+        value: Any = self.data
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        return value
+
+    def with_value(self, key: str, value: object) -> "Document":
+        """None takes the key out."""
+        return replace(self, data=_with_value(self.data, key.split("."), value))
+
+    @property
+    def is_yaml(self) -> bool:
+        return self.name.endswith((".yaml", ".yml"))
+
+    def text(self) -> str:
+        if self.is_yaml:
+            import yaml
+
+            return yaml.safe_dump(self.data, sort_keys=False)
+        return json.dumps(self.data, indent=2) + "\n"
+
+    def values(self) -> dict[str, str]:
+        return {key: json.dumps(value, default=str) for key, value in _leaves(self.data, "")}
+
+
+def read_document(name: str, text: str, as_json: bool = False) -> Document:
+    """Raises InputError with the file and the line. JSON is read as DeepSpeed does it, as Hjson."""
+    try:
+        data, strict = (
+            (_yaml(name, text), True) if name.endswith((".yaml", ".yml")) and not as_json else _json(name, text)
+        )
+        if not isinstance(data, dict):
+            raise InputError(f"{name}:1: it holds no settings")
+        # YAML's aliases can make a small file endless.
+        if any(count > _MOST_VALUES or key.count(".") > _DEEPEST for count, (key, _) in enumerate(_leaves(data, ""))):
+            raise RecursionError
+    except RecursionError:
+        raise InputError(f"{name}:1: it is nested too deeply") from None
+    return Document(name, data, strict)
+
+
+def _json(name: str, text: str) -> tuple[Any, bool]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if len(set(keys)) < len(keys):
+            repeated = next(key for index, key in enumerate(keys) if key in keys[:index])
+            line = text.count("\n", 0, text.rfind(repeated)) + 1
+            raise InputError(f"{name}:{line}: the key {repeated} stands twice, which DeepSpeed refuses")
+        return dict(pairs)
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats), True
+    except ValueError as strict_error:
+        import hjson
+
+        try:
+            return hjson.loads(text, object_pairs_hook=without_repeats), False
+        except (ValueError, IndexError, OverflowError) as error:
+            raise InputError(
+                f"{name}:{getattr(error, 'lineno', getattr(strict_error, 'lineno', 1))}: "
+                f"{getattr(error, 'msg', 'it is no JSON')}"
+            ) from error
+
+
+def _yaml(name: str, text: str) -> Any:
+    import yaml
+
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{name}:{mark.line + 1 if mark else 1}: {getattr(error, 'problem', 'it is no YAML')}"
+        ) from error
+
+
+def _with_value(data: Any, keys: list[str], value: object) -> dict[str, Any]:
+    changed = dict(data) if isinstance(data, dict) else {}
+    changed[keys[0]] = _with_value(changed.get(keys[0]), keys[1:], value) if keys[1:] else value
+    if changed[keys[0]] is None:
+        del changed[keys[0]]
+    return changed
+
+
+def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict | list) and value:
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, f"{key}.{name}" if key else str(name))
+    else:
+        yield key, value

@@ -1,0 +1,94 @@
+"""Change a setting in every place where it stands. Nothing is written: the result is another Job."""
+
+from dataclasses import replace
+
+from dstui.job.command import as_count
+from dstui.job.documents import Document
+from dstui.job.job import ACCELERATE_NAMES, MICRO, OPTIMIZER_DEVICE, PARAMETER_DEVICE, STAGE, STEPS, TOTAL, Job, Zero
+from dstui.job.stacks import CHAT
+
+_AUTO = dict.fromkeys((TOTAL, MICRO, STEPS, "gradient_clipping"), "auto")
+_TRAINER_CONFIG = _AUTO | {"fp16": {"enabled": "auto"}, "bf16": {"enabled": "auto"}}
+
+
+def with_option(job: Job, flag: str, value: object = None) -> Job:
+    """Without a value it is a switch, and is turned on."""
+    assert job.command
+    command, key = job.command, flag.lstrip("-")
+    if job.arguments and not command.has(flag):
+        value = True if value is None else value
+        if any(word.startswith(f"{key}=") for word in command.script):
+            words = (f"{key}={value}" if word.startswith(f"{key}=") else word for word in command.script)
+            return replace(job, command=replace(command, script=tuple(words)))
+        return replace(job, arguments=job.arguments.with_value(key, value))
+    return replace(job, command=command.with_flag(flag, "True" if value is None and command.value(flag) else value))
+
+
+def with_config_value(job: Job, key: str, value: object) -> Job:
+    """In the config file. Without one, in the config that the log shows, which can only serve as a diff."""
+    if job.config:
+        return replace(job, config=job.config.with_value(key, value))
+    return replace(job, printed=(job.printed or Document("", {})).with_value(key, value))
+
+
+def with_batch(job: Job, micro: int, steps: int) -> tuple[Job, bool]:
+    """And whether the global batch is thereby kept."""
+    stack, edited = job.stack, job
+    edited = with_option(edited, stack.batch, micro) if stack.batch else with_config_value(edited, MICRO, micro)
+    edited = with_option(edited, stack.accumulation, steps) if stack.accumulation else edited
+    edited = _where_it_stands(_where_it_stands(edited, MICRO, micro), STEPS, steps)
+    config_keeps_it = bool(job.config) and any(as_count(job.setting(key)) for key in (TOTAL, STEPS))
+    if stack.accumulation or job.count(stack.global_batch) or config_keeps_it or job.accelerate_value(STEPS):
+        return edited, True
+    if stack.global_batch and job.data_parallel:
+        return with_option(edited, stack.global_batch, micro * steps * job.data_parallel), True
+    if job.config or not stack.batch:
+        return with_config_value(edited, STEPS, steps), True
+    return edited, False
+
+
+def with_zero(job: Job, wanted: Zero) -> Job:
+    stack, edited = job.stack, job
+    for flag in stack.stages:
+        edited = with_option(edited, flag, max(wanted.stage, job.count(flag) or 0))
+    if wanted.offloaded and stack.offload:
+        edited = with_option(edited, stack.offload)
+    values: dict[str, object] = {STAGE: wanted.stage}
+    values |= dict.fromkeys((OPTIMIZER_DEVICE, PARAMETER_DEVICE)[: wanted.offloaded], "cpu")
+    if stack.name == CHAT or (stack.stages and not job.config_path and (stack.offload or not wanted.offloaded)):
+        return edited
+    if not job.config_path and job.accelerate_value("zero_stage"):
+        for key, value in values.items():
+            edited = _with_accelerate_value(edited, ACCELERATE_NAMES[key], value)
+        return edited
+    if stack.is_trainer and not job.config_path and not job.accelerate:
+        edited = replace(edited, config=Document("ds_config.json", _TRAINER_CONFIG))
+    if wanted.stage == 3 and job.setting(STAGE) != "3":  # or the saved model would hold no weights
+        values["zero_optimization.stage3_gather_16bit_weights_on_model_save"] = True
+    if wanted.offloaded and not stack.is_trainer and job.config and not job.config.get("optimizer"):
+        values["zero_force_ds_cpu_optimizer"] = False  # the script brings its own optimizer
+    for key, value in values.items():
+        edited = with_config_value(edited, key, value)
+    return edited
+
+
+def _where_it_stands(job: Job, key: str, value: int) -> Job:
+    if job.config and as_count(job.config.get(key)):
+        job = with_config_value(job, key, value)
+    if key in ACCELERATE_NAMES and as_count(job.accelerate_value(ACCELERATE_NAMES[key])):
+        job = _with_accelerate_value(job, ACCELERATE_NAMES[key], value)
+    return job
+
+
+def _with_accelerate_value(job: Job, name: str, value: object) -> Job:
+    assert job.command
+    if job.accelerate and not job.command.launcher_flags.has(f"--{name}"):
+        return replace(job, accelerate=job.accelerate.with_value(f"deepspeed_config.{name}", value))
+    return replace(job, command=job.command.with_launcher_flag(f"--{name}", value))
+
+
+def with_config_path(job: Job, path: str) -> Job:
+    if job.accelerate_value("deepspeed_config_file"):
+        return _with_accelerate_value(job, "deepspeed_config_file", path)
+    assert job.stack.config
+    return with_option(job, job.stack.config, path)

@@ -1,0 +1,20 @@
+"""What is known of a job, in one sentence."""
+
+from dstui.job.job import Job
+from dstui.model import words
+
+
+def summary_of(job: Job) -> str | None:
+    model = job.model
+    facts = [
+        job.stack.name,
+        words.plural(job.world_size, "rank") if job.world_size else None,
+        f"micro batch {job.micro_batch} x {job.accumulation or '?'} accumulation" if job.micro_batch else None,
+        f"{job.sequence_length} tokens" if job.sequence_length else None,
+        job.precision,
+        str(job.zero) if job.zero else None,
+        f"LoRA rank {job.lora_rank}" if job.lora_rank else None,
+        f"{words.count(model.parameters)} parameters (from {model.source})" if model else None,
+    ]
+    known = list(filter(None, facts))
+    return f"The job: {'; '.join(known)}." if len(known) > 1 else None

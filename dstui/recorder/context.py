@@ -1,0 +1,44 @@
+"""What a launch was started with: its settings in the environment, its limits and its configuration files."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from dstui.job.files import read_small
+from dstui.model.events import Context, Copied, Event, Seen
+from dstui.probes import procfs
+
+_SETTING = re.compile(
+    r"(?:NCCL|TORCH|PYTORCH|CUDA|GLOO|OMP|DS|DEEPSPEED|ACCELERATE)_\w+|MASTER_(?:ADDR|PORT)"
+    r"|HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|TRANSFORMERS_CACHE|XDG_CACHE_HOME"
+)
+_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
+_CONFIGURATIONS = (".json", ".yaml", ".yml")
+_LARGEST, _MOST = 1 << 15, 32
+
+
+class Contexts:
+    def __init__(self, write: Callable[[Event], None]) -> None:
+        self._write = write
+        self._last: tuple[object, ...] = ()
+        self._copied: dict[str, str] = {}
+
+    def note(self, seen: Seen) -> None:
+        if seen.role == "rank" and seen.local_rank:
+            return
+        pid = seen.process.pid
+        named = procfs.environment(pid).items()
+        variables = {
+            name: value[:500] for name, value in named if _SETTING.fullmatch(name) and not _SECRET.search(name)
+        }
+        if (limits := procfs.open_file_limits(pid)) and named and (variables, limits) != self._last:
+            self._last = variables, limits
+            self._write(Context(time.time(), variables, limits))
+        for word in (word.rpartition("=")[2] for word in seen.argv if word.endswith(_CONFIGURATIONS)):
+            path = os.path.normpath(os.path.join(seen.cwd or "/", word))
+            with suppress(OSError):
+                if len(self._copied) < _MOST and (text := read_small(path, _LARGEST)) != self._copied.get(path):
+                    self._copied[path] = text
+                    self._write(Copied(time.time(), path, text))

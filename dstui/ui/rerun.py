@@ -1,0 +1,60 @@
+"""Choose a fix, see it, and run the job again with it."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import Static
+
+from dstui.model.findings import Fix
+from dstui.parse.text import one_line
+from dstui.report import paragraphs
+from dstui.ui.widgets.diagnosis import row_of
+
+
+class ChooseFix(ModalScreen[Fix | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "run"),
+        Binding("n,escape,q,ctrl+c", "dismiss(None)"),
+        Binding("right,l,tab", "move(1)", priority=True),
+        Binding("left,h,shift+tab", "move(-1)", priority=True),
+        *(Binding(str(number), f"choose({number})") for number in range(1, 10)),
+    ]
+
+    def __init__(self, fixes: Sequence[Fix], warnings: Sequence[str]) -> None:
+        super().__init__()
+        self._fixes = {number: fix for number, fix in enumerate(fixes, 1) if fix.rerun}
+        self._warnings = warnings
+        self._chosen = min(self._fixes)
+        self._body = VerticalScroll()
+
+    def compose(self) -> ComposeResult:
+        others = [("  ← →", "bold $primary"), (f" other fixes ({len(self._fixes)})", "")] * (len(self._fixes) > 1)
+        keys = Content.assemble(("y", "bold $error"), " run it  ", ("n", "bold $primary"), " cancel", *others)
+        dialog = Vertical(self._body, Static(keys, classes="keys"), classes="dialog")
+        dialog.border_title = "Run the job again?"
+        yield dialog
+
+    def on_mount(self) -> None:
+        self.action_choose(self._chosen)
+
+    def action_choose(self, number: int) -> None:
+        if not (fix := self._fixes.get(number)):
+            return
+        self._chosen = number
+        wrapper = fix.rerun and fix.rerun.leaves_out
+        left_out = [f"It runs without {wrapper}: no variables, redirections or later steps from there."] * bool(wrapper)
+        warnings = [Static(Content.styled(f"! {one_line(text)}", "$warning")) for text in (*self._warnings, *left_out)]
+        self._body.remove_children()
+        self._body.mount_all([*warnings, *map(row_of, paragraphs.fix(fix, f"{number}. "))])
+
+    def action_move(self, by: int) -> None:
+        numbers = list(self._fixes)
+        self.action_choose(numbers[(numbers.index(self._chosen) + by) % len(numbers)])
+
+    def action_run(self) -> None:
+        self.dismiss(self._fixes[self._chosen])
