@@ -29,5 +29,9 @@ def main() -> None:
     os.dup2(null, 0)
     os.dup2(null, 1)
     from dstui.alerts.watcher import Watcher
+    from dstui.session.session import Session
 
-    Watcher(attempt, request["environment"]).run()
+    session = Session(attempt=attempt, metered=True)
+    session.poll()
+    if session.recording:
+        Watcher(session, attempt, session.recording, request["environment"]).run()

@@ -56,7 +56,7 @@ def rerun_warnings(session: Session) -> list[str]:
     if left := ranks_left(session):
         raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
     warnings = []
-    if case and (checkpoint := checkpoint_at_risk(case.job, recording)):
+    if case and (checkpoint := checkpoint_at_risk(case, recording)):
         warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
     if case and case.job.nodes > 1:
         warnings.append("This starts the command on this node only.")

@@ -61,7 +61,7 @@ def _choice(session: Session, orders: Orders) -> Fix | str:
     fresh = [fix for fix in whole if set(orders.tried).isdisjoint(_marks(fix))]
     if not fresh:
         return "every safe fix has been tried"
-    if checkpoint := checkpoint_at_risk(case.job, recording):
+    if checkpoint := checkpoint_at_risk(case, recording):
         return f"starting over could overwrite the checkpoint {checkpoint}"
     return fresh[0]
 

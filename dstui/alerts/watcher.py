@@ -1,37 +1,183 @@
 """The watcher's main loop."""
 
+import html
+import os
 import time
+import traceback
+from contextlib import suppress
 
 from dstui.alerts import retry
-from dstui.model.watch import NotRetried, WatchEnded
+from dstui.alerts.board import Board
+from dstui.alerts.checkpoint_watch import CheckpointWatch
+from dstui.alerts.gauge_warnings import GaugeWarnings
+from dstui.alerts.hangs import HangWatch, Signs
+from dstui.alerts.notify import Notifier
+from dstui.alerts.training_warnings import TrainingWarnings
+from dstui.diagnose.understanding import job_of
+from dstui.model.clues import Saving
+from dstui.model.errors import InputError
+from dstui.model.events import Event
+from dstui.model.recording import Recording
+from dstui.model.watch import Hung, NotRetried, StoppingHang, Warned, WatchEnded
 from dstui.probes import procfs
+from dstui.probes.stacks import take_stacks
+from dstui.probes.work import Work
+from dstui.recorder.keeper import resume
+from dstui.recorder.stop import stop_job
+from dstui.report.as_json import to_json
+from dstui.session.gauges import gpu_of
+from dstui.session.ranks import live_ranks
 from dstui.session.session import Session
+from dstui.session.status import status_of
 from dstui.store.event_file import EventWriter
 from dstui.store.liveness import is_over
 from dstui.store.orders import read_orders
 from dstui.store.run_directory import Attempt
+from dstui.store.status_file import write_status
 
-_PAUSE = 0.5
+_PAUSE, _NOW_AND_THEN = 1.0, 10.0
+_CLEAN_UP = 20.0  # seconds after which a failure is reported although the job has not ended
 
 
 class Watcher:
-    def __init__(self, attempt: Attempt, environment: dict[str, str] | None) -> None:
-        self._attempt, self._environment = attempt, environment
-        self._session = Session(attempt=attempt)
+    def __init__(
+        self, session: Session, attempt: Attempt, recording: Recording, environment: dict[str, str] | None
+    ) -> None:
+        self._session, self._attempt, self._recording = session, attempt, recording
+        job = recording.job
+        # A watcher that takes over from another finds the environment in the job itself.
+        self._environment = environment or (
+            procfs.environment(job.pid) if job and not job.exit and recording.started.command else None
+        )
         self._events = EventWriter(attempt.watch)
+        self._orders = read_orders(attempt)
+        self._news: list[Hung | Warned] = []
+        self._notifier = Notifier(self._events.write, recording.started.cwd)
+        self._board = Board(self._write, session.watch.warnings)
+        self._gauges, self._training = GaugeWarnings(self._board), TrainingWarnings(self._board)
+        self._checkpoints = CheckpointWatch(self._write, self._board, session.watch.checkpoint)
+        work = Work()
+        self._hangs = HangWatch(
+            self._write,
+            lambda signs: take_stacks(signs.ranks),
+            lambda signs: work.goes_on([pid for _, pid in signs.ranks], signs.output),
+            was_hung=session.watch.hung is not None,
+        )
+        self._sampled = self._due = self._trained_on = self._advances = 0.0
+        self._failed_since: float | None = None
+        self._told_failure = "failure" in session.watch.notified
+        self._folders: list[str] = []
+        self._complaints = 0
 
     def run(self) -> None:
-        session = self._session
-        session.poll(seconds=0)
-        if not self._environment and session.recording and (job := session.recording.job) and not job.exit:
-            self._environment = procfs.environment(job.pid)  # this watcher has taken over from another
-        while session.recording and not is_over(session.recording):
-            time.sleep(_PAUSE)
+        while not is_over(self._recording):
+            try:
+                self._look(time.monotonic())
+            except Exception:  # one bad look must not end the watch
+                self._complaints += 1
+                if self._complaints <= 20:
+                    traceback.print_exc()
+            # A job without ranks is starting or ending, and dstui may be waiting to leave.
+            time.sleep(_PAUSE if live_ranks(self._recording) and not self._orders.hang_after else _PAUSE / 4)
+            self._session.poll(seconds=1)
+        self._finish()
+
+    def _write(self, event: Event) -> None:
+        self._events.write(event)
+        if isinstance(event, Hung | Warned):
+            self._news.append(event)
+
+    def _look(self, now: float) -> None:
+        session, recording = self._session, self._recording
+        if session.unread > 4 << 20:  # the log's past is no progress of now
+            return
+        self._orders = read_orders(self._attempt)
+        meter, meters, ranks = session.meter, [reader.meter for reader in session.readers], live_ranks(recording)
+        advances, stirrings = sum(one.advances for one in meters), sum(one.stirrings for one in meters)
+        if advances != self._advances:
+            self._advances, self._trained_on = advances, time.time() - 2 * _PAUSE
+        output = sum(reader.offset for reader in session.readers)
+        self._hangs.look(now, Signs(ranks, advances, stirrings, output, meter.progress), self._orders.hang_after)
+        self._training.look(now, meter)
+        devices = {process.pid: process.seen.device for process in recording.unfinished if process.seen.role == "rank"}
+        for sample in [sample for sample in recording.samples[-30:] if sample.time > self._sampled]:
+            gpus = set(filter(None, (gpu_of(pid, device, sample) for pid, device in devices.items())))
+            self._gauges.add(sample, meter.progress.phase, meter.advances > 0, gpus)
+            self._sampled = sample.time
+        if now >= self._due or self._news:
+            self._look_closely(now)
+            self._due = now + max(
+                2 if self._failed_since or meter.advances < 50 else _NOW_AND_THEN, 200 * (time.monotonic() - now)
+            )
+            self._due = min(self._due, now + 60)
+
+    def _look_closely(self, now: float) -> None:
+        session, recording = self._session, self._recording
+        resume(self._attempt, recording)
+        verdict = session.verdict()
+        if not self._folders and session.meter.advances:
+            job = job_of(verdict.launch, session.state())
+            cwd = (job.command and job.command.directory) or recording.started.cwd
+            self._folders = [cwd, *(os.path.join(cwd, folder) for folder in job.output_folders)]
+        if self._folders:
+            named = [os.path.join(self._folders[0], line.path) for line in verdict.launch.all(Saving)[-3:] if line.path]
+            self._checkpoints.look(self._folders[1:], named, recording.started.time, self._trained_on)
+        news, self._news = self._news, []
+        stops = (
+            any(isinstance(event, Hung) for event in news)
+            and self._orders.on_hang == "stop"
+            and self._orders.hang_after
+        )
+        stops = stops and not verdict.case
+        if stops:
+            self._write(StoppingHang(time.time()))
+        if news:
             session.poll(seconds=1)
+        for event in news:
+            self._notify(
+                *(("alert", f"{event.text} {event.evidence}") if isinstance(event, Warned) else ("hang", None))
+            )
+        if stops:
+            with suppress(InputError):
+                stop_job(self._attempt)
+        self._failed_since = (self._failed_since or now) if verdict.diagnosis.outcome == "failed" else None
+        if self._failed_since and now - self._failed_since > _CLEAN_UP and not self._told_failure:
+            self._told_failure = True
+            self._notify("failure")
+        write_status(self._attempt, status_of(session))
+
+    def _finish(self) -> None:
+        session = self._session
         session.poll()
-        orders = read_orders(self._attempt)
-        may_retry = session.verdict().diagnosis.failed and (orders.retries or orders.tried)
-        if may_retry and (why := retry.try_again(session, orders, self._environment)):
-            self._events.write(NotRetried(time.time(), why))
-        self._attempt.orders.unlink(missing_ok=True)
-        self._events.write(WatchEnded(time.time()))
+        self._orders, outcome = read_orders(self._attempt), session.verdict().diagnosis.outcome
+        may_retry = outcome == "failed" and (self._orders.retries or self._orders.tried)
+        if may_retry and (why := retry.try_again(session, self._orders, self._environment)):
+            self._write(NotRetried(time.time(), why))
+        session.poll()
+        write_status(self._attempt, status_of(session, final=True))
+        if outcome != "hung" and not (outcome == "failed" and self._told_failure):
+            self._notify("failure" if outcome == "failed" else "finish")
+        self._notifier.finish()
+        with suppress(OSError):
+            self._attempt.orders.unlink()
+        self._write(WatchEnded(time.time()))
+
+    def _notify(self, about: str, text: str | None = None) -> None:
+        if not self._orders.notify:
+            return
+        diagnosis, host, retried = (
+            self._session.verdict().diagnosis,
+            self._recording.started.host,
+            self._session.watch.retried,
+        )
+        advice = (
+            f" Run again: {retried.fix}."
+            if retried
+            else f" First fix: {diagnosis.fixes[0].title}."
+            if diagnosis.failed and diagnosis.fixes
+            else ""
+        )
+        # Slack reads <...> as markup, such as a mention of everyone.
+        line = html.escape(f"dstui on {host}: {text or diagnosis.summary + advice}", quote=False)
+        body = to_json(diagnosis, event=about, text=line, host=host, run=str(self._attempt.run))
+        self._notifier.send(self._orders.notify, about, body, self._environment)

@@ -10,9 +10,12 @@ from dstui.model.errors import InputError
 
 _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, and watch it
        dstui [OPTIONS] PATH...       watch log files, a log directory or a run directory
+       dstui [OPTIONS] --pid PID     watch a job that is already running
+       dstui                         choose among your running jobs and recent runs
        dstui diagnose PATH...        print the diagnosis
        dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
+       dstui list | status | prune   list the runs; one line for a status bar; delete old runs
        dstui signatures [PATH...]    check your own signatures against their examples
        dstui demo                    run and watch a small job that really fails"""
 _EXAMPLES = """examples:
@@ -20,7 +23,7 @@ _EXAMPLES = """examples:
   dstui output/actor-models/1.3b
   kubectl logs trainer-0 | dstui diagnose - --json"""
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
-_VALUE_OPTIONS = ("--run-dir", "--theme", "--retry")
+_VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--pid", "--notify", "--hang-after", "--on-hang")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,6 +57,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("paths", nargs="*", type=_path, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=f"dstui {__version__}")
+    parser.add_argument("--pid", type=_pid, help="record and watch a running job, from its launcher's or a rank's pid")
     _watch_options(parser)
     if command is None and name in _PROGRAMS and not Path(name).exists():
         raise InputError(f"to start a command, put -- before it: dstui -- {name} ...")
@@ -62,11 +66,11 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         parser.error("no command after --")
     if command and arguments.paths:
         parser.error(f"{arguments.paths[0]} stands before --: give paths to watch or a command to start, not both")
-    if not command and not arguments.paths:
-        parser.error("give a command to start (dstui -- deepspeed ...) or a path to watch, or try `dstui demo`")
+    if arguments.pid and (command or arguments.paths):
+        parser.error("--pid finds the logs by itself: give no path and no command")
     if arguments.retry and not command:
         parser.error("--retry needs a command: dstui does not know all that an attached job was started with")
-    arguments.action = "run" if command else "attach"
+    arguments.action = "run" if command else "attach" if arguments.paths or arguments.pid else "pick"
     return arguments
 
 
@@ -82,7 +86,19 @@ def _seconds(text: str) -> float:
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is no number of seconds")
+    raise argparse.ArgumentTypeError(f"{text!r} is no number of 0 or more")
+
+
+def _pid(text: str) -> int:
+    if not text.isascii() or not text.isdigit() or not 0 < int(text[:12]) < 1 << 31:
+        raise argparse.ArgumentTypeError(f"{text!r} is no pid")
+    return int(text)
+
+
+def _some_seconds(text: str) -> float:
+    if not _seconds(text):
+        raise argparse.ArgumentTypeError("it must be above 0")
+    return float(text)
 
 
 def _count(text: str) -> int:
@@ -99,9 +115,22 @@ def _watch_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--retry",
         type=_count,
-        default=0,
         metavar="N",
         help="after a failure that has a safe fix, run again with it, at most N times",
+    )
+    parser.add_argument(
+        "--hang-after",
+        type=_some_seconds,
+        metavar="SECONDS",
+        help="call the job hung after so long without progress (default: learned from its pace)",
+    )
+    parser.add_argument(
+        "--on-hang", choices=("watch", "stop"), help="stop saves the stacks and ends the job; it needs --hang-after"
+    )
+    parser.add_argument(
+        "--notify",
+        metavar="CMD_OR_URL",
+        help="on a failure, hang, warning or finish, send the diagnosis as JSON to this command or URL",
     )
 
 
@@ -133,10 +162,41 @@ def _stop(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--grace", type=_seconds, metavar="SECONDS", help="time between the two signals (default: 10)")
 
 
+def _list(parser: argparse.ArgumentParser) -> None:
+    parser.description = "List your running jobs and recorded runs, with their verdicts."
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _status(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Print one line, such as for tmux: set -g status-right '#(dstui status)'"
+    parser.add_argument(
+        "run",
+        nargs="?",
+        type=_path,
+        metavar="RUN",
+        help="default: the running job that most needs you, or else the latest run",
+    )
+
+
+def _prune(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Delete old finished runs from the default folder, after listing them and asking."
+    parser.add_argument("--older-than", type=_seconds, default=30, metavar="DAYS", help="default: 30")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+
+
 def _signatures(parser: argparse.ArgumentParser) -> None:
     parser.description = "Check your own signatures against their examples. Exits 1 if one is wrong."
     help_text = "TOML files or folders (default: $XDG_CONFIG_HOME/dstui/signatures)"
     parser.add_argument("paths", nargs="*", type=_path, metavar="PATH", help=help_text)
 
 
-_SUBCOMMANDS = {"signatures": _signatures, "demo": _demo, "diagnose": _diagnose, "doctor": _doctor, "stop": _stop}
+_SUBCOMMANDS = {
+    "signatures": _signatures,
+    "demo": _demo,
+    "diagnose": _diagnose,
+    "doctor": _doctor,
+    "stop": _stop,
+    "list": _list,
+    "status": _status,
+    "prune": _prune,
+}

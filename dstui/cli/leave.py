@@ -9,8 +9,10 @@ from dstui.job.command import quoted, shell_line
 from dstui.model.recording import Recording
 from dstui.session.session import Session
 from dstui.store.event_file import read_recording
-from dstui.store.liveness import is_watched, not_worth_waiting_for
+from dstui.store.liveness import is_over, is_watched, not_worth_waiting_for
 from dstui.store.run_directory import Attempt
+
+_STOPPED_HANG = 124  # as timeout(1) has it
 
 
 def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
@@ -29,8 +31,13 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
         return 0
     run = quoted(str(session.attempt.run))
     watch = session.watch
-    if failed and (
-        watch.retried or (watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined)
+    if watch.stopped_hang and is_over(session.recording):
+        write_line(descriptor, f"See it again:  dstui {run}")
+        return _STOPPED_HANG
+    if (
+        failed
+        and not watch.hung
+        and (watch.retried or (watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined))
     ):
         write_line(descriptor, f"It may be run again.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
         return 0

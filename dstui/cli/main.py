@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dstui.cli.arguments import parse_arguments
 from dstui.cli.output import say
 from dstui.model.errors import InputError
-from dstui.model.watch import Orders
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,11 +36,20 @@ def _dispatch(argv: list[str]) -> int:
         from dstui.cli.signatures import signatures_command
 
         return signatures_command(arguments.paths)
-    from dstui.cli import watch
+    if arguments.action in ("list", "status", "prune"):
+        from dstui.cli import runs
 
-    options = watch.Options(arguments.run_dir, arguments.plain, arguments.theme, Orders(arguments.retry))
+        if arguments.action == "prune":
+            return runs.prune_command(arguments.older_than, arguments.yes)
+        return runs.list_command(arguments.json) if arguments.action == "list" else runs.status_command(arguments.run)
+    from dstui.cli import watch
+    from dstui.cli.options import options_from
+
+    options = options_from(arguments)
     if arguments.action == "demo":
         return watch.demo_command(options)
     if arguments.action == "run":
         return watch.run_command(arguments.command, options)
-    return watch.attach_command(arguments.paths, options)
+    if arguments.action == "pick":
+        return watch.pick_command(options)
+    return watch.attach_command(arguments.paths, arguments.pid, options)

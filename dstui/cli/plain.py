@@ -15,7 +15,10 @@ from pathlib import Path
 
 from dstui.cli.output import STDERR, STDOUT, say, write_all, write_line
 from dstui.cli.signals import reap_orphans
+from dstui.diagnose.stack_groups import compare
+from dstui.model import words
 from dstui.model.errors import reason
+from dstui.model.events import Event
 from dstui.parse.text import coloured
 from dstui.probes.outputs import file_id
 from dstui.recorder.keeper import Keeper
@@ -67,6 +70,7 @@ class Passthrough:
             with suppress(OSError):
                 write_all(STDOUT, b"\x1b[0m")
         write_line(STDERR, "\n" * self._mid_line)
+        self._mid_line = False
 
     def _write(self, data: bytes) -> None:
         if data and self._terminal:
@@ -78,12 +82,36 @@ class Passthrough:
             self._mid_line = not data.endswith(b"\n")
 
 
+class _News:
+    """Says on stderr what the watcher finds, as it happens."""
+
+    def __init__(self) -> None:
+        self._attempt: Attempt | None = None
+        self._reader: WatchReader | None = None
+        self._told: set[Event] = set()
+
+    def tell(self, attempt: Attempt, output: Passthrough) -> None:
+        if attempt != self._attempt or not self._reader:
+            self._attempt, self._reader = attempt, WatchReader(attempt.watch)
+        if not self._reader.poll():
+            return
+        watch = self._reader.watch
+        lines: dict[Event, str] = {one: f"warning: {one.text} {one.evidence}" for one in watch.warnings.values()}
+        if watch.hung:
+            stacks = f": {compare(watch.stacks.stacks).sentence}" if watch.stacks else ""
+            lines[watch.hung] = f"no progress for {words.roughly(watch.hung.time - watch.hung.since)}{stacks}"
+        for event in (event for event in lines if event not in self._told):
+            output.end_line()
+            say(lines[event])
+        self._told = set(lines)
+
+
 def follow(
     attempt: Attempt | None, paths: list[Path], keeper: Keeper, output: Passthrough, leave: threading.Event, stay: bool
 ) -> Attempt | None:
     """Until the job ends, `leave` is set or stdout closes; with `stay`, only the first. Returns the attempt shown."""
     reader = EventReader(attempt.events) if attempt else None
-    logs, search_due = [], 0.0
+    logs, search_due, news = [], 0.0, _News()
     while True:
         reap_orphans()
         if paths and time.monotonic() >= search_due:
@@ -98,9 +126,11 @@ def follow(
         alive = not is_over(recording) if recording else keeper.writers_alive
         if attempt and not paths:
             output.add(attempt.console)
-            for found in recording.logs.values() if recording and recording.started.watched else ():
-                output.add(Path(found.found.path))
+            for found in recording.logs.values() if recording and not recording.started.command else ():
+                output.add(attempt.folder / found.found.path)
         more = output.copy()
+        if attempt and not more:
+            news.tell(attempt, output)
         if not alive:
             deadline = time.monotonic() + (1 if recording and liveness(recording).job else math.inf)
             while output.copy() and time.monotonic() < deadline:

@@ -1,6 +1,5 @@
 """`dstui stop`."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from dstui.store.discovery import check_readable
 
 
 def stop_command(run: Path, yes: bool, grace: float | None) -> int:
-    if not os.path.exists(run) and run_directory.is_run_directory(run_directory.runs_folder() / run):
-        run = run_directory.runs_folder() / run
+    run = run_directory.resolved(run)
     check_readable(run)
     if not run_directory.is_run_directory(run):
         raise InputError(f"{run} is no run directory")

@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -15,17 +14,21 @@ from dstui.alerts.launch import launch
 from dstui.cli import plain
 from dstui.cli.doctor import warnings_before
 from dstui.cli.leave import announce_rerun, leave
+from dstui.cli.options import Options
 from dstui.cli.output import STDERR, STDOUT, say
+from dstui.cli.runs import list_command
 from dstui.cli.signals import FORWARDED, Signals
 from dstui.model import words
 from dstui.model.errors import reason
 from dstui.model.watch import Checked, Orders
 from dstui.probes.lifeline import why_leaving_ends_the_job
-from dstui.recorder import start
+from dstui.recorder import membership, start
 from dstui.recorder.keeper import Keeper, Witness
+from dstui.recorder.listing import entries
 from dstui.session.session import Session
 from dstui.store import run_directory
 from dstui.store.event_file import append_event
+from dstui.store.liveness import is_local
 from dstui.store.run_directory import Attempt
 
 if TYPE_CHECKING:
@@ -33,18 +36,6 @@ if TYPE_CHECKING:
 
 _TOO_LITTLE_DISK, _LITTLE_DISK = words.MIB // 4, 256 * words.MIB
 _SCREEN_PATIENCE = 1.0  # seconds of further reading after `q`
-
-
-@dataclass(frozen=True)
-class Options:
-    run_dir: Path | None
-    plain: bool
-    theme: str | None
-    orders: Orders
-
-    @property
-    def has_screen(self) -> bool:
-        return not self.plain and os.isatty(0) and os.isatty(1) and os.isatty(2) and os.environ.get("TERM") != "dumb"
 
 
 def demo_command(options: Options) -> int:
@@ -69,7 +60,7 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
     witness = Witness(attempt)
     keeper = Keeper([], None)
     session = Session(attempt=attempt, keep_lines=True)
-    if themes and _show_screen(session, keeper, themes, lifeline, options.orders):
+    if themes and _show_screen(session, keeper, themes, lifeline, options):
         witness.testify()
         return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
     say(f"recording in {attempt.run}")
@@ -89,13 +80,33 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
         attempt, witness, from_end = later, Witness(later), False
 
 
-def attach_command(paths: Sequence[Path], options: Options) -> int:
+def pick_command(options: Options) -> int:
+    if not (themes := _themes(options)) or not (found := entries(most_finished=30)):
+        return list_command(as_json=False, most_finished=30)
+    from dstui.ui.picker import Picker
+
+    chosen = Picker(found, themes).run()
+    return attach_command([chosen.run] if chosen.run else [], chosen.pid, options) if chosen else 0
+
+
+def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> int:
     themes = _themes(options)
     session = Session.open(paths, keep_lines=bool(themes))
+    keeper = Keeper(session.paths, options.run_dir, options.given, options.orders)
+    if pid:
+        session.show(keeper.attach_to(pid))
     session.poll(seconds=0)
     session.require_logs()
-    keeper = Keeper(session.paths, options.run_dir)
-    if themes and _show_screen(session, keeper, themes, None, options.orders):
+    is_watchable = (
+        is_local(session.recording) and session.alive
+        if session.recording
+        else membership.writing(session.found)
+        if options.given != Orders()
+        else True
+    )
+    if options.given != Orders() and not is_watchable:
+        say("warning: no process of this job runs here now, so --notify and the hang options wait for one")
+    if themes and _show_screen(session, keeper, themes, None, options):
         leave(session, STDOUT, patience=_SCREEN_PATIENCE)
         return 0
     # This job is not dstui's own, so a signal only ends the watching.
@@ -104,6 +115,8 @@ def attach_command(paths: Sequence[Path], options: Options) -> int:
         signal.signal(number, lambda *_: told_to_leave.set())
     output = plain.Passthrough()
     attempt = plain.follow(session.attempt, session.paths, keeper, output, told_to_leave, stay=False)
+    if attempt and options.orders.notify:
+        plain.next_attempt(attempt, told_to_leave, stay=False)
     session = Session(session.paths, attempt)
     session.writers_alive = keeper.writers_alive and not attempt
     output.end_line()
@@ -150,12 +163,12 @@ def _run_unrecorded(command: list[str]) -> NoReturn:
         raise start.refusal(command[0], error.errno) from error
 
 
-def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None, orders: Orders) -> bool:
+def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None, options: Options) -> bool:
     """False if dstui must go on without the screen, because its leaving would end the job or the screen broke."""
     try:
         from dstui.ui.app import run_screen
 
-        reason_to_leave = run_screen(session, keeper, themes, lifeline, orders)
+        reason_to_leave = run_screen(session, keeper, themes, lifeline, options.orders, options.bell)
     except Exception as error:
         say(f"the screen failed ({type(error).__name__}: {error}); going on without it")
         return False

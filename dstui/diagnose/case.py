@@ -110,9 +110,7 @@ class Case:
         """The samples up to the moment."""
         if not self.state.recording or self.time is None:
             return ()
-        processes = [self.fault.death, *self.launch.ranks, self.launch.solo]
-        kept = next((p.lead_up for p in processes if p and p.lead_up), None) or self.state.recording.samples
-        return tuple(sample for sample in kept if sample.time <= self.time)
+        return tuple(self.state.recording.samples_before(self.time))
 
     def reading(self, gauge: str) -> Usage | None:
         """ "shm" or "memory", with the peak of the last seconds before the moment."""

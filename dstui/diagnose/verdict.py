@@ -8,8 +8,10 @@ from dstui.diagnose.commands import same_work
 from dstui.diagnose.errors import cause_of
 from dstui.diagnose.explain import explain
 from dstui.diagnose.fault import first_fault
+from dstui.diagnose.hang import hang_diagnosis, with_stacks
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import SAME_RUN, latest_run, logged_launches
+from dstui.diagnose.lost_work import last_checkpoint
 from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.diagnose.recorded_launches import recorded_launches, span
 from dstui.diagnose.runs import latest_files
@@ -44,13 +46,28 @@ def diagnose(state: RunState) -> Verdict:
         beside = (case for case in open_cases[1:] if case.launch.ranks or case.launch.reports)  # and no mere wrapper
         case = next((case for case in (open_cases[0], *beside) if not _may_follow_from_another(case)), open_cases[0])
         verdict = Verdict(explain(case), case.launch, case)
-        notes = _aftermath(case, open_cases) + notes
+        notes = ([] if state.watch.stopped_hang else _aftermath(case, open_cases)) + notes
     else:
         current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
         verdict = Verdict(_without_failure(state, launches), current)
+    verdict = _with_the_watch(verdict, state)
     notes = [*verdict.diagnosis.notes, *notes, *_about_the_attempts(state), *_about_the_recording(state)]
     files = tuple(log.name for log in state.logs)
     return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
+
+
+def _with_the_watch(verdict: Verdict, state: RunState) -> Verdict:
+    watch, recording, diagnosis, case = state.watch, state.recording, verdict.diagnosis, verdict.case
+    was_stopped = watch.stopped_hang or bool(case and case.fault.stop and not case.fault.stop.forwarded)
+    if recording and watch.hung and (was_stopped or diagnosis.outcome == "running"):
+        diagnosis, case = hang_diagnosis(state, recording, verdict.launch, watch.hung), None
+    elif recording and watch.stacks and case and (case.time or 0) >= watch.stacks.since:
+        diagnosis = with_stacks(diagnosis, recording, watch.stacks)
+    steps = [diagnosis.step] if diagnosis.failed else [log.progress.step for log in verdict.launch.logs]
+    checkpoint, lost = last_checkpoint(verdict.launch, state, max(filter(None, steps), default=None))
+    warnings = tuple(watch.warnings.values()) if diagnosis.outcome != "succeeded" else ()
+    notes = (*diagnosis.notes, *(lost if diagnosis.failed else ()))
+    return Verdict(replace(diagnosis, notes=notes, warnings=warnings, checkpoint=checkpoint), verdict.launch, case)
 
 
 def _may_follow_from_another(case: Case) -> bool:

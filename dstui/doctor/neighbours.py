@@ -24,7 +24,8 @@ def port(plan: Plan) -> Outcome:
         return Outcome(OK, f"Port {number} is free.")
     holder = ports.holder_of(listening[number])
     by = f" by pid {holder} ({_command(holder)})" if holder else ""
-    is_ours = bool(command and launcher_of(command)) and job.nodes == 1
+    # Recent versions of accelerate go on to a free port.
+    is_ours = bool(command and launcher_of(command) in ("deepspeed", "torchrun")) and job.nodes == 1
     return Outcome(FAIL if is_ours else WARN, f"Port {number} is in use{by}.", [another_port(job, number, listening)])
 
 

@@ -1,6 +1,7 @@
 """What the checks look at: this machine, and the job that a command would start on it."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -72,7 +73,16 @@ def make_plan(command: Sequence[str], gpus: tuple[Gpu, ...], gpu_problem: str | 
     assigned = dict(word.split("=", 1) for word in parts.launcher if "=" in word and word[0].isupper()) if parts else {}
     variables = os.environ | assigned
     job = Job(parts, tuple(command) or None, variables=variables, fix_folder=fix_folder(None))
-    job = understood(job, Files(["."]))
+    # Its relative paths may start in another directory, or in a container.
+    moves = (
+        any(
+            re.search(r"^(?:docker|podman|apptainer|singularity|ssh|-C|--chdir\S*)$|(?:^|[;&(\s])(?:cd|pushd) ", word)
+            for word in command[: len(command) - len(parts.script) * (not parts.written_in)]
+        )
+        if parts
+        else False
+    )
+    job = understood(job, Files([] if moves else ["."]))
     cgroup = cgroup_of(os.getpid())
     limit = host.binding_limit(cgroup)
     devices = asked_gpus(parts or split_command(()), variables.get("CUDA_VISIBLE_DEVICES"))

@@ -80,7 +80,12 @@ def disk(plan: Plan) -> Outcome:
         "A new checkpoint is written before an old one goes.",
         f"du -xh --max-depth=1 {quoted(folder)} | sort -h | tail",
     )
-    not_even_weights = bool(plan.job.model and not plan.job.lora_rank and free < plan.job.model.parameters * 2)
+    not_even_weights = bool(
+        plan.job.model
+        and not plan.job.model.guessed
+        and not plan.job.lora_rank
+        and free < plan.job.model.parameters * 2
+    )
     return Outcome(FAIL if not_even_weights or free < MIB else WARN, detail, [fix])
 
 

@@ -31,7 +31,12 @@ def ds_config(plan: Plan) -> Outcome:
         status = FAIL if any(conflict.fatal for conflict in found) else WARN
         return Outcome(status, " ".join(one.text for one in found), [fix for one in found for fix in one.fixes])
     if not job.config:
-        return Outcome(SKIPPED, "The command names no DeepSpeed config.")
+        return Outcome(
+            SKIPPED,
+            f"{job.config_path} is not read from here."
+            if job.config_path
+            else "The command names no DeepSpeed config.",
+        )
     if not job.data_parallel:
         return Outcome(
             OK, f"{job.config.name} has no known conflict. Its batch was not checked: the number of ranks is unknown."

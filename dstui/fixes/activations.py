@@ -13,6 +13,13 @@ _SHORTEST = 128
 
 def smaller_batch(job: Job) -> Fix | None:
     stack, batch = job.stack, job.micro_batch
+    if batch == 1 and stack.generation and (generated := job.count(stack.generation) or 1) > 1:
+        fix = Fix(
+            f"Lower the generation batch from {generated} to {generated // 2}",
+            "Fewer experiences are generated between updates.",
+            effect=RESULT,
+        )
+        return changed(fix, job, _with_halved(job, (stack.generation,)))
     if batch == 1:
         return None
     if not batch or (not stack.batch and job.config and job.config.get(MICRO) == "auto"):
@@ -21,7 +28,7 @@ def smaller_batch(job: Job) -> Fix | None:
     smaller = next(size for size in range(min(batch // 2, 4096), 0, -1) if batch * steps % size == 0)
     new_steps = batch * steps // smaller
     edited = _with_halved(with_option(job, stack.batch, smaller) if stack.batch else job, stack.evaluation)
-    if stack.generation and (generated := job.count(stack.generation)):
+    if stack.generation and (generated := job.count(stack.generation) or 0):
         edited = with_option(edited, stack.generation, smaller if generated == batch else max(1, generated // 2))
     edited, kept = with_batch(edited, smaller, new_steps)
     details = []
@@ -36,7 +43,7 @@ def smaller_batch(job: Job) -> Fix | None:
         details.append(f"Accumulation goes from {steps} to {new_steps}, so the global batch{total} stays the same.")
     else:
         details.append("The global batch stays the same.")
-    heeded = bool(stack.batch) or job.script.mentions("training_data", MICRO)
+    heeded = bool(stack.batch) or job.script.batch_from_config
     if not heeded:
         details.append("If the script builds its own DataLoader, lower that one's batch too.")
     if stack.generation and job.count(stack.generation) != batch:

@@ -65,7 +65,7 @@ def _batch(job: Job) -> Iterator[Conflict]:
             yield Conflict(
                 'The batch settings say "auto", which deepspeed.initialize does not accept.', (fix,), as_written
             )
-    elif 0 in (total, micro, steps) or not (total or micro):
+    elif not (total or micro) or any(value is not None and not as_count(value) for value in values):
         fix = _set(
             job,
             f"Set {MICRO}",
@@ -74,7 +74,9 @@ def _batch(job: Job) -> Iterator[Conflict]:
             {MICRO: micro or 1, TOTAL: None, STEPS: steps or None},
         )
         yield Conflict(
-            f"It needs a {TOTAL} or a {MICRO} above 0.", (fix,), as_written and job.stack.name != "accelerate"
+            f"It needs a {TOTAL} or a {MICRO}, and whole numbers above 0.",
+            (fix,),
+            as_written and job.stack.name != "accelerate",
         )
     elif total and (ranks := job.data_parallel):
         steps = steps or (max(1, total // micro // ranks) if micro else 1)

@@ -20,7 +20,7 @@ def shell_line(words: Sequence[str]) -> str:
 
 def as_count(value: object) -> int | None:
     """A whole number from a command line or a configuration file."""
-    text = str(value)
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 

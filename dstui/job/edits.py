@@ -37,14 +37,26 @@ def with_batch(job: Job, micro: int, steps: int) -> tuple[Job, bool]:
     edited = with_option(edited, stack.batch, micro) if stack.batch else with_config_value(edited, MICRO, micro)
     edited = with_option(edited, stack.accumulation, steps) if stack.accumulation else edited
     edited = _where_it_stands(_where_it_stands(edited, MICRO, micro), STEPS, steps)
-    config_keeps_it = bool(job.config) and any(as_count(job.setting(key)) for key in (TOTAL, STEPS))
-    if stack.accumulation or job.count(stack.global_batch) or config_keeps_it or job.accelerate_value(STEPS):
+    config = job.config
+    if config and as_count(config.get(TOTAL)) and config.get(MICRO) is None and config.get(STEPS) is None:
+        edited = with_config_value(
+            with_config_value(edited, MICRO, micro), STEPS, steps
+        )  # a total alone means no accumulation
+    config_keeps_it = config and (
+        as_count(config.get(STEPS)) or (as_count(config.get(TOTAL)) and config.get(STEPS) is None)
+    )
+    if (
+        stack.accumulation
+        or config_keeps_it
+        or job.accelerate_value(STEPS)
+        or (job.count(stack.global_batch) and not config)
+    ):
         return edited, True
-    if stack.global_batch and job.data_parallel:
+    if stack.global_batch and job.data_parallel and not job.count(stack.global_batch):
         return with_option(edited, stack.global_batch, micro * steps * job.data_parallel), True
-    if job.config or not stack.batch:
+    if (config and config.get(STEPS) != "auto") or not stack.batch:
         return with_config_value(edited, STEPS, steps), True
-    return edited, False
+    return edited, bool(job.count(stack.global_batch))
 
 
 def with_zero(job: Job, wanted: Zero) -> Job:
@@ -61,7 +73,7 @@ def with_zero(job: Job, wanted: Zero) -> Job:
         for key, value in values.items():
             edited = _with_accelerate_value(edited, ACCELERATE_NAMES[key], value)
         return edited
-    if stack.is_trainer and not job.config_path and not job.accelerate:
+    if stack.is_trainer and stack.config and not job.config_path and not job.accelerate:
         edited = replace(edited, config=Document("ds_config.json", _TRAINER_CONFIG))
     if wanted.stage == 3 and job.setting(STAGE) != "3":  # or the saved model would hold no weights
         values["zero_optimization.stage3_gather_16bit_weights_on_model_save"] = True
@@ -92,3 +104,9 @@ def with_config_path(job: Job, path: str) -> Job:
         return _with_accelerate_value(job, "deepspeed_config_file", path)
     assert job.stack.config
     return with_option(job, job.stack.config, path)
+
+
+def without_option(job: Job, flag: str) -> Job:
+    assert job.command
+    arguments = job.arguments and job.arguments.with_value(flag.lstrip("-"), None)
+    return replace(job, command=job.command.without_flags([job.command.spelt(flag)]), arguments=arguments)

@@ -87,7 +87,7 @@ class Job:
         """A key of the DeepSpeed config, as far as it is known after "auto" has been filled in."""
         values = [document.get(key) for document in (self.printed, self.config) if document]
         values += [self.accelerate_value(ACCELERATE_NAMES[key])] if key in ACCELERATE_NAMES else []
-        return next((str(value) for value in values if value not in (None, "auto")), None)
+        return next((str(as_count(value) or value) for value in values if value not in (None, "auto")), None)
 
     @property
     def whole(self) -> JobCommand | None:
@@ -105,11 +105,17 @@ class Job:
 
     @property
     def data_parallel(self) -> int | None:
-        return max(1, self.world_size // self.model_parallel) if self.world_size else None
+        flags = ("--ds-sequence-parallel-size", "--context-parallel-size", "--sequence_parallel_size")
+        sequence = max(
+            1, *(self.count(flag) or 1 for flag in flags), as_count(self.setting("sequence_parallel_size")) or 1
+        )
+        return max(1, self.world_size // self.model_parallel // sequence) if self.world_size else None
 
     @property
     def model_parallel(self) -> int:
-        return (self.count("--tensor-model-parallel-size") or 1) * (self.count("--pipeline-model-parallel-size") or 1)
+        return (
+            self.count("--tensor-model-parallel-size") or as_count(self.setting("tensor_parallel.autotp_size")) or 1
+        ) * (self.count("--pipeline-model-parallel-size") or 1)
 
     @property
     def nodes(self) -> int:

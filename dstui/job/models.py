@@ -12,7 +12,7 @@ from dstui.job.command import as_count
 from dstui.job.files import Files
 
 _SIZE_IN_NAME = re.compile(
-    r"(?<![a-z\d.])(?:(\d{1,2})x)?(\d{1,4}(?:[._]\d{1,2})?)([bm])(\d?)(?![a-z\d])", re.IGNORECASE
+    r"(?<![a-z\d.])(?:(\d{1,2})x)?(\d{1,4}(?:[._]\d{1,2})?)([bm])(\d?)(?![a-z\d]|[-_]?tok)", re.IGNORECASE
 )
 _TWO_MATRIX_MLP = (
     "gpt2",

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,11 +10,11 @@ from dataclasses import replace
 from dstui.job.command import JobCommand, as_count
 from dstui.job.documents import Document, read_document
 from dstui.job.files import Files
-from dstui.job.job import Job
+from dstui.job.job import MICRO, STEPS, TOTAL, Job
 from dstui.job.launchers import is_factory, launcher_of
 from dstui.job.models import Model, find_model, model_of
 from dstui.job.script import read_script
-from dstui.job.stacks import stack_of
+from dstui.job.stacks import Stack, stack_of
 from dstui.model.errors import InputError, reason
 
 _DOCUMENTS = (".yaml", ".yml", ".json")
@@ -34,18 +35,48 @@ def understood(job: Job, files: Files, paths: Sequence[str] = (), old_chat: bool
 
     if command and command.script:
         source = files.optional_text(command.script[0]) if command.script[0].endswith(".py") else None
-        job = replace(job, script=read_script(source or ""), arguments=document(arguments_file(command)))
+        script, named = read_script(source or ""), arguments_file(command)
+        job = replace(job, script=script, arguments=document(named))
+        is_trainers = (
+            is_factory(command)
+            or script.takes_trainer_flags
+            or (job.arguments and "per_device_train_batch_size" in job.arguments.data)
+        )
+        if not is_trainers:  # it is a file of the script's own, in a form that dstui does not know
+            job, named = replace(job, arguments=None), None
+            problems.clear()
         job = replace(job, accelerate=document(_accelerate_file(job, command, files)))
-        job = replace(job, stack=stack_of(command, job.script, job.given, paths, old_chat))
-        job = replace(job, config=_inline(job.config_path) or document(job.config_path, as_json=True))
+        job = replace(job, stack=stack_of(command, script, job.given, paths, old_chat))
+        if job.stack.is_trainer and arguments_file(command) and not job.arguments:  # any setting may stand there
+            job = replace(
+                job, stack=Stack(job.stack.name, config=job.stack.config if job.given(job.stack.config) else None)
+            )
+        inner = job.arguments.get("deepspeed") if job.arguments else None
+        if isinstance(inner, dict):
+            job = replace(job, config=Document("ds_config.json", inner))
+        elif not re.fullmatch(r"(?:default-)?zero\d\w*", job.config_path or ""):  # a trainer's name for a preset
+            job = replace(job, config=_inline(job.config_path) or document(job.config_path, as_json=True))
+        job = _with_global_batch_flag(job)
     return replace(job, model=_model(job, files), problems=tuple(problems))
 
 
 def arguments_file(command: JobCommand) -> str | None:
     """HfArgumentParser and LLaMA-Factory take one in place of flags."""
+    if (config := command.value("--config") or "").endswith((".yaml", ".yml")):  # TRL's
+        return config
     words = [word for word in command.script[1:3] if word != "train"][:1]
     is_alone = len(command.script) == 2 or is_factory(command)
     return next((word for word in words if word.endswith(_DOCUMENTS) and is_alone and word[0] != "-"), None)
+
+
+def _with_global_batch_flag(job: Job) -> Job:
+    """A flag such as --batch_size that differs from the config's micro batch means something else."""
+    flag, micro = job.stack.batch, as_count(job.setting(MICRO)) or job.stated.get(MICRO)
+    total, steps = as_count(job.setting(TOTAL)), as_count(job.setting(STEPS)) or 1
+    micro = micro or (total // steps // job.data_parallel if total and job.data_parallel else None)
+    if flag and not re.search("micro|per_device|per_gpu", flag) and micro and job.count(flag) != micro:
+        return replace(job, stack=replace(job.stack, batch=None))
+    return job
 
 
 def _accelerate_file(job: Job, command: JobCommand, files: Files) -> str | None:

@@ -160,10 +160,8 @@ def _own_flags(command: JobCommand, script: Script, given: Callable[[str], str |
 
 
 def _takes_trainer_flags(script: Script, given: Callable[[str], str | None], paths: Sequence[str]) -> bool:
-    if script.mentions("HfArgumentParser", "TrlParser"):
-        return script.mentions("TrainingArguments", "SFTConfig", "DPOConfig", "GRPOConfig")
-    if script.flags or given("--output_dir") is None:
-        return False
+    if script.takes_trainer_flags is not None or given("--output_dir") is None:
+        return bool(script.takes_trainer_flags)
     telling = sum(given(flag) is not None for flag in _TRAINER_FLAGS)
     in_trainer = any(path.endswith("transformers/trainer.py") for path in paths)
     return telling >= 3 or (

@@ -9,6 +9,18 @@ class Progress:
     step: int | None = None
     total: int | None = None
     loss: float | None = None
+    epoch: float | None = None
+    learning_rate: float | None = None
+    gradient_norm: float | None = None
+    loss_scale: float | None = None
+    steps_per_second: float | None = None
+    samples_per_second: float | None = None
+    seconds_left: float | None = None
+    phase: str | None = None
+
+    def updated(self, new: "Progress") -> "Progress":
+        known = {name: value for name, value in vars(new).items() if value is not None}
+        return Progress(**vars(self) | known) if known else self
 
 
 @dataclass(frozen=True)
@@ -150,6 +162,15 @@ class Stated(Clue):
     """Numbers that a library printed about the job, such as its batch or its parameter count."""
 
     values: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Saving(Clue):
+    """A line about a checkpoint that is being written, or is `done`."""
+
+    path: str | None
+    step: int | None
+    done: bool
 
 
 @dataclass(frozen=True)

@@ -145,6 +145,7 @@ class Sample(Event):
     gpus: tuple[Gpu, ...] = ()
     loads: tuple[Load, ...] = ()
     missing: dict[str, str] = field(default_factory=dict)  # gauge -> why
+    span: float = 0  # if it stands for this many seconds before it: then its peaks and GPU memory are their highest
 
 
 @dataclass(frozen=True)

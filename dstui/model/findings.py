@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from dstui.model.watch import Warned
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -63,6 +65,12 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    path: str | None
+    step: int | None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     outcome: str
     summary: str
@@ -80,7 +88,9 @@ class Diagnosis:
     alternatives: tuple[Alternative, ...] = ()
     fixes: tuple[Fix, ...] = ()
     files: tuple[str, ...] = ()
+    warnings: tuple[Warned, ...] = ()
+    checkpoint: Checkpoint | None = None
 
     @property
     def failed(self) -> bool:
-        return self.outcome == "failed"
+        return self.outcome in ("failed", "hung")

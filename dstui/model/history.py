@@ -13,12 +13,14 @@ class History:
     stretch: float = 1.0
     highs: list[int | None] = field(default_factory=list)
 
-    def add(self, time: float, value: int) -> None:
+    def add(self, time: float, value: int, span: float = 0) -> None:
         while (index := self._index(time)) >= BUCKETS:
             self.highs = [highest(self.highs[i : i + 2]) for i in range(0, len(self.highs), 2)]
             self.stretch *= 2
         self.highs.extend([None] * (index + 1 - len(self.highs)))
-        self.highs[index] = highest([self.highs[index], value])
+        for covered in range(min(index, self._index(time - span) + 1), index + 1):
+            if (known := self.highs[covered]) is None or known < value:
+                self.highs[covered] = value
 
     def peak(self) -> int | None:
         return highest(self.highs)

@@ -11,6 +11,8 @@ from dstui.model.history import History
 
 CONSOLE, CONSOLE_NAME = 0, "console.log"  # the log number and the path of the job's own output
 SHM, MEMORY = "shm", "memory"
+_LATEST, _LEAD_UP = 300, 120  # samples, and seconds
+_MOST_MARKS = 40_000
 
 
 def gpu_gauge(index: int) -> str:
@@ -21,7 +23,6 @@ def gpu_gauge(index: int) -> str:
 class Process:
     seen: events.Seen
     exit: events.Exited | None = None
-    lead_up: tuple[events.Sample, ...] = ()  # the samples before a failure
     logs: set[int] = field(default_factory=set)
     load: events.Load | None = None
 
@@ -52,6 +53,8 @@ class RecordedLog:
         else:
             self.sizes.insert(index, mark.size)
             self.times.insert(index, mark.time)
+        if len(self.sizes) > _MOST_MARKS:  # in a viewer that has been open for days
+            del self.sizes[1 : _MOST_MARKS // 2 : 2], self.times[1 : _MOST_MARKS // 2 : 2]
 
     def size_at(self, time: float) -> int:
         index = bisect_left(self.times, time)
@@ -73,7 +76,9 @@ class Recording:
         self.placed: events.Placed | None = None
         self.context = events.Context(started.time)
         self.copies: dict[str, str] = {}
-        self.samples: deque[events.Sample] = deque(maxlen=120)
+        self.samples: list[events.Sample] = []  # in order: the latest, and those before failures
+        self._failures: list[float] = []
+        self._unpruned = 0
         self.histories: dict[str, History] = {}
         self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
         self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
@@ -125,7 +130,8 @@ class Recording:
             case events.Exited() if event.pid in self._latest:
                 process = self._latest[event.pid]
                 process.exit = event if process.status is None else process.exit
-                process.lead_up = tuple(self.samples) if event.status != 0 else ()
+                if event.status != 0 and process.seen.role != "launcher":
+                    self._failures = [*self._failures[:16], *self._failures[16:][-16:], event.time]
             case events.Placed():
                 self.placed = event
             case events.Context():
@@ -154,21 +160,32 @@ class Recording:
                 self.ended = event
         self.last_time = max(self.last_time, event.time)
 
+    def samples_before(self, time: float) -> list[events.Sample]:
+        return [sample for sample in self.samples if time - _LEAD_UP <= sample.time <= time]
+
     def _add_sample(self, sample: events.Sample) -> None:
-        if (
-            self.started.command
-            and sample.time < self.started.time + 3
-            and not any(known.gpus for known in self.samples)
-        ):
+        for name, value in peaks_of(sample).items():
+            if name not in self.histories:
+                self.histories[name] = History(self.started.time)
+            self.histories[name].add(sample.time, value, sample.span)
+        index = bisect_left(self.samples, sample.time, key=lambda known: known.time)
+        if sample.span or any(known.time == sample.time for known in self.samples[index : index + 1]):
+            return
+        if self.started.command and sample.time < self.started.time + 3 and not any(s.gpus for s in self.samples):
             self.first_gpu_users = {user.pid for gpu in sample.gpus for user in gpu.processes or ()}
-        self.samples.append(sample)
-        readings = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus}
-        readings |= {name: usage.peak for name, usage in ((SHM, sample.shm), (MEMORY, sample.memory)) if usage}
-        for name, value in readings.items():
-            if value is not None:
-                if name not in self.histories:
-                    self.histories[name] = History(self.started.time)
-                self.histories[name].add(sample.time, value)
+        self.samples.insert(index, sample)
+        self._unpruned += 1
+        if self._unpruned >= _LATEST // 4:
+            pinned = [
+                s for s in self.samples[:-_LATEST] if any(0 <= end - s.time <= _LEAD_UP for end in self._failures)
+            ]
+            self.samples, self._unpruned = pinned + self.samples[-_LATEST:], 0
         for load in sample.loads:
             if load.pid in self._latest:
                 self._latest[load.pid].load = load
+
+
+def peaks_of(sample: events.Sample) -> dict[str, int]:
+    """By the gauge's name."""
+    readings = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus if gpu.used is not None}
+    return readings | {name: usage.peak for name, usage in ((SHM, sample.shm), (MEMORY, sample.memory)) if usage}

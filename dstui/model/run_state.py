@@ -16,6 +16,7 @@ class RunState:
     alive: bool = False  # a process of the job is known to run
     output_disk_full: bool = False
     watch: Watch = field(default_factory=Watch)
+    run: str | None = None  # the run directory
     folders: tuple[str, ...] = ()  # where the job's files may lie, when no recording says so
     fix_folder: str | None = None  # where a changed configuration can be written
     busy_ports: Callable[[], Collection[int]] = frozenset

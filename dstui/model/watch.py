@@ -1,18 +1,31 @@
 """What the watcher is told to do, and what it writes into watch.jsonl (docs/run-directory.md)."""
 
-from dataclasses import dataclass, field
+from collections import deque
+from dataclasses import dataclass, field, replace
 
+from dstui.model.clues import Frame
 from dstui.model.events import Event, ProcessId
+
+REFUSED = "ptrace is not allowed"
 
 
 @dataclass(frozen=True)
 class Orders:
     retries: int = 0
+    notify: str | None = None  # may be a secret, so no event holds it
+    hang_after: float | None = None
+    on_hang: str | None = None
     tried: tuple[str, ...] = ()  # the commands and the changes of earlier attempts
 
     @property
     def outlast_the_job(self) -> bool:
-        return self.retries > 0
+        return self.retries > 0 or bool(self.notify)
+
+    def updated(self, new: "Orders") -> "Orders":
+        given = {
+            name: value for name in ("notify", "hang_after", "on_hang") if (value := getattr(new, name)) is not None
+        }
+        return replace(self, **given)
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,69 @@ class Cancelled(Event):
 
 
 @dataclass(frozen=True)
+class Stack:
+    rank: int | None
+    pid: int
+    state: str  # as in /proc: R, S, D for blocked in the kernel, T for stopped
+    frames: tuple[Frame, ...] = ()  # of the main thread, outermost first
+    waits_in: str | None = None  # the kernel's function
+    problem: str | None = None  # why there are no frames
+
+
+@dataclass(frozen=True)
+class StacksTaken(Event):
+    """They stand until the job moves again."""
+
+    stacks: tuple[Stack, ...]
+    since: float
+
+
+@dataclass(frozen=True)
+class Hung(Event):
+    since: float  # the last progress
+    limit: float
+    step: int | None = None
+    pace: float | None = None  # the usual seconds between two signs of progress, if the limit was learned
+
+
+@dataclass(frozen=True)
+class StoppingHang(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class Moved(Event):
+    """Progress has resumed."""
+
+
+@dataclass(frozen=True)
+class Warned(Event):
+    kind: str
+    text: str
+    evidence: str = ""
+    advice: str = ""
+    seconds_left: float | None = None
+
+
+@dataclass(frozen=True)
+class Cleared(Event):
+    kind: str
+
+
+@dataclass(frozen=True)
+class CheckpointSeen(Event):
+    path: str
+    size: int
+    step: int | None = None
+
+
+@dataclass(frozen=True)
+class Notified(Event):
+    about: str
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
 class WatchEnded(Event):
     pass
 
@@ -72,9 +148,36 @@ class Watch:
     declined: str | None = None
     cancelled: bool = False
     ended: bool = False
+    stacks: StacksTaken | None = None
+    hung: Hung | None = None
+    stopped_hang: bool = False
+    warnings: dict[str, Warned] = field(default_factory=dict)  # those that stand
+    past: deque[Event] = field(default_factory=lambda: deque(maxlen=500))  # for the timeline
+    checkpoint: CheckpointSeen | None = None
+    notified: set[str] = field(default_factory=set)
+    undelivered: str | None = None
 
     def apply(self, event: Event) -> None:
+        if isinstance(event, Hung | Moved | Warned | Cleared | CheckpointSeen):
+            self.past.append(event)
         match event:
+            case StacksTaken():
+                self.stacks = event
+            case Hung():
+                self.hung = event
+            case StoppingHang():
+                self.stopped_hang = True
+            case Moved():
+                self.hung = self.stacks = None
+            case Warned():
+                self.warnings[event.kind] = event
+            case Cleared():
+                self.warnings.pop(event.kind, None)
+            case CheckpointSeen():
+                self.checkpoint = event
+            case Notified():
+                self.notified.add(event.about)
+                self.undelivered = event.problem
             case Watching():
                 self.watching, self.ended = event, False
             case Checked():

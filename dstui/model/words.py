@@ -39,6 +39,14 @@ def duration(seconds: float) -> str:
     return (f"{days}d " if days else "") + f"{hour}:{minute:02d}:{second:02d}"
 
 
+def roughly(seconds: float) -> str:
+    """Such as "45 s", "12 min" or "3.5 h"."""
+    for limit, scale, unit in ((150, 1, "s"), (150 * 60, 60, "min"), (72 * 3600, 3600, "h")):
+        if seconds < limit:
+            return f"{seconds / scale:.{int(unit == 'h' or 0 < seconds < 1)}f} {unit}"
+    return f"{seconds / 86400:.0f} days"
+
+
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name

@@ -1,8 +1,8 @@
-"""What libraries print about the job itself: its batch, its parameter count and DeepSpeed's config."""
+"""What libraries print about the job itself: its batch, its size, DeepSpeed's config and its checkpoints."""
 
 import re
 
-from dstui.model.clues import Clue, Location, PrintedConfig, Stated
+from dstui.model.clues import Clue, Location, PrintedConfig, Saving, Stated
 
 _NUMBER = r"(\d[\d,]{0,20}(?:\.\d{1,4})?B?)"
 _MICRO, _STEPS = "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
@@ -19,7 +19,11 @@ _STATEMENTS = (
     ("  world_size ...", rf"\.* {_NUMBER}", ("world_size",)),
 )
 _CONFIG = "  json = {"
-LITERALS = (_CONFIG, *(literal for literal, _, _ in _STATEMENTS))
+_SAVING = ("aving model checkpoint", "aving checkpoint", "is about to be saved", "Saving current state")
+_SAVED = ("aved checkpoint", "is ready now", "heckpoint saved")
+_SAVED_STEP = re.compile(r"(?:checkpoint-|global_step|iteration +|step[ _=-]?)(\d{1,12})\b")
+_SAVED_PATH = re.compile(r"(?:\bto|checkpoint:|\bin) (\S{1,500})")
+LITERALS = (_CONFIG, *_SAVING, *_SAVED, *(literal for literal, _, _ in _STATEMENTS))
 _OF_JSON = re.compile(r'["{}\]]|\[$|[-\d][\d.e+-]*,?$|(?:true|false|null),?$')
 _LONGEST_CONFIG = 600  # lines, with other ranks' lines between them
 
@@ -48,4 +52,15 @@ class JobLines:
             if literal in content and (found := re.search(re.escape(literal) + pattern, content)):
                 numbers = (float(text.replace(",", "").replace("B", "e9")) for text in found.groups())
                 return Stated(at, dict(zip(names, map(int, numbers), strict=True)))
+        return _saving(content, at)
+
+
+def _saving(content: str, at: Location) -> Saving | None:
+    literal = next((literal for literal in (*_SAVING, *_SAVED) if literal in content), None)
+    if not literal or ("ready" in literal and "heckpoint" not in content):
         return None
+    if re.search(r"Error|Exception|[Ff]ail|[\"'(]", content[: content.find(literal)][-200:]):
+        return None
+    step, path = _SAVED_STEP.search(content), _SAVED_PATH.search(content, content.find(literal))
+    folder = re.sub(r"/[^/]*_states\.pt$", "", path[1].rstrip(".,")) if path else None
+    return Saving(at, folder, int(step[1]) if step else at.step, done=literal in _SAVED)

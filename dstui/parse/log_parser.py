@@ -5,24 +5,24 @@ is still read.
 """
 
 import copy
-import itertools
 import re
-from collections import deque
+from collections import Counter, deque
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 
 from dstui.model.clues import IN_AN_EXCEPTION, Clue, Error, Location, ParsedLog, Progress
 from dstui.parse import job_lines, launchers, progress, tracebacks
 from dstui.parse.catalog import Catalog
 from dstui.parse.prefixes import split_speakers, stamp_in
-from dstui.parse.scanner import Scanner, shapes_of
+from dstui.parse.scanner import Scanner
 from dstui.parse.text import decode, plain
 from dstui.parse.wrapping import unwrappings
 
 _BREAK = re.compile(rb"[\r\n]")
 _NO_BREAK = "\xa0"  # the space of a paste from a web page
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
-_FRUITLESS = 50  # lines after which it pays to ask what the span holds at all
+_STRIDE = 1 << 20
+_FLOOD = 3_000  # occurrences of one literal
 _TAIL = 1 << 18
 _FIRST_CLUES, _LAST_CLUES = 2_000, 10_000
 
@@ -51,17 +51,25 @@ class LogParser:
         self._last: deque[Clue] = deque(maxlen=_LAST_CLUES)
         self._progress = Progress()
         self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
-        self._pending = self._tail = b""
+        self._pending = self._tail = self._skimmed = b""
+        self._counts: Counter[bytes] = Counter()
+        self._most_to_come = 0
         self._offset = 0  # of the end of all that was fed
         self._line = 1
 
-    def feed(self, data: bytes) -> None:
-        block = self._pending + data
-        self._offset += len(data)
-        self._tail = (self._tail + data[-_TAIL:])[-_TAIL:]
-        end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
-        self._read_block(block[:end], self._offset - len(block))
-        self._pending = _clipped(block[end:])
+    def feed(self, data: bytes, to_come: int = 0) -> None:
+        """`to_come` more bytes are known to follow. Far from the end, a flood of one phrase is passed over."""
+        while data:
+            part, data = data[: _STRIDE - self._offset % _STRIDE], data[_STRIDE - self._offset % _STRIDE :]
+            self._most_to_come = max(self._most_to_come, to_come)
+            block = self._pending + part
+            self._offset += len(part)
+            self._tail = part[-_TAIL:] if len(part) >= _TAIL else (self._tail + part)[-_TAIL:]
+            end = _piece_start(block, 0, len(block))
+            self._read_block(block, end, self._offset - len(block), hurry=to_come >= _STRIDE // 2)
+            self._pending = _clipped(block[end:])
+            if not self._offset % _STRIDE:
+                self._look_back()
 
     def skip_to(self, offset: int, line: int) -> None:
         """Go on after a part of the log that was not kept."""
@@ -74,7 +82,8 @@ class LogParser:
         twin._launcher, twin._tracebacks = copy.deepcopy(self._launcher), self._tracebacks.fork()
         twin._job = copy.deepcopy(self._job)
         twin._first, twin._last = list(self._first), self._last.copy()
-        twin._read_block(self._pending + b"\n", self._offset - len(self._pending))
+        twin._read_block(self._pending + b"\n", len(self._pending) + 1, self._offset - len(self._pending))
+        twin._look_back()
         twin._keep(*twin._tracebacks.abandon())
         last_line = None
         if twin._last_piece:
@@ -85,34 +94,61 @@ class LogParser:
             self._name, clues, twin._progress, last_line, bool(self._pending.strip()), self._tail, self._offset
         )
 
-    def _read_block(self, block: bytes, base: int) -> None:
-        if text := block.rstrip():
-            start = _piece_start(text, 0, len(text))
-            end = _piece_end(block, start)
-            self._last_piece = (block[start:end], self._line + block.count(b"\n", 0, start), base + end)
+    def _read_block(self, block: bytes, limit: int, base: int, hurry: bool = False) -> None:
+        """Up to `limit`, which is the end of a piece."""
+        flooding = (
+            frozenset(literal for literal, count in self._counts.items() if count > _FLOOD) if hurry else frozenset()
+        )
+        matches = self._scanner.matches(block, flooding, self._most_to_come if len(block) > _TAIL else 0)
+        if hurry:
+            self._counts.update(literal for _, literal in matches)
         position = 0
-        for hit in self._scanner.hits(block):
-            if hit >= position:
+        for hit, literal in matches:
+            if position <= hit < limit and not (hurry and self._counts[literal] > _FLOOD and base >= _STRIDE):
                 start = _piece_start(block, position, hit)
                 self._skim(block, position, start, base)
                 position = self._read_piece(block, start, base)
-        self._skim(block, position, len(block), base)
+        self._skim(block, position, limit, base)
+        end = limit
+        while end:
+            start = _piece_start(block, 0, end - 1)
+            if block[start:end].strip():
+                self._last_piece = (
+                    block[start : end - 1],
+                    self._line - block.count(b"\n", start, limit),
+                    base + end - 1,
+                )
+                break
+            end = len(block[:start].rstrip())
+            end = _piece_end(block, end) + 1 if end else 0
 
     def _skim(self, block: bytes, start: int, end: int, base: int) -> None:
-        """Pieces without a literal matter only inside a traceback or a config, or for the latest step and loss."""
+        """Pieces without a literal matter only inside a traceback or a config, or for the latest step."""
         while start < end and (self._tracebacks.reading or self._job.reading):
             start = self._read_piece(block, start, base)
         self._line += block.count(b"\n", start, end)
-        self._progress = _updated(self._progress, _latest_progress(block, start, end))
+        self._skimmed = (self._skimmed + block[max(start, end - _LONGEST) : end])[-_LONGEST:]
+
+    def _look_back(self) -> None:
+        """Before each piece that is read, and at fixed offsets, so that the cuts between reads do not matter."""
+        whole = self._skimmed[_piece_end(self._skimmed, 0) :] if len(self._skimmed) == _LONGEST else self._skimmed
+        self._note_step(progress.last_step_in(whole) if whole else None)
+        self._skimmed = b""
+
+    def _note_step(self, found: Progress | None) -> None:
+        if found and found.step is not None:
+            self._progress = Progress(found.step, found.total or self._progress.total)
 
     def _read_piece(self, block: bytes, start: int, base: int) -> int:
         end = _piece_end(block, start)
-        text = plain(decode(_clipped(block[start:end])))
+        piece = _clipped(block[start:end])
+        text = plain(raw := decode(piece))
         self._keep(*self._tracebacks.abandon(before_line=self._line))
-        self._progress = _updated(self._progress, progress.progress_in(text))
+        self._look_back()
+        self._note_step(progress.progress_in(raw) if progress.STEP_HINT.search(piece) else None)
         at = Location(self._name, self._line, base + end, text.strip(), step=self._progress.step)
         for speaker, content in split_speakers(text.replace(_NO_BREAK, " ")):
-            here = replace(at, host=speaker.host, stamp=stamp_in(content))
+            here = Location(at.file, at.line, at.offset, at.text, stamp_in(content), speaker.host, at.step)
             clue = self._launcher.read(content, here) or self._job.read(content, here)
             if clue := clue or self._tracebacks.read(speaker, content, here):
                 self._keep(clue)
@@ -146,30 +182,6 @@ def _worth(clue: Clue) -> int:
     signature = clue.signature
     known = 0 if not signature or signature.role == "harmless" else 1 if signature.vague else 3
     return (known + len(clue.fields) + len(clue.frames) + 2 * bool(clue.exception)) * (not clue.handled)
-
-
-def _latest_progress(block: bytes, start: int, end: int) -> Progress:
-    """Reads backwards until it has all that the span holds."""
-    hints = dict.fromkeys(progress.HINTS, end)
-    latest, wanted = Progress(), Progress(0, 0, 0)
-    for count in itertools.count():
-        if count == _FRUITLESS:
-            shapes = (progress.progress_in(decode(_clipped(shape))) for shape in shapes_of(block[start:end]))
-            wanted = reduce(_updated, shapes, Progress())
-        hints = {hint: at if at < end else block.rfind(hint, start, end) for hint, at in hints.items()}
-        if _updated(wanted, latest) == latest or (at := max(hints.values())) < 0:
-            break
-        end = _piece_start(block, start, at)
-        latest = _updated(progress.progress_in(plain(decode(_clipped(block[end : _piece_end(block, at)])))), latest)
-    return latest
-
-
-def _updated(old: Progress, new: Progress) -> Progress:
-    return Progress(
-        old.step if new.step is None else new.step,
-        old.total if new.total is None else new.total,
-        old.loss if new.loss is None else new.loss,
-    )
 
 
 def _piece_start(block: bytes, lowest: int, position: int) -> int:

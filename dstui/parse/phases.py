@@ -32,8 +32,16 @@ _ANNOUNCEMENTS = (
         r"|Stage 3 initialize beginning",
     ),
 )
+_ENDING = re.compile(
+    r"'eval_(?:loss|runtime)':|\bppl: |validation loss at|is ready now|successfully saved|[Cc]heckpoint (?:\S+ )?saved"
+    r"|\b[Ss]aved (?:the )?(?:checkpoint|model|state)|(?:[Dd]one|[Ff]inished) (?:saving|eval)"
+)
 _PATTERNS = [(phase, re.compile(pattern)) for phase, pattern in _ANNOUNCEMENTS]
 
 
 def phase_in(text: str) -> str | None:
     return next((phase for phase, pattern in _PATTERNS if pattern.search(text)), None)
+
+
+def ends_a_phase(text: str) -> bool:
+    return bool(_ENDING.search(text))

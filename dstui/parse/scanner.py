@@ -1,27 +1,52 @@
 """Find the few lines of a block that deserve a closer look."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 _ZEROS = bytes.maketrans(b"\r0123456789", b"\n" + b"0" * 10)
-
-
-def shapes_of(block: bytes) -> set[bytes]:
-    """The block's distinct pieces, with every digit as 0. A training log has few: only its numbers change."""
-    return set(block.translate(_ZEROS).split(b"\n"))
+_WORTH_COMPILING = 8 << 20  # bytes of log
 
 
 class Scanner:
     def __init__(self, literals: Iterable[str]) -> None:
-        encoded = {literal.encode() for literal in literals}
+        encoded = sorted({literal.encode() for literal in literals})
         self._literals = [(literal, literal.translate(_ZEROS)) for literal in encoded]
 
     def hits(self, block: bytes) -> list[int]:
         """The offsets at which a literal occurs, in order."""
-        shapes = b"\n".join(shapes_of(block))
-        found = []
+        return [position for position, _ in self.matches(block)]
+
+    def matches(
+        self, block: bytes, without: frozenset[bytes] = frozenset(), to_come: int = 0
+    ) -> list[tuple[int, bytes]]:
+        """Both ways give the same result. hyperscan takes time to set up, and does not exist everywhere."""
+        wanted = (
+            tuple(literal for literal, _ in self._literals if literal not in without)
+            if to_come >= _WORTH_COMPILING
+            else ()
+        )
+        found: list[tuple[int, bytes]] = []
+        if wanted and (database := _compiled(wanted)):
+            database.scan(block, lambda index, _, end, *__: found.append((end - len(wanted[index]), wanted[index])))
+            return sorted(found)
+        # A training log has few distinct lines once every digit is 0, so most literals are ruled out on those.
+        shapes = b"\n".join(set(block.translate(_ZEROS).split(b"\n")))
         for literal, shape in self._literals:
-            position = block.find(literal) if shape in shapes else -1
+            position = block.find(literal) if shape in shapes and literal not in without else -1
             while position >= 0:
-                found.append(position)
-                position = block.find(literal, position + len(literal))
+                found.append((position, literal))
+                position = block.find(literal, position + 1)
         return sorted(found)
+
+
+@lru_cache(maxsize=2)
+def _compiled(literals: tuple[bytes, ...]) -> Any:
+    try:
+        import hyperscan
+
+        database = hyperscan.Database()
+        database.compile(list(literals), ids=list(range(len(literals))), literal=True)
+    except Exception:  # it is not installed, or this CPU lacks its instructions
+        return None
+    return database

@@ -42,6 +42,16 @@ def output_files(pid: int, descriptors: Iterable[int], neighbours: list[int], de
     return found
 
 
+def pipe_readers(pids: list[int]) -> list[int]:
+    """The filters, such as tee, that read what these processes print, and those that read them."""
+    filters = [pid for pid in procfs.numbered("/proc") if _name(pid) in _FILTERS and pid not in pids]
+    found = list(pids)
+    for pid in found:
+        pipes = {target for n in (1, 2) if (target := procfs.link(f"/proc/{pid}/fd/{n}") or "").startswith("pipe:")}
+        found += [one for one in filters if one not in found and procfs.link(f"/proc/{one}/fd/0") in pipes]
+    return found[len(pids) :]
+
+
 def written_among(pid: int, files: dict[FileId, str]) -> list[Output]:
     """Those of the files that the process has open for writing."""
     names = {os.path.basename(os.path.realpath(path)) for path in files.values()}

@@ -16,6 +16,7 @@ class Stat:
     id: ProcessId
     name: str
     parent: int
+    state: str
     dead: bool
     has_terminal: bool
     wait_status: int | None  # only meaningful once dead
@@ -62,6 +63,7 @@ def stat(pid: int) -> Stat | None:
         ProcessId(pid, int(fields[19])),
         name=head.partition("(")[2],
         parent=int(fields[1]),
+        state=fields[0],
         # A main thread that has ended shows as a zombie while the other threads run on.
         dead=fields[0] in "ZX" and int(fields[17]) <= 1,
         has_terminal=fields[4] != "0",

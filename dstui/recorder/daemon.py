@@ -39,7 +39,13 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
     earlier, command, watched = read_recording(attempt.events), request["command"], request["watched"]
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    supervisor = Supervisor(attempt, request["cwd"], [Path(path) for path in watched], earlier)
+    supervisor = Supervisor(
+        attempt,
+        request["cwd"],
+        [Path(path) for path in watched],
+        earlier,
+        attached=not (earlier.started.command if earlier else command),
+    )
     supervisor.events.write(
         Started(
             time.time(),
@@ -65,6 +71,8 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
         job.returncode = 0  # the death watch reaps it, so Popen must not
         if process := procfs.stat(job.pid):
             supervisor.tree.follow(process, "job")
+    elif request["root"] and (process := procfs.stat(request["root"][0])) and process.id.born == request["root"][1]:
+        supervisor.tree.follow(process, "job")
     elif earlier:
         for unfinished in earlier.unfinished:
             supervisor.tree.adopt(unfinished.seen)

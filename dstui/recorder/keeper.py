@@ -4,11 +4,13 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dstui.model.errors import InputError, reason
 from dstui.model.events import Exited
 from dstui.model.recording import Recording
+from dstui.model.watch import Orders
 from dstui.probes import procfs
 from dstui.probes.exit_status import open_pidfd, read_status
 from dstui.recorder import membership
@@ -16,7 +18,8 @@ from dstui.recorder.start import start_watcher, start_watching
 from dstui.store import run_directory
 from dstui.store.event_file import append_event, read_recording, read_watch
 from dstui.store.liveness import is_local, is_watched, liveness
-from dstui.store.run_directory import Attempt
+from dstui.store.orders import read_orders, write_orders
+from dstui.store.run_directory import Attempt, known_runs
 
 _PAUSE = 2.0
 
@@ -51,7 +54,12 @@ class Witness:
 
 
 class Keeper:
-    def __init__(self, paths: Sequence[Path], run_dir: Path | None) -> None:
+    def __init__(
+        self, paths: Sequence[Path], run_dir: Path | None, given: Orders | None = None, defaults: Orders | None = None
+    ) -> None:
+        """The orders that were `given` also change those of a job that is being watched already."""
+        self._given, self._defaults = given or Orders(), defaults or Orders()
+        self._ordered: Attempt | None = None
         self.problem: str | None = None
         self.writers_alive = False
         self._paths, self._run_dir = paths, run_dir
@@ -64,11 +72,36 @@ class Keeper:
             return attempt
         if attempt and recording and liveness(recording).job:
             resume(attempt, recording)
+            self._order(attempt, recording)
             resume_watcher(attempt, recording)
         elif self._paths:
-            attempt = self._attach(attempt, recording, logs)
+            before, attempt = attempt, self._attach(attempt, recording, logs)
+            if attempt and attempt != before:
+                return attempt  # and its watcher comes at once, with the next call
         self._due = time.monotonic() + max(_PAUSE, min(30, 20 * (time.monotonic() - began)) * (not attempt))
         return attempt
+
+    def attach_to(self, pid: int) -> Attempt:
+        root = membership.root_of(pid)
+        try:
+            if not (attempt := self._live_attempt([pid, root.pid])):
+                attempt = run_directory.new_attempt(self._run_dir)
+                start_watching(attempt, procfs.link(f"/proc/{root.pid}/cwd") or os.getcwd(), [], root)
+        except OSError as error:
+            raise InputError(f"cannot write a run directory: {reason(error)}") from error
+        self.tend(attempt, read_recording(attempt.events, processes_only=True), [])
+        return attempt
+
+    def _order(self, attempt: Attempt, recording: Recording) -> None:
+        if self._ordered != attempt and is_local(recording):
+            self._ordered = attempt
+            is_new = not attempt.orders.exists()
+            if is_new or self._given != Orders():
+                with suppress(OSError):
+                    write_orders(
+                        attempt,
+                        (replace(self._defaults, retries=0) if is_new else read_orders(attempt)).updated(self._given),
+                    )
 
     def _attach(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:
         writers = membership.writing(logs)
@@ -78,8 +111,9 @@ class Keeper:
         if existing := self._live_attempt([writer.pid for writer in writers]):
             return existing
         try:
-            if not attempt or (recording and recording.started.command):
-                attempt = run_directory.new_attempt(self._run_dir)
+            if not attempt or (recording and (recording.started.command or read_watch(attempt.watch).ended)):
+                is_ours = attempt and recording and not recording.started.command
+                attempt = run_directory.new_attempt(attempt.run if attempt and is_ours else self._run_dir)
             start_watching(attempt, os.getcwd(), self._paths)
         except OSError as error:
             self.problem = f"Not recording, so there are no gauges: cannot write a run directory ({reason(error)})."
@@ -91,7 +125,7 @@ class Keeper:
         folders = {procfs.environment(pid).get(membership.MARKER) for pid in writers}
         candidates = [Attempt(Path(folder)) for folder in folders if folder and len(Path(folder).parts) > 3]
         with suppress(OSError):
-            for run in [self._run_dir] if self._run_dir else sorted(run_directory.runs_folder().iterdir())[-20:]:
+            for run in [self._run_dir] if self._run_dir else known_runs()[:50]:
                 with suppress(InputError):
                     candidates += run_directory.latest_attempts(run)[:1]
         for attempt in candidates:

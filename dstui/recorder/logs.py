@@ -103,13 +103,17 @@ class Logs:
                         self._note_growth(log, descriptor, found.st_size)
                     log.state = state
 
-    def write_marks(self, every: bool) -> None:
+    def write_fine_marks(self) -> None:
         for log in self._logs.values():
-            if every:
-                while log.fine_marks:
-                    self._write(log.fine_marks.popleft())
-            elif log.fine_marks and log.marked != log.size:
-                self._write(log.fine_marks[-1])
+            while log.fine_marks:
+                self._write(log.fine_marks.popleft())
+            log.marked = log.size
+
+    def new_marks(self) -> Iterator[LogMark]:
+        """One for each log that has grown since the last."""
+        for log in self._logs.values():
+            if log.fine_marks and log.marked != log.size:
+                yield log.fine_marks[-1]
             log.marked = log.size
 
     def save(self) -> None:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from dstui.model.commands import is_python
+from dstui.model.errors import InputError
 from dstui.model.events import ProcessId
 from dstui.probes import outputs, procfs, roles
 from dstui.store.run_directory import Attempt
@@ -50,6 +52,37 @@ def _outermost_launcher(process: procfs.Stat) -> procfs.Stat | None:
         if roles.is_launcher(parent.id.pid):
             launcher = parent
         elif "LOCAL_RANK" not in procfs.environment(parent.id.pid):
-            break
+            # A Python program that gave its child a rank is a launcher of the user's own.
+            starts_ranks = is_python(roles.program(parent.id.pid)) and "LOCAL_RANK" in procfs.environment(
+                current.id.pid
+            )
+            is_adopter = parent.id.pid == 1 or "dstui." in "".join(procfs.argv(parent.id.pid)) or _carries(parent)
+            return parent if starts_ranks and not launcher and not is_adopter else launcher
         current = parent
     return launcher
+
+
+def root_of(pid: int) -> ProcessId:
+    """The process to record for `--pid`: for a rank or its worker, their launcher."""
+    process = procfs.stat(pid)
+    if not process or process.dead:
+        raise InputError(f"there is no process {pid}")
+    if not procfs.link(f"/proc/{pid}/exe"):
+        raise InputError(f"process {pid} cannot be read: it is the kernel's, or {procfs.owner(pid)}'s")
+    if roles.is_interactive_shell(process) or _carries(process):
+        raise InputError(
+            f"process {pid} ({process.name}) holds a terminal or a session, and is no job: give the launcher's pid"
+        )
+    return (_outermost_launcher(process) or process).id
+
+
+def running_jobs() -> list[ProcessId]:
+    """This user's outermost launchers."""
+    found: dict[ProcessId, None] = {}
+    for pid in procfs.numbered("/proc"):
+        if procfs.uid(pid) == os.getuid() and is_python(roles.program(pid)) and (process := procfs.stat(pid)):
+            is_launcher = roles.is_launcher(pid)
+            if is_launcher or "LOCAL_RANK" in procfs.environment(pid):
+                root = _outermost_launcher(process) or (process if is_launcher else None)
+                found |= {root.id: None} if root else {}
+    return list(found)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dstui.model.errors import InputError
+from dstui.model.events import ProcessId
 from dstui.probes import procfs
 from dstui.recorder.helper_process import python_command
 from dstui.store.decoding import looks_like_text
@@ -37,9 +38,18 @@ def start_job(attempt: Attempt, command: Sequence[str], cwd: str, environment: d
     return pid
 
 
-def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str]) -> None:
+def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str], root: ProcessId | None = None) -> None:
     """Record processes that are running already: to attach, or to resume a recording."""
-    _ask(attempt, {"command": None, "cwd": cwd, "watched": [os.path.abspath(path) for path in watched]}, [])
+    _ask(
+        attempt,
+        {
+            "command": None,
+            "cwd": cwd,
+            "watched": [os.path.abspath(path) for path in watched],
+            "root": root and [root.pid, root.born],
+        },
+        [],
+    )
 
 
 def start_watcher(attempt: Attempt, environment: dict[str, str] | None = None) -> None:

@@ -16,6 +16,7 @@ from dstui.recorder import membership
 from dstui.recorder.context import Contexts
 from dstui.recorder.deaths import DeathWatch
 from dstui.recorder.gpu_sampler import GpuSampler
+from dstui.recorder.journal import Journal
 from dstui.recorder.logs import Logs
 from dstui.recorder.pressure import Pressure
 from dstui.recorder.tree import Tree
@@ -30,7 +31,9 @@ _DISK_RESERVE = 16 * MIB  # left for the job's own output
 
 
 class Supervisor:
-    def __init__(self, attempt: Attempt, cwd: str, watched: list[Path], earlier: Recording | None) -> None:
+    def __init__(
+        self, attempt: Attempt, cwd: str, watched: list[Path], earlier: Recording | None, attached: bool
+    ) -> None:
         self.events = EventWriter(attempt.events)
         self.gpus = GpuSampler()
         self.tree = Tree(self._announce, [self.gpus.id])
@@ -39,12 +42,15 @@ class Supervisor:
         self._wake = threading.Event()
         self._pressure = Pressure(self.events.write)
         self.deaths = DeathWatch(self.events.write, self._pressure, self._wake)
+        self._journal = Journal(attempt, self.events, earlier.started.time if earlier else time.time())
         self._contexts = Contexts(self.events.write)
         self._loads = host.Loads()
-        self._began = self._new_process = self._new_role = self._last_needed = time.monotonic()
+        self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
         self._focus: list[int] = []
         self._has_writers = self._backgrounded = False
+        self._first_look = attached
+        self._readers: list[int] | None = None if attached else []
         self._complaints = 0
 
     def run(self) -> None:
@@ -83,15 +89,15 @@ class Supervisor:
             self._new_role = now
         self.logs.measure()
         if died:
-            self.logs.write_marks(every=True)
-        if died:
+            self.logs.write_fine_marks()
             self.logs.release([process.pid for process in self.tree.followed])
         if failed:
             self.logs.save()  # a retry may overwrite the log next
+            self._journal.keep_recent()
         if self._is_starting() or now >= self._scan_due:
             self._scan(now)
         if died or now >= self._sample_due:
-            self._sample_due = now + (1 if now - self._began < 3600 else 5)
+            self._sample_due = now + 1
             self._sample()
         awaited = self._backgrounded and not self.tree.has_seen_ranks and bool(self.tree.members)
         if self.tree.followed or awaited or (self._watched and self._has_writers):
@@ -118,10 +124,14 @@ class Supervisor:
         if focus != self._focus or now >= self._sample_due:
             self._focus = focus
             self._pressure.look_through(focus)
+        if self._readers is None or (
+            changed and self._readers
+        ):  # `| tee` beside an attached job is none of its children
+            self._readers = outputs.pipe_readers(members)
         for pid in members:
             # A helper's stdout is often data. Only a Python process's stderr marks a log.
             descriptors = (1, 2) if pid in followed else (2,) if is_python(roles.program(pid)) else ()
-            found = outputs.output_files(pid, descriptors, members)
+            found = outputs.output_files(pid, descriptors, members + self._readers)
             if not any(output.handle.endswith("/fd/1") and _SCRATCH.search(output.path) for output in found):
                 # DeepSpeed moves a rank's stderr alone into a scratch folder while it tries out the compiler.
                 found = [output for output in found if not _SCRATCH.search(output.path)]
@@ -129,8 +139,9 @@ class Supervisor:
                 found = outputs.written_among(pid, membership.identified(paths)) + found
             for output in found:
                 # What an attached job wrote before the first look has no known time.
-                predates = output.appends or (bool(self._watched) and not self._search_due)
+                predates = output.appends or self._first_look
                 self.logs.follow(output, pid if pid in followed else None, predates)
+        self._first_look = False
         if search:
             self._search_due = time.monotonic() + max(3, 50 * (time.monotonic() - now))
 
@@ -158,12 +169,14 @@ class Supervisor:
         loads = self._loads.read(self.tree.pids("rank") or self.tree.pids("job", "writer"))
         disks = host.disks([self._cwd, *self.logs.folders])
         missing = {name: why for name, why in problems.items() if why}
-        self.events.write(Sample(time.time(), shm, memory, disks, gpus, loads, missing))
-        self.logs.write_marks(every=False)
+        for mark in self.logs.new_marks():
+            self._journal.write(mark)
+        self._journal.write(Sample(time.time(), shm, memory, disks, gpus, loads, missing))
 
     def _finish(self) -> None:
         self.logs.measure()
-        self.logs.write_marks(every=True)
+        self.logs.write_fine_marks()
+        self._journal.close()
         self.logs.save()
         self.gpus.close()
         below = procfs.with_descendants([os.getpid(), *(member.id.pid for member in self.tree.members)])

@@ -8,8 +8,8 @@ from dstui.model.findings import Diagnosis, Fix
 SCHEMA = 1
 
 
-def to_json(diagnosis: Diagnosis) -> str:
-    record = {
+def to_json(diagnosis: Diagnosis, **more: object) -> str:
+    record: dict[str, object] = {
         "schema": SCHEMA,
         "outcome": diagnosis.outcome,
         "cause": diagnosis.cause,
@@ -29,8 +29,19 @@ def to_json(diagnosis: Diagnosis) -> str:
         "notes": diagnosis.notes,
         "fixes": list(map(fix_record, diagnosis.fixes)),
         "files": diagnosis.files,
+        "warnings": [
+            {
+                "kind": one.kind,
+                "text": one.text,
+                "evidence": one.evidence,
+                "advice": one.advice,
+                "seconds_left": one.seconds_left,
+            }
+            for one in diagnosis.warnings
+        ],
+        "checkpoint": diagnosis.checkpoint and vars(diagnosis.checkpoint),
     }
-    return json.dumps(record, indent=2)
+    return json.dumps(record | more, indent=2)
 
 
 def fix_record(fix: Fix) -> dict[str, object]:

@@ -37,6 +37,11 @@ def reasoning(diagnosis: Diagnosis) -> list[Paragraph]:
     found = [paragraph for item in diagnosis.evidence for paragraph in _evidence(item, timed)]
     suspects = [f"Suspect, inferred: rank {suspect.rank}. {suspect.why}" for suspect in diagnosis.suspects]
     found += [Paragraph("text", one_line(text), 2) for text in (*suspects, *diagnosis.notes)]
+    for one in diagnosis.warnings:
+        said = f"{one.text} {one.evidence}" + f" {one.advice}" * (not diagnosis.failed)
+        found.append(
+            Paragraph("text", one_line(said).strip(), 2, "Warned before: " if diagnosis.failed else "Warning: ")
+        )
     if diagnosis.ruled_out:
         found.append(Paragraph("aside", f"Ruled out: {', '.join(one.why for one in diagnosis.ruled_out)}.", 2))
     if diagnosis.alternatives:

@@ -1,11 +1,13 @@
 """One log, from bytes on disk to clues and recent lines."""
 
 from dataclasses import replace
+from itertools import chain, pairwise
 
 from dstui.model.clues import ParsedLog
 from dstui.model.snapshot import LogLine
 from dstui.parse.catalog import Catalog
 from dstui.parse.log_parser import LogParser, unwrapped
+from dstui.parse.meter import Meter
 from dstui.parse.recent_lines import RecentLines
 from dstui.store.decoding import Decoder
 from dstui.store.sources import Source
@@ -15,9 +17,9 @@ _SHOWN_BYTES = 2 << 20
 
 
 class LogReader:
-    def __init__(self, source: Source, catalog: Catalog, keep_lines: bool) -> None:
+    def __init__(self, source: Source, catalog: Catalog, keep_lines: bool, metered: bool = False) -> None:
         self.source = source
-        self._catalog, self._keep_lines = catalog, keep_lines
+        self._catalog, self._keep_lines, self._metered = catalog, keep_lines, metered
         self._start()
 
     def _start(self) -> None:
@@ -25,12 +27,21 @@ class LogReader:
         self._tail = Tail(source.path, end=source.copy.head if source.copy else source.end)
         self._decoder = Decoder()
         self._parser = LogParser(source.name, self._catalog)
+        self.meter = Meter()
         self._recent = RecentLines(source.name)
         self._parsed: ParsedLog | None = None
 
     @property
     def unread(self) -> int:
         return self._tail.unread
+
+    @property
+    def offset(self) -> int:
+        return self._tail.offset
+
+    @property
+    def modified(self) -> float:
+        return self._tail.modified or 0
 
     @property
     def problem(self) -> str | None:
@@ -66,11 +77,15 @@ class LogReader:
         return bool(data)
 
     def feed(self, data: bytes) -> None:
-        for block in self._decoder.decode(data) if data else ():
-            self._parser.feed(block)
+        blocks = chain(filter(None, self._decoder.decode(data)) if data else (), [b""])
+        for block, following in pairwise(blocks):
+            to_come = self.unread + len(following)
+            self._parser.feed(block, to_come)
             self._parsed = None
+            if self._metered:
+                self.meter.feed(block, hurry=to_come > _SHOWN_BYTES)
             if self._keep_lines:
-                self._recent.feed(block, keep=self.unread < _SHOWN_BYTES)
+                self._recent.feed(block, keep=to_come < _SHOWN_BYTES)
 
     def parsed(self) -> ParsedLog:
         if not self._parsed:

@@ -20,7 +20,8 @@ def rank_rows(verdict: Verdict, recording: Recording | None, alive: bool) -> lis
     suspects = {suspect.rank for suspect in diagnosis.suspects}
     for index, row in enumerate(rows):
         if row.rank in diagnosis.ranks or (row.rank is None and diagnosis.failed and len(rows) == 1):
-            rows[index] = replace(row, mark="failed", state=row.state if row.state not in ("", "running") else "failed")
+            word = "hangs" if diagnosis.outcome == "hung" else "failed"
+            rows[index] = replace(row, mark="failed", state=row.state if row.state not in ("", "running") else word)
         elif row.rank in suspects:
             rows[index] = replace(row, mark="suspect", state="suspect (inferred)")
         elif row.rank in victims:
@@ -72,3 +73,12 @@ def _logged(verdict: Verdict) -> list[RankRow]:
     for rank in diagnosis.ranks:
         rows.setdefault(rank, RankRow(rank))
     return list(rows.values())
+
+
+def live_ranks(recording: Recording) -> tuple[tuple[int | None, int], ...]:
+    """Each with its pid. A job that never had ranks is its own Python process."""
+    ranks = [process for process in recording.unfinished if process.seen.role == "rank"]
+    if not any(process.seen.role == "rank" for process in recording.processes):
+        ranks = recording.unfinished[-1:]
+    shells = {process.seen.shell for process in ranks}
+    return tuple((process.seen.rank, process.pid) for process in ranks if process.pid not in shells)

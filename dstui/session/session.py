@@ -13,6 +13,7 @@ from dstui.model.errors import InputError
 from dstui.model.recording import Recording
 from dstui.model.run_state import RunState
 from dstui.model.watch import Watch
+from dstui.parse.meter import Meter
 from dstui.probes import ports
 from dstui.session.log_reader import LogReader
 from dstui.store import discovery, run_directory
@@ -25,7 +26,13 @@ from dstui.store.user_signatures import load_catalog
 
 
 class Session:
-    def __init__(self, paths: Sequence[Path] = (), attempt: Attempt | None = None, keep_lines: bool = False) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path] = (),
+        attempt: Attempt | None = None,
+        keep_lines: bool = False,
+        metered: bool = False,
+    ) -> None:
         self.paths = list(paths)
         self.attempt = attempt
         self.found: list[Path] = []  # the logs at and below `paths`
@@ -35,7 +42,7 @@ class Session:
         self.writers_alive = False  # set by whoever has looked for the writers of unrecorded logs
         self.other_hosts: list[str] = []
         self._catalog, self.problems = load_catalog()
-        self._keep_lines = keep_lines
+        self._keep_lines, self._metered = keep_lines, metered or keep_lines
         self._events = EventReader(attempt.events) if attempt else None
         self._watch = WatchReader(attempt.watch) if attempt else None
         self._search_due = 0.0
@@ -44,6 +51,7 @@ class Session:
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
         """For paths that a user gave. Raises InputError for those that cannot be used."""
+        paths = list(map(run_directory.resolved, paths))
         for path in paths:
             discovery.check_readable(path)
         runs = [path for path in paths if run_directory.is_run_directory(path)]
@@ -67,6 +75,20 @@ class Session:
     @property
     def alive(self) -> bool:
         return self.liveness.job or self.writers_alive
+
+    @property
+    def meter(self) -> Meter:
+        """Of the log that has last shown training, and of the ranks' own logs rank 0's."""
+        training = [reader for reader in self.readers if reader.meter.advances] or [
+            reader for reader in self.readers if reader.meter.stirrings
+        ]
+        latest = max((reader.modified for reader in training), default=0)
+        recent = [reader.meter for reader in training if reader.modified >= latest - 30]
+        return max(
+            recent,
+            key=lambda meter: (meter.progress.loss is not None, meter.progress.step is not None),
+            default=Meter(),
+        )
 
     @property
     def unread(self) -> int:
@@ -121,6 +143,7 @@ class Session:
                 self.alive,
                 self.disk_is_full,
                 self.watch,
+                str(self.attempt.run) if self.attempt else None,
                 self._folders(),
                 fix_folder(self.attempt.run if self.attempt else None),
                 ports.listening if self.recording and is_local(self.recording) else frozenset,
@@ -153,7 +176,7 @@ class Session:
         for source in self._sources():
             reader = known.get(source.name)
             if not reader or reader.source.log != source.log or not reader.continues_as(source):
-                reader = LogReader(source, self._catalog, self._keep_lines)
+                reader = LogReader(source, self._catalog, self._keep_lines, self._metered)
             self.readers.append(reader)
         return self.readers != before
 

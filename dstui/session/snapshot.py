@@ -8,8 +8,10 @@ from dstui.diagnose.verdict import Verdict
 from dstui.job.command import shell_line
 from dstui.model import words
 from dstui.model.clues import Progress
+from dstui.model.recording import CONSOLE_NAME
 from dstui.model.snapshot import LogLine, Snapshot
 from dstui.session.gauges import gauges_of
+from dstui.session.progress import progress_of
 from dstui.session.ranks import rank_rows
 from dstui.session.session import Session
 from dstui.store.liveness import is_watched
@@ -34,7 +36,13 @@ def take_snapshot(session: Session) -> Snapshot:
         gauges_notes=tuple(gauges_notes),
         ranks=tuple(rank_rows(verdict, recording, session.alive)),
         lines=tuple(_lines(session, verdict)),
-        notices=tuple([*notices(session), *_news(session, verdict)][:3]),
+        notices=tuple(
+            [
+                *(f"Warning: {one.text}" for one in verdict.diagnosis.warnings),
+                *notices(session),
+                *_news(session, verdict),
+            ][:3]
+        ),
     )
 
 
@@ -45,6 +53,15 @@ def notices(session: Session) -> list[str]:
         found.append(f"Reading: {words.size(session.unread)} to go.")
     if session.liveness.job and not session.liveness.recorder:
         found.append("The recorder has died. The job runs on.")
+    if session.watch.undelivered:
+        found.append(f"A notification was not delivered: {session.watch.undelivered}.")
+    if (
+        session.recording
+        and session.alive
+        and not session.recording.started.command
+        and not any(log.found.path != CONSOLE_NAME for log in session.recording.logs.values())
+    ):
+        found.append("No log has been found: this job's output goes to a terminal or a pipe, which dstui cannot read.")
     if session.disk_is_full:
         found.append("The run directory's disk is full, so the job's output and the recording may be cut short.")
     if session.other_hosts and session.recording:
@@ -55,7 +72,7 @@ def notices(session: Session) -> list[str]:
 
 def _news(session: Session, verdict: Verdict) -> list[str]:
     watch = session.watch
-    if verdict.diagnosis.failed:
+    if verdict.diagnosis.outcome == "failed":
         may_retry = watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined
         return ["It will be run again if a fix is safe, once its ranks are gone."] * bool(may_retry)
     # What was wrong before the start matters until the job shows that it trains.
@@ -72,10 +89,10 @@ def _elapsed(session: Session, verdict: Verdict) -> float | None:
 
 
 def _progress(session: Session, verdict: Verdict) -> Progress:
-    logs = [*verdict.launch.logs, *reversed(session.state().logs)]
-    progress = next((log.progress for log in logs if log.progress.step is not None), Progress())
-    loss = next((log.progress.loss for log in logs if log.progress.loss is not None), None)
-    return Progress(verdict.diagnosis.step if verdict.case else progress.step, progress.total, loss)
+    progress = progress_of(session)
+    if verdict.diagnosis.outcome != "running":
+        progress = replace(progress, seconds_left=None, phase=None)
+    return replace(progress, step=verdict.diagnosis.step) if verdict.case else progress
 
 
 def _gauges_title(session: Session, verdict: Verdict) -> str:

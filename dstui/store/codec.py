@@ -6,13 +6,17 @@ import math
 import types
 from collections.abc import Callable
 from functools import cache
-from typing import Any, get_args, get_origin, get_type_hints
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from dstui.model import watch
+from dstui.model import events, watch
 from dstui.model.events import Event
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in Event.__subclasses__()}
+_KINDS: dict[str, Any] = {
+    name: kind for module in (events, watch) for name, kind in vars(module).items() if kind in Event.__subclasses__()
+}
 Reader = Callable[[Any], Any]
+R = TypeVar("R")
 
 
 def encode(event: Event) -> bytes:
@@ -29,16 +33,17 @@ def decode(line: bytes) -> Event | None:
     return event if math.isfinite(event.time) and 0 <= event.time < 1e11 else None
 
 
-def encode_orders(orders: watch.Orders) -> bytes:
-    return json.dumps(_fields(orders)).encode()
+def encode_record(record: object) -> bytes:
+    return json.dumps(_fields(record)).encode()
 
 
-def decode_orders(data: bytes) -> watch.Orders:
+def read_record(path: Path, kind: type[R]) -> R | None:
+    """A small file that holds one object."""
     try:
-        orders: watch.Orders = _reader(watch.Orders)(json.loads(data))
-    except (ValueError, TypeError, AttributeError):
-        return watch.Orders()
-    return orders
+        record: R | None = _reader(cast(Any, kind))(json.loads(path.read_bytes())) if path.is_file() else None
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+    return record
 
 
 def _fields(value: Any) -> dict[str, Any]:

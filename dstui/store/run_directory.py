@@ -7,6 +7,7 @@ import re
 import socket
 import tempfile
 import time
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,10 @@ class Attempt:
         return self.folder / "orders.json"
 
     @property
+    def status(self) -> Path:
+        return self.folder / "status.json"
+
+    @property
     def number(self) -> int:
         return int(self.folder.name)
 
@@ -69,6 +74,24 @@ class Attempt:
 def runs_folder() -> Path:
     state = os.environ.get("XDG_STATE_HOME", "")
     return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "dstui", "runs")
+
+
+def known_runs() -> list[Path]:
+    """Those in the default folder and those linked from there, the latest start first."""
+    found = {}
+    with suppress(OSError):
+        for entry in runs_folder().iterdir():
+            with suppress(OSError, ValueError):
+                found[entry.resolve() if entry.is_symlink() else entry] = max(
+                    host.stat().st_mtime for host in (entry / "hosts").iterdir()
+                )
+    return sorted(filter(is_run_directory, found), key=lambda run: -found[run])
+
+
+def resolved(run: Path) -> Path:
+    """A run may also be given by its name in the default folder."""
+    named = runs_folder() / run
+    return named.resolve() if not os.path.exists(run) and is_run_directory(named) else run
 
 
 def is_run_directory(path: Path) -> bool:
@@ -86,6 +109,7 @@ def new_attempt(run: Path | None) -> Attempt:
         with suppress(OSError):
             run.chmod(0o700)  # a folder that holds the user's own files keeps its mode
     _write_manifest(run)
+    _register(run)
     host = run / "hosts" / _host_name()
     for folder in (host.parent, host):
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -140,6 +164,14 @@ def take_lock(path: Path) -> bool:
     except OSError:
         pass  # some network file systems have no locks
     return True
+
+
+def _register(run: Path) -> None:
+    """A link in the default folder, by which a run elsewhere is found again."""
+    with suppress(OSError):
+        if run.resolve().parent != runs_folder().resolve():
+            runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            (runs_folder() / f"{run.name[:60]}-{zlib.crc32(bytes(run.resolve())):08x}").symlink_to(run.resolve())
 
 
 def _write_manifest(run: Path) -> None:

@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from typing import ClassVar
 
+from rich.console import RenderableType
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
@@ -19,13 +21,18 @@ from dstui.model.findings import Fix
 from dstui.model.snapshot import Snapshot
 from dstui.model.watch import Orders
 from dstui.parse.text import one_line
+from dstui.probes.stacks import take_stacks
 from dstui.recorder.keeper import Keeper
 from dstui.recorder.stop import GRACE, stop_job, what_would_stop
+from dstui.session.ranks import live_ranks
 from dstui.session.session import Session
+from dstui.store.liveness import is_local
+from dstui.ui.attention import Attention
 from dstui.ui.confirm import Confirm
 from dstui.ui.feed import Feed
 from dstui.ui.layout import arrange
 from dstui.ui.rerun import ChooseFix
+from dstui.ui.stacks import StacksScreen
 from dstui.ui.themes import Themes
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.gauges import GaugesPane
@@ -50,6 +57,7 @@ class Monitor(App[str]):
         Binding("ctrl+c", "quit", show=False),
         Binding("s", "stop", "Stop job"),
         Binding("r", "rerun", "Rerun"),
+        Binding("p", "stacks", "Stacks"),
         Binding("d", "diagnosis", "Diagnosis"),
         Binding("f", "follow", "Follow"),
         Binding("t", "next_theme", "Theme"),
@@ -62,12 +70,14 @@ class Monitor(App[str]):
         themes: Themes,
         lifeline: str | None = None,
         orders: Orders | None = None,
+        bell: bool = True,
     ) -> None:
         super().__init__()
         self.snapshot: Snapshot | None = None
         self.feed = Feed(session, keeper, lambda snapshot: self.post_message(Refreshed(snapshot)), self._warn)
         self._session, self._themes, self._lifeline = session, themes, lifeline
         self._orders = orders or Orders()
+        self._attention = Attention(lambda text: self._driver.write(text) if self._driver else None, bell)
         self._diagnosis_open = False
         self._status, self._notices = StatusLine(), Static(id="notices")
         self._gauges, self._ranks = GaugesPane(classes="pane"), RanksPane(classes="pane")
@@ -94,6 +104,10 @@ class Monitor(App[str]):
     def on_unmount(self) -> None:
         self.feed.close()
 
+    def exit(self, result: str | None = None, return_code: int = 0, message: RenderableType | None = None) -> None:
+        self._attention.close()
+        super().exit(result, return_code, message)
+
     def on_resize(self) -> None:
         self.call_later(self._arrange)
 
@@ -101,6 +115,7 @@ class Monitor(App[str]):
         before, snapshot = self.snapshot, message.snapshot
         self.snapshot = snapshot
         self._status.show(snapshot)
+        self._attention.show(snapshot)
         self._gauges.show(snapshot)
         self._ranks.show(snapshot.ranks)
         self._log_pane.show(snapshot.lines)
@@ -116,7 +131,7 @@ class Monitor(App[str]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "rerun":
             return bool(self.snapshot and any(fix.rerun for fix in self.snapshot.diagnosis.fixes))
-        return action != "stop" or bool(self.snapshot and self.snapshot.alive)
+        return action not in ("stop", "stacks") or bool(self.snapshot and self.snapshot.alive)
 
     async def action_quit(self) -> None:
         if self._lifeline and (not self.snapshot or self.snapshot.alive):
@@ -142,6 +157,18 @@ class Monitor(App[str]):
                 self.feed.ask(lambda session: rerun_on_request(session, fix, self._orders))
 
         self.feed.ask(ask)
+
+    def action_stacks(self) -> None:
+        def take(session: Session) -> None:
+            recording = session.recording
+            if not recording or not is_local(recording) or not (ranks := live_ranks(recording)):
+                raise InputError("no rank of this job is known to run on this machine")
+            screen = StacksScreen(
+                take_stacks(ranks), f"Stacks at {recording.moment(time.time()):%H:%M:%S}, innermost call first"
+            )
+            self.call_from_thread(self.push_screen, screen)
+
+        self.feed.ask(take)
 
     def action_diagnosis(self) -> None:
         self._set_diagnosis_open(not self._diagnosis_open)
@@ -197,11 +224,13 @@ class Monitor(App[str]):
             last_resort.start()
 
 
-def run_screen(session: Session, keeper: Keeper, themes: Themes, lifeline: str | None, orders: Orders) -> str:
+def run_screen(
+    session: Session, keeper: Keeper, themes: Themes, lifeline: str | None, orders: Orders, bell: bool
+) -> str:
     handlers = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
-    app = Monitor(session, keeper, themes, lifeline, orders)
+    app = Monitor(session, keeper, themes, lifeline, orders, bell)
     try:
         result = app.run()
     finally:

@@ -16,7 +16,7 @@ FIELDS = (
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("", 2, "give a command"),
+        ("--pid 0", 2, "no pid"),
         ("--", 2, "no command after --"),
         ("-- no-such-program", 127, "no-such-program: command not found"),
         ("-- ./blank.log", 126, "Permission denied"),

@@ -39,6 +39,7 @@ def test_a_taken_port_names_its_holder_and_the_fix_passes(lab):
     [
         ({"train_batch_size": 64, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 1}, "fail"),
         ({"train_batch_size": 12}, "fail"),
+        ({"train_batch_size": -8, "train_micro_batch_size_per_gpu": 1.0}, "fail"),
         ({"gradient_accumulation_steps": 2}, "fail"),
         ({"train_batch_size": 8, "fp16": {"enabled": True}, "bf16": {"enabled": True}}, "fail"),
         ({"train_batch_size": 8, "zero_optimization": {"stage": 2, "offload_param": {"device": "cpu"}}}, "warn"),
@@ -54,7 +55,7 @@ def test_a_wrong_config_gets_one_that_passes(lab, config, status):
 def test_comments_suit_deepspeed_but_not_the_trainer(lab):
     lab.write("ds.json", '{\n# mine\n"train_batch_size": "auto"\n}')
     assert checks(lab, *WITH_CONFIG)["ds_config"]["status"] == "ok"
-    lab.write("train.py", "from transformers import HfArgumentParser, TrainingArguments")
+    lab.write("train.py", "HfArgumentParser((ModelArguments, TrainingArguments))")
     check = checks(lab, *EIGHT, "--deepspeed", "ds.json")["ds_config"]
     assert json.loads(Path(check["fixes"][0]["command"].split()[-1]).read_text()) == {"train_batch_size": "auto"}
 
@@ -106,7 +107,7 @@ def test_nvcc_against_torch(lab):
 
 def test_too_few_files_and_too_little_disk(lab):
     (lab.folder / "out").mkdir()
-    before = with_tmpfs(["sh", "-c", 'ulimit -Sn 100 && exec "$@"', "sh"], "1m", "out")
+    before = with_tmpfs(["sh", "-c", 'ulimit -Sn 100 && exec "$@"', "sh"], "512k", "out")
     found = checks(lab, *EIGHT, "--model_name_or_path", "opt-125m", "--output_dir", "out/a", before=before)
     assert (found["limits"]["status"], found["disk"]["status"]) == ("fail", "fail")
 

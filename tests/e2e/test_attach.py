@@ -65,7 +65,7 @@ def test_attaching_to_the_log_of_a_recorded_job_joins_that_recording(lab):
     viewer.terminate()
     viewer.wait(60)
     assert f"dstui {lab.run_dir}" in viewer.output.read_text()
-    assert not (lab.folder / "state").exists()
+    assert len(list((lab.folder / "state/dstui/runs").iterdir())) == 1
 
 
 def test_finished_logs_get_no_gauges_and_no_recording(lab):

@@ -9,7 +9,7 @@ from dstui.parse.oom_message import read_oom
 
 GIB = 1 << 30
 LLAMA_7B = {"hidden_size": 4096, "num_hidden_layers": 32, "vocab_size": 32000, "intermediate_size": 11008}
-TRAINER = "from transformers import HfArgumentParser, TrainingArguments"
+TRAINER = "HfArgumentParser((ModelArguments, TrainingArguments))"
 IN_OPTIMIZER = [("/env/site-packages/deepspeed/runtime/engine.py", "_configure_zero_optimizer")]
 OLD = (
     "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB (GPU 1; 40.00 GiB total capacity; {} GiB already "
@@ -171,3 +171,41 @@ def test_host_memory_says_what_filled_it_and_never_adds_offload(diagnosed):
     diagnosis = diagnosed(script, None, 8, before=loading, status=-9).diagnosis
     assert "each of 8 ranks loads the whole model in fp32, that is an estimated 387.4 GiB" in str(diagnosis.evidence)
     assert [line for fix in diagnosis.fixes for line in fix.diff] == ["- --offload"]
+
+
+@pytest.mark.parametrize(
+    ("config", "flag", "expected"),
+    [
+        ({"train_batch_size": 32}, "--batch_size 16", (32, 8, 2)),
+        (
+            {"train_batch_size": 64, "train_micro_batch_size_per_gpu": 8, "gradient_accumulation_steps": 4},
+            "--train_batch_size 64",
+            (64, 4, 8),
+        ),
+    ],
+)
+def test_the_new_config_keeps_the_global_batch(lab, diagnosed, config, flag, expected):
+    lab.write("ds.json", json.dumps(config))
+    fix = diagnosed(f"t.py --deepspeed_config ds.json {flag}").diagnosis.fixes[0]
+    assert tuple(file_after("--deepspeed_config", fix).values()) == expected
+
+
+def test_a_parser_of_the_scripts_own_class_takes_no_trainer_flag(lab, diagnosed):
+    lab.write("t.py", "class Own:\n  batch_size: int = field(default=4)\nHfArgumentParser(Own)\nTrainingArguments()")
+    lab.write("ds.json", '{"gradient_accumulation_steps": "auto"}')
+    fixes = diagnosed("t.py --deepspeed ds.json").diagnosis.fixes
+    assert (fixes[0].diff, fixes[0].effect, fixes[0].unattended) == (("+ --batch_size 2",), "result", False)
+
+
+def test_trls_recipe_is_read_and_without_it_no_default_is_assumed(lab, diagnosed):
+    lab.write("sft.py", "TrlParser((ScriptArguments, SFTConfig))")
+    assert diagnosed("sft.py --config r.yaml").diagnosis.fixes[0].command is None
+    lab.write("r.yaml", "per_device_train_batch_size: 2\ngradient_accumulation_steps: 8\n")
+    changed = file_after("--config", diagnosed("sft.py --config r.yaml").diagnosis.fixes[0])
+    assert (changed["per_device_train_batch_size"], changed["gradient_accumulation_steps"]) == (1, 16)
+
+
+def test_no_workers_means_no_prefetching(diagnosed):
+    error = "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error."
+    fix = diagnosed("t.py --dataloader_num_workers 4 --dataloader_prefetch_factor 2", error).diagnosis.fixes[-1]
+    assert fix.command.endswith("t.py --dataloader_num_workers 0")

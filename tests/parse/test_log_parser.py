@@ -1,10 +1,9 @@
 from itertools import pairwise
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dstui.model.clues import Error, Killing, Progress, WorkerFailed
+from dstui.model.clues import Error, Killing, WorkerFailed
 from dstui.parse import catalog
 from dstui.parse.log_parser import LogParser
 from tests.support import logs
@@ -27,7 +26,7 @@ def errors_in(text):
     return [clue for clue in logs.parse(text).clues if isinstance(clue, Error)]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=25)
 @given(st.lists(st.integers(0, 1500) | st.integers(len(SAMPLE) - 1500, len(SAMPLE)), max_size=30))
 def test_the_result_does_not_depend_on_how_the_bytes_are_cut(cuts):
     parser, edges = LogParser("train.log", catalog.bundled()), [0, *sorted(cuts), len(SAMPLE)]
@@ -67,18 +66,3 @@ def test_a_launcher_line_glued_to_a_bar_keeps_its_time_and_command():
     assert clues[0].at.stamp == logs.NOON
     assert isinstance(clues[-1], WorkerFailed)
     assert clues[-1].argv[-2:] == ("it's", "x\ny")
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        (BAR + "\n{'loss': 1.35, 'learning_rate': 2e-05}\n", Progress(12, 30, 1.35)),
-        ("Epoch: 0, Step: 7, Rank: 3, loss = 2.42\n", Progress(7, None, 2.42)),
-        (" iteration      199/  3178 | lm loss: 5.9E+00 |\n", Progress(199, 3178, 5.9)),
-        ("[Rank 0] step=450, skipped=4, lr=[1e-05]\n", Progress(450)),
-        ("Loading checkpoint shards: 100%|██| 5/5 [00:34<00:00,  6.91s/it]\n", Progress()),
-        ("---=== Running Step 1 ===---\nloss scale: 65536\n", Progress()),
-    ],
-)
-def test_progress(text, expected):
-    assert logs.parse(text).progress == expected

@@ -7,9 +7,11 @@ import pytest
 
 from dstui.model.errors import InputError
 from dstui.recorder.keeper import Keeper
+from dstui.recorder.listing import entries
 from dstui.session.session import Session
 from dstui.ui.app import Monitor
 from dstui.ui.layout import arrange
+from dstui.ui.picker import Picker
 from dstui.ui.themes import load_themes
 from tests.support import logs
 from tests.support.harness import small_job, with_tmpfs
@@ -95,3 +97,14 @@ def test_the_panes_always_fill_the_height_exactly(diagnosis_open):
         for height in range(3, 60):
             plan = arrange(width, height, gauge_rows=10, rank_rows=8, diagnosis_open=diagnosis_open)
             assert plan.top + (plan.log if plan.wide else plan.log + plan.diagnosis) == height
+
+
+async def test_the_picker_shows_verdicts_and_returns_the_choice(lab):
+    lab.dstui("--", "true")
+    lab.dstui("--", "sh", "-c", "exit 3")
+    runs = [entry for entry in entries() if entry.run]
+    app = Picker(runs, load_themes(None))
+    async with app.run_test() as pilot:
+        await shows(app, "FAILED", "exited with status 3", "SUCCEEDED")
+        await pilot.press("j", "j", "k", "enter")
+    assert app.return_value.command == "true"

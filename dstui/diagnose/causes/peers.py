@@ -39,7 +39,8 @@ def collective_timeout(case: Case) -> Finding:
         Fix(
             f"See what holds up {case.who if case.blame.ranks else 'the late rank'}",
             "Those that report the timeout only waited. While the job hangs, take each rank's stack and look for the "
-            "one that differs. A longer timeout helps only if that rank does slow, useful work, such as saving.",
+            "one that differs; under dstui that happens by itself. A longer timeout helps only if that rank does "
+            "slow, useful work, such as saving.",
             "pgrep -f python | xargs -n1 py-spy dump --nonblocking --pid",
         ),
         same_collectives(case.job),

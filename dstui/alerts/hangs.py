@@ -1,0 +1,161 @@
+"""Learn the job's pace, and notice when progress stops for much longer than that."""
+
+import re
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from dstui.diagnose.stack_groups import compare
+from dstui.model import words
+from dstui.model.clues import Progress
+from dstui.model.events import Event
+from dstui.model.watch import Cleared, Hung, Moved, Stack, StacksTaken, Warned
+from dstui.parse import phases
+
+SHORTEST, SLOW_WORK = 120.0, 1800.0  # seconds, where --hang-after is not given
+_PACES, _LONGEST_PAUSES = 10, 3  # the limit is so many usual gaps, or times the longest one that ended well
+_SILENT_START, _LONG_START = 600.0, 3600.0
+_SLOW_FRAME = re.compile(
+    r"^_?(?:save(?:_\w+)?|load_checkpoint|evaluat\w+|validat(?:e|ion)\w*|predict\w*|jit_load|_run_ninja_build)$"
+)
+_START = "start"
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What one look at the job shows. The counters only matter by whether they change."""
+
+    ranks: tuple[tuple[int | None, int], ...]  # with their pids
+    advances: int
+    stirrings: int
+    output: int
+    progress: Progress
+
+
+class HangWatch:
+    def __init__(
+        self,
+        write: Callable[[Event], None],
+        take_stacks: Callable[[Signs], tuple[Stack, ...]],
+        is_working: Callable[[Signs], bool],
+        was_hung: bool = False,
+    ) -> None:
+        """`is_working` says whether the ranks are writing much or compiling, since it was last asked."""
+        self.hung = was_hung
+        self._write, self._take_stacks, self._is_working = write, take_stacks, is_working
+        self._last: Signs | None = None
+        self._gaps: deque[float] = deque(maxlen=200)
+        self._longest = self._moved = self._advanced = self._printed = self._began = self._look_due = 0.0
+        self._training = self._warned = False
+        self._stacks: tuple[Stack, ...] | None = None
+        self._kept = was_hung
+
+    def look(self, now: float, signs: Signs, hang_after: float | None) -> None:
+        """`now` is on a clock that neither jumps nor runs while the machine sleeps."""
+        last, self._last = self._last, signs
+        if not last or not set(signs.ranks) & set(last.ranks):  # another launch starts from nothing
+            self._began = self._moved = self._printed = self._advanced = now
+            self._training, self._longest = not last and signs.advances > 0, 0
+            self._gaps.clear()
+            if last and signs.ranks:
+                self._resume(now)
+            return
+        self._printed = now if signs.output != last.output else self._printed
+        if signs.advances != last.advances:
+            if self._training:
+                self._gaps.append(now - self._advanced)
+                self._longest = max(self._longest, 0 if self.hung else now - self._moved)
+            self._training, self._advanced = True, now
+            self._resume(now)
+        elif signs.stirrings != last.stirrings:
+            self._resume(now)
+        elif not self._training:
+            self._look_at_start(now, signs, hang_after)
+        elif not self.hung:
+            self._look_at_pause(now, signs, hang_after)
+
+    def _resume(self, now: float) -> None:
+        if self._kept:
+            self._write(Moved(time.time()))
+        if self._warned:
+            self._write(Cleared(time.time(), _START))
+        self._moved, self._stacks, self._look_due = now, None, 0
+        self.hung = self._kept = self._warned = False
+
+    def _look_at_pause(self, now: float, signs: Signs, hang_after: float | None) -> None:
+        pace = statistics.median(self._gaps) if len(self._gaps) >= 3 else None
+        printed_pace = 1 / (signs.progress.steps_per_second or 1 / (SLOW_WORK / _PACES))
+        limit = hang_after or max(SHORTEST, _PACES * (pace or printed_pace), _LONGEST_PAUSES * self._longest)
+        quiet, slow = now - self._moved, max(10 * hang_after, 600) if hang_after else max(SLOW_WORK, limit)
+        if quiet > limit / 2 and self._is_working(signs):
+            self._moved = now
+        elif quiet > limit and now >= self._look_due:
+            before, stacks = self._stacks, self._take_stacks(signs)
+            self._stacks, self._look_due = stacks, now + min(5, limit / 5)
+            if before is None and not hang_after:
+                return  # a second look tells stacks that stand from those that move
+            progress = signs.progress
+            is_slow = progress.phase not in (None, phases.TRAINING) or (progress.total or 1e18) <= (progress.step or 0)
+            is_slow = is_slow or any(_SLOW_FRAME.match(frame.function) for stack in stacks for frame in stack.frames)
+            is_slow = is_slow or (
+                not hang_after
+                and (
+                    _places(before or ()) != _places(stacks)
+                    or (quiet < 3 * SHORTEST and not any(s.frames for s in stacks))
+                )
+            )
+            is_stopped = any(stack.state == "T" for stack in stacks)
+            self.hung = quiet > slow or is_stopped or not is_slow
+            if self.hung or not self._kept:
+                self._write(StacksTaken(time.time(), _confirmed(stacks, before), time.time() - quiet))
+                self._kept = True
+            if self.hung:
+                self._write(
+                    Hung(
+                        time.time(),
+                        time.time() - quiet,
+                        limit,
+                        progress.step,
+                        None if hang_after else pace or printed_pace,
+                    )
+                )
+            elif _places(before or ()) != _places(stacks) and not hang_after:
+                self._stacks, self._look_due = None, now + 30
+
+    def _look_at_start(self, now: float, signs: Signs, hang_after: float | None) -> None:
+        silence, is_late = (
+            now - self._printed,
+            now - self._began > max(_LONG_START, hang_after or 0) and now - self._moved > _SILENT_START,
+        )
+        if (
+            self._warned
+            or now < self._look_due
+            or not (is_late or silence > (2 * hang_after if hang_after else _SILENT_START))
+        ):
+            return
+        before, self._stacks = self._stacks, self._take_stacks(signs)
+        self._look_due = now + min(30, max(1, (hang_after or 60) / 2))
+        if self._is_working(signs) or before is None or (not is_late and _places(before) != _places(self._stacks)):
+            return
+        self._warned = self._kept = True
+        self._write(StacksTaken(time.time(), self._stacks, time.time() - (now - self._began if is_late else silence)))
+        text = f"No training step has shown {words.roughly(now - self._began)} after the start."
+        advice = (
+            "dstui never stops such a job. If it does train, it prints no progress that dstui knows, and a hang would "
+            "go unnoticed."
+        )
+        self._write(Warned(time.time(), _START, text, f"{words.capitalised(compare(self._stacks).sentence)}.", advice))
+
+
+def _places(stacks: tuple[Stack, ...]) -> list[object]:
+    return [stack.frames or stack.state for stack in stacks]
+
+
+def _confirmed(stacks: tuple[Stack, ...], before: tuple[Stack, ...] | None) -> tuple[Stack, ...]:
+    """Any process is in state D for a moment now and then."""
+    blocked = {stack.pid for stack in before or stacks if stack.state == "D"}
+    return tuple(
+        replace(stack, state="S") if stack.state == "D" and stack.pid not in blocked else stack for stack in stacks
+    )

@@ -1,0 +1,40 @@
+"""The options of the commands that watch: from the command line, or else from the settings file."""
+
+import os
+from argparse import Namespace
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dstui.cli.output import say
+from dstui.model.errors import InputError
+from dstui.model.watch import Orders
+from dstui.store.settings import read_settings
+
+
+@dataclass(frozen=True)
+class Options:
+    run_dir: Path | None
+    plain: bool
+    theme: str | None
+    bell: bool
+    given: Orders  # on the command line
+    orders: Orders  # with the settings filled in
+
+    @property
+    def has_screen(self) -> bool:
+        return not self.plain and os.isatty(0) and os.isatty(1) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+
+def options_from(arguments: Namespace) -> Options:
+    settings, problems = read_settings()
+    for problem in problems:
+        say(f"warning: {problem}")
+    given = Orders(0, arguments.notify, arguments.hang_after, arguments.on_hang)
+    orders = Orders(0, settings.get("notify"), settings.get("hang_after"), settings.get("on_hang")).updated(given)
+    orders = replace(orders, retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry)
+    if orders.on_hang == "stop" and not orders.hang_after:
+        raise InputError("--on-hang stop needs --hang-after: dstui ends no job on a limit that it has only guessed")
+    if given.on_hang == "stop":
+        given = replace(given, hang_after=orders.hang_after)
+    theme = arguments.theme or settings.get("theme")
+    return Options(arguments.run_dir, arguments.plain, theme, settings.get("bell", True), given, orders)

@@ -1,0 +1,22 @@
+"""Slow work that prints nothing: writing a checkpoint, or compiling."""
+
+import time
+from collections.abc import Sequence
+
+from dstui.probes import procfs
+
+_COMPILERS = frozenset({"ninja", "nvcc", "cc1plus", "cicc", "ptxas", "hipcc"})
+_WRITING = 1 << 20  # bytes a second; a log is far below that
+
+
+class Work:
+    def __init__(self) -> None:
+        self._last = (0.0, 0)
+
+    def goes_on(self, pids: Sequence[int], printed: int) -> bool:
+        """`printed` bytes of the writes so far were only output."""
+        now, (then, before) = time.monotonic(), self._last
+        written = sum(procfs.counter(f"/proc/{pid}/io", "wchar:") or 0 for pid in pids) - printed
+        self._last = now, written
+        is_writing = now - then < 5 and written - before > _WRITING * (now - then)
+        return is_writing or any(process.name in _COMPILERS for process in procfs.with_descendants(list(pids)))

@@ -1,0 +1,86 @@
+"""Keep the last minutes at full detail and the rest as peaks, so that a run of weeks stays small and opens fast."""
+
+import os
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+
+from dstui.model.events import Event, LogMark, Sample, Usage
+from dstui.store.event_file import EventWriter, recent_files
+from dstui.store.run_directory import Attempt
+
+_DETAIL = 300  # seconds of it in each of the two recent files, and at the start of a run
+_LONGEST_SPAN = 600
+
+
+class Journal:
+    """For samples and marks. Only the recorder's main thread uses it."""
+
+    def __init__(self, attempt: Attempt, events: EventWriter, began: float) -> None:
+        self._events, self._began = events, began
+        self._older, self._newer = recent_files(attempt.events)
+        self._recent: EventWriter | None = None
+        self._unwritten: deque[Event] = deque(maxlen=20 * _DETAIL)
+        self._peaks: Sample | None = None
+        self._marks: dict[int, LogMark] = {}
+        self._opened = self._since = began
+
+    def write(self, event: Sample | LogMark) -> None:
+        age = event.time - self._began
+        if 0 <= age <= _DETAIL:
+            self._events.write(event)
+            self._since = event.time
+            return
+        self._write_recent(event)
+        if isinstance(event, LogMark):
+            self._marks[event.log] = event
+            return
+        self._peaks = _merged(self._peaks, event)
+        if not 0 <= event.time - self._since < min(_LONGEST_SPAN, age / _DETAIL):
+            self._summarise()
+
+    def keep_recent(self) -> None:
+        """For good: at a failure, and at the end."""
+        self._summarise()
+        while self._unwritten:
+            self._events.write(self._unwritten.popleft())
+
+    def close(self) -> None:
+        self.keep_recent()
+        for path in (self._older, self._newer):
+            with suppress(OSError):
+                path.unlink()
+
+    def _summarise(self) -> None:
+        if self._peaks:
+            span = min(max(0.1, self._peaks.time - self._since), 2 * _LONGEST_SPAN)
+            for event in (replace(self._peaks, span=round(span, 1)), *self._marks.values()):
+                self._events.write(event)
+            self._since, self._peaks, self._marks = self._peaks.time, None, {}
+
+    def _write_recent(self, event: Event) -> None:
+        self._unwritten.append(event)
+        while self._unwritten[0].time < event.time - _DETAIL:
+            self._unwritten.popleft()
+        with suppress(OSError):
+            if self._recent and not 0 <= event.time - self._opened + 1 < _DETAIL:
+                self._recent.close()
+                self._recent = None
+                os.replace(self._newer, self._older)
+            if not self._recent:
+                self._recent, self._opened = EventWriter(self._newer), event.time
+            self._recent.write(event)
+
+
+def _merged(old: Sample | None, new: Sample) -> Sample:
+    if not old:
+        return new
+    before = {gpu.index: gpu.used or 0 for gpu in old.gpus}
+    gpus = tuple(
+        replace(gpu, used=before[gpu.index]) if before.get(gpu.index, 0) > (gpu.used or 0) else gpu for gpu in new.gpus
+    )
+    return replace(new, shm=_highest(old.shm, new.shm), memory=_highest(old.memory, new.memory), gpus=gpus or old.gpus)
+
+
+def _highest(old: Usage | None, new: Usage | None) -> Usage | None:
+    return replace(new, peak=old.peak) if old and new and old.total == new.total and old.peak > new.peak else new or old

@@ -1,0 +1,74 @@
+"""This user's running jobs and recorded runs."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dstui.job.command import shell_line
+from dstui.model.commands import launcher_in, without_interpreter
+from dstui.model.errors import InputError
+from dstui.model.recording import Recording
+from dstui.model.status import Status
+from dstui.probes import procfs
+from dstui.recorder import membership
+from dstui.store import run_directory
+from dstui.store.event_file import read_recording, read_watch
+from dstui.store.liveness import is_local, is_watched, liveness
+from dstui.store.run_directory import Attempt
+from dstui.store.status_file import read_status
+
+
+@dataclass(frozen=True)
+class Entry:
+    command: str
+    began: float
+    status: Status
+    alive: bool
+    host: str | None = None
+    run: Path | None = None
+    pid: int | None = None  # of a job that nothing records yet
+    last_time: float = 0
+
+
+def entries(most_finished: int | None = None) -> list[Entry]:
+    """Running ones first, and then the latest first."""
+    found: list[Entry] = []
+    recorded: set[int] = set()
+    for run in run_directory.known_runs():
+        with suppress(InputError, OSError):
+            attempt = run_directory.latest_attempts(run)[0]
+            is_full = most_finished is not None and sum(not entry.alive for entry in found) >= most_finished
+            if is_full and not attempt.orders.exists():  # which it does while it is watched
+                continue
+            if recording := read_recording(attempt.events, processes_only=True):
+                found.append(entry_of(attempt, recording))
+                recorded |= {process.pid for process in recording.unfinished if found[-1].alive and is_local(recording)}
+    for job in membership.running_jobs():
+        if job.pid not in recorded:
+            status = Status("running", "It was started without dstui, and is not recorded yet.")
+            found.append(Entry(_shown(procfs.argv(job.pid)), procfs.began(job), status, alive=True, pid=job.pid))
+    return sorted(found, key=lambda entry: (not entry.alive, -entry.began))
+
+
+def entry_of(attempt: Attempt, recording: Recording) -> Entry:
+    last_time = max(path.stat().st_mtime for path in attempt.folder.glob("*.jsonl"))
+    alive = liveness(recording).job if is_local(recording) else not recording.ended and time.time() - last_time < 30
+    status = read_status(attempt)
+    if not status or not (
+        status.final or (alive and (not is_local(recording) or is_watched(read_watch(attempt.watch))))
+    ):
+        from dstui.session.session import Session
+        from dstui.session.status import status_of
+
+        session = Session(attempt=attempt, metered=True)
+        session.poll(seconds=2)
+        status = status_of(session)
+    started = recording.started
+    command = started.command or next((process.seen.argv for process in recording.processes), None) or started.watched
+    return Entry(_shown(command), started.time, status, alive, started.host, attempt.run, last_time=last_time)
+
+
+def _shown(argv: tuple[str, ...]) -> str:
+    words = without_interpreter(argv) if launcher_in(argv) else ()
+    return shell_line((Path(words[0]).name, *words[1:]) if words and words[0] != "-m" else argv)

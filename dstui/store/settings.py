@@ -1,0 +1,39 @@
+"""The user's defaults: settings.toml in the configuration folder."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from dstui.model import toml
+from dstui.model.errors import InputError, reason
+from dstui.store.configuration import configuration_folder
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+_KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "notify": (lambda value: isinstance(value, str), "text"),
+    "hang_after": (_is_number, "a number of seconds above 0"),
+    "on_hang": (lambda value: value in ("watch", "stop"), '"watch" or "stop"'),
+    "retry": (lambda value: type(value) is int and value >= 0, "a count"),
+    "theme": (lambda value: isinstance(value, str), "text"),
+    "bell": (lambda value: isinstance(value, bool), "true or false"),
+}
+
+
+def read_settings() -> tuple[dict[str, Any], list[str]]:
+    """With a sentence for each key that is not known, as a later release's would not be."""
+    path = configuration_folder() / "settings.toml"
+    try:
+        values = toml.loads(path.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}, []
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {reason(error)}") from error
+    values = {key.replace("-", "_"): value for key, value in values.items()}
+    for key, (is_right, wanted) in _KEYS.items():
+        if key in values and not is_right(values[key]):
+            raise InputError(f"{path}: {key} must be {wanted}")
+    return values, [f"{path}: {key} is no setting; there are {', '.join(_KEYS)}" for key in values if key not in _KEYS]

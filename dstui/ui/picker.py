@@ -1,0 +1,58 @@
+"""Choose among the running jobs and the recent runs."""
+
+import time
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import Footer, OptionList
+
+from dstui.model import words
+from dstui.parse.text import one_line
+from dstui.recorder.listing import Entry
+from dstui.report.one_line import facts, state_word
+from dstui.ui.themes import Themes
+from dstui.ui.widgets.status import badge
+
+
+class Picker(App[Entry]):
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "choose", "Open", priority=True),
+        Binding("q", "quit", "Leave"),
+        Binding("ctrl+c,escape", "quit", show=False),
+        Binding("j", "move(1)", show=False),
+        Binding("k", "move(-1)", show=False),
+    ]
+
+    def __init__(self, entries: Sequence[Entry], themes: Themes) -> None:
+        super().__init__()
+        self._entries = entries
+        self._list = OptionList(*map(_option, entries), id="picker", classes="pane")
+        self._list.border_title = "Jobs and runs"
+        self.register_theme(themes.all[themes.chosen])
+        self.theme = themes.chosen
+
+    def compose(self) -> ComposeResult:
+        yield from (self._list, Footer())
+
+    def action_move(self, by: int) -> None:
+        self._list.highlighted = ((self._list.highlighted or 0) + by) % len(self._entries)
+
+    def action_choose(self) -> None:
+        self._list.action_select()
+
+    def on_option_list_option_selected(self, chosen: OptionList.OptionSelected) -> None:
+        self.exit(self._entries[chosen.option_index])
+
+
+def _option(entry: Entry) -> Content:
+    status = entry.status
+    said = status.summary if status.cause or not entry.run else ", ".join(facts(status)) or status.summary
+    when = f"{words.roughly(time.time() - entry.began)} ago"
+    place = f"pid {entry.pid}" if not entry.run else entry.host or ""
+    first = (badge(state_word(status), status.outcome, 10), " ", (one_line(entry.command), "bold"))
+    return Content.assemble(*first, "\n", (f"{when:>11}  {one_line(place)}  ", "dim"), one_line(said))
