@@ -15,8 +15,10 @@ class Board:
         self._write = write
         self._cleared: dict[str, float] = {}
 
-    def warn(self, kind: str, text: str, evidence: str, advice: str, seconds_left: float | None = None) -> None:
-        is_urgent = seconds_left is not None and seconds_left < _REST
+    def warn(
+        self, kind: str, text: str, evidence: str, advice: str, seconds_left: float | None = None, lasts: bool = False
+    ) -> None:
+        is_urgent = lasts or (seconds_left is not None and seconds_left < _REST)
         if kind not in self.standing and (is_urgent or time.monotonic() - self._cleared.get(kind, -_REST) >= _REST):
             self.standing.add(kind)
             self._write(Warned(time.time(), kind, text, evidence, advice, seconds_left and round(seconds_left, 1)))

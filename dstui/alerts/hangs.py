@@ -17,9 +17,8 @@ from dstui.parse import phases
 SHORTEST, SLOW_WORK = 120.0, 1800.0  # seconds, where --hang-after is not given
 _PACES, _LONGEST_PAUSES = 10, 3  # the limit is so many usual gaps, or times the longest one that ended well
 _SILENT_START, _LONG_START = 600.0, 3600.0
-_SLOW_FRAME = re.compile(
-    r"^_?(?:save(?:_\w+)?|load_checkpoint|evaluat\w+|validat(?:e|ion)\w*|predict\w*|jit_load|_run_ninja_build)$"
-)
+_SLOW_FRAME = re.compile(r"(?:^|_)(?:save|eval|validat|predict)|load_checkpoint|jit_load|_run_ninja_build")
+_BLOCK, _STEPS_IN_A_BLOCK = 4000, 10  # output that comes so, after silence, was held in a buffer
 _START = "start"
 
 
@@ -32,6 +31,7 @@ class Signs:
     stirrings: int
     output: int
     progress: Progress
+    may_buffer: bool = False  # Python holds their output back unless they flush it
 
 
 class HangWatch:
@@ -48,7 +48,7 @@ class HangWatch:
         self._last: Signs | None = None
         self._gaps: deque[float] = deque(maxlen=200)
         self._longest = self._moved = self._advanced = self._printed = self._began = self._look_due = 0.0
-        self._training = self._warned = False
+        self._training = self._warned = self._buffered = False
         self._stacks: tuple[Stack, ...] | None = None
         self._kept = was_hung
 
@@ -58,11 +58,17 @@ class HangWatch:
         if not last or not set(signs.ranks) & set(last.ranks):  # another launch starts from nothing
             self._began = self._moved = self._printed = self._advanced = now
             self._training, self._longest = not last and signs.advances > 0, 0
+            self._buffered = signs.may_buffer
             self._gaps.clear()
             if last and signs.ranks:
                 self._resume(now)
             return
+        if signs.advances != last.advances:
+            in_bulk = signs.output - last.output >= _BLOCK and signs.advances - last.advances >= _STEPS_IN_A_BLOCK
+            self._buffered = in_bulk and now - self._printed >= 1
         self._printed = now if signs.output != last.output else self._printed
+        # A bar that has run to its end and never shown a loss may have been the data's preparation.
+        was_a_bar = signs.progress.loss is None and signs.progress.step == signs.progress.total is not None
         if signs.advances != last.advances:
             if self._training:
                 self._gaps.append(now - self._advanced)
@@ -71,7 +77,7 @@ class HangWatch:
             self._resume(now)
         elif signs.stirrings != last.stirrings:
             self._resume(now)
-        elif not self._training:
+        elif not self._training or was_a_bar:
             self._look_at_start(now, signs, hang_after)
         elif not self.hung:
             self._look_at_pause(now, signs, hang_after)
@@ -98,7 +104,11 @@ class HangWatch:
                 return  # a second look tells stacks that stand from those that move
             progress = signs.progress
             is_slow = progress.phase not in (None, phases.TRAINING) or (progress.total or 1e18) <= (progress.step or 0)
-            is_slow = is_slow or any(_SLOW_FRAME.match(frame.function) for stack in stacks for frame in stack.frames)
+            is_slow = (
+                is_slow
+                or self._buffered
+                or any(_SLOW_FRAME.search(frame.function) for stack in stacks for frame in stack.frames)
+            )
             is_slow = is_slow or (
                 not hang_after
                 and (

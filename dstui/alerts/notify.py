@@ -57,6 +57,8 @@ def _post(url: str, body: bytes) -> tuple[str | None, bool]:
         urllib.request.build_opener(NoRedirect).open(request, timeout=_TIMEOUT).close()
     except urllib.error.HTTPError as error:
         return f"the server answered {error.code}", error.code >= 500 or error.code == 429
+    except TimeoutError:  # while waiting for the answer, so it may have arrived
+        return f"the server did not answer within {_TIMEOUT:.0f} s", False
     except Exception as error:
         cause = getattr(error, "reason", error)
         return f"the server could not be reached ({getattr(cause, 'strerror', None) or type(cause).__name__})", True

@@ -8,6 +8,7 @@ from dstui.model import words
 from dstui.parse.meter import Meter
 
 _LOW_SCALE, _RECOVERED_SCALE, _RECOVERED_LOSSES = 4, 64, 5
+_LASTING = 3  # bad losses that are worth a second warning soon after the first
 _STRETCH, _RECENT, _LEAST_BEFORE = 5.0, 24, 12  # the pace is taken over stretches of at least so many seconds
 _SLOWER, _RECOVERED = 1.4, 1.15
 
@@ -15,7 +16,7 @@ _SLOWER, _RECOVERED = 1.4, 1.15
 class TrainingWarnings:
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._bad_losses = 0
+        self._bad_losses = self._bad_before = 0
         self._last: tuple[float, int] | None = None
         self._paces: deque[float] = deque(maxlen=720)  # seconds a step
         self._usual = 0.0
@@ -25,6 +26,7 @@ class TrainingWarnings:
         at = f" at step {progress.step}" if progress.step else ""
         if meter.good_losses >= _RECOVERED_LOSSES:
             board.clear("loss")
+            self._bad_before = meter.bad_losses
         elif meter.bad_losses > self._bad_losses:
             advice = "If it stays so, nothing is being learned: stop, and resume from a checkpoint before it."
             board.warn(
@@ -32,6 +34,7 @@ class TrainingWarnings:
                 f"The loss is NaN or infinite{at}.",
                 f"The log shows that {words.plural(meter.bad_losses, 'time')}.",
                 advice,
+                lasts=meter.bad_losses - self._bad_before >= _LASTING,
             )
         self._bad_losses = meter.bad_losses
         if (scale := progress.loss_scale) is not None and scale >= _RECOVERED_SCALE:

@@ -21,7 +21,7 @@ from dstui.model.recording import Recording
 from dstui.model.watch import Hung, NotRetried, StoppingHang, Warned, WatchEnded
 from dstui.probes import procfs
 from dstui.probes.stacks import take_stacks
-from dstui.probes.work import Work
+from dstui.probes.work import Work, buffers_output
 from dstui.recorder.keeper import resume
 from dstui.recorder.stop import stop_job
 from dstui.report.as_json import to_json
@@ -67,6 +67,8 @@ class Watcher:
         self._failed_since: float | None = None
         self._told_failure = "failure" in session.watch.notified
         self._folders: list[str] = []
+        self._ranks: set[tuple[int | None, int]] = set()
+        self._has_had_ranks = False
         self._complaints = 0
 
     def run(self) -> None:
@@ -96,8 +98,17 @@ class Watcher:
         advances, stirrings = sum(one.advances for one in meters), sum(one.stirrings for one in meters)
         if advances != self._advances:
             self._advances, self._trained_on = advances, time.time() - 2 * _PAUSE
+        may_buffer = False
+        if not set(ranks) & self._ranks:
+            may_buffer = any(buffers_output(pid) for _, pid in ranks[:1])
+            for one in meters if self._has_had_ranks and ranks else ():
+                one.start_again()
+            self._has_had_ranks |= any(rank is not None for rank, _ in ranks)
+        self._ranks = set(ranks)
         output = sum(reader.offset for reader in session.readers)
-        self._hangs.look(now, Signs(ranks, advances, stirrings, output, meter.progress), self._orders.hang_after)
+        self._hangs.look(
+            now, Signs(ranks, advances, stirrings, output, meter.progress, may_buffer), self._orders.hang_after
+        )
         self._training.look(now, meter)
         devices = {process.pid: process.seen.device for process in recording.unfinished if process.seen.role == "rank"}
         for sample in [sample for sample in recording.samples[-30:] if sample.time > self._sampled]:

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,14 +14,18 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui [OPTIONS] --pid PID     watch a job that is already running
        dstui                         choose among your running jobs and recent runs
        dstui diagnose PATH...        print the diagnosis
+       dstui report PATH [-o FILE]   write a report without secrets: Markdown, or a page for .html
        dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
        dstui list | status | prune   list the runs; one line for a status bar; delete old runs
        dstui signatures [PATH...]    check your own signatures against their examples
+       dstui completion SHELL        print the completion script for bash, zsh or fish
        dstui demo                    run and watch a small job that really fails"""
 _EXAMPLES = """examples:
   dstui -- deepspeed --num_gpus 8 main.py --zero_stage 2
+  dstui --retry 3 --hang-after 900 --notify https://hooks.slack.com/... -- bash run.sh
   dstui output/actor-models/1.3b
+  dstui doctor -- torchrun --nproc_per_node 8 train.py
   kubectl logs trainer-0 | dstui diagnose - --json"""
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
 _VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--pid", "--notify", "--hang-after", "--on-hang")
@@ -55,10 +60,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("paths", nargs="*", type=_path, help=argparse.SUPPRESS)
-    parser.add_argument("--version", action="version", version=f"dstui {__version__}")
-    parser.add_argument("--pid", type=_pid, help="record and watch a running job, from its launcher's or a rank's pid")
-    _watch_options(parser)
+    _main_options(parser)
     if command is None and name in _PROGRAMS and not Path(name).exists():
         raise InputError(f"to start a command, put -- before it: dstui -- {name} ...")
     arguments = parser.parse_intermixed_args(own, argparse.Namespace(command=command))
@@ -107,11 +109,21 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _main_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", type=_path, help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="version", version=f"dstui {__version__}")
+    parser.add_argument("--pid", type=_pid, help="record and watch a running job, from its launcher's or a rank's pid")
+    _watch_options(parser)
+
+
 def _watch_options(parser: argparse.ArgumentParser) -> None:
     default = "a new folder under $XDG_STATE_HOME/dstui/runs"
     parser.add_argument("--run-dir", type=_path, metavar="DIR", help=f"record into DIR (default: {default})")
     parser.add_argument("--plain", action="store_true", help="no full screen (the default without a terminal)")
-    parser.add_argument("--theme", metavar="NAME", help="dark (default), light, or one of your own")
+    parser.add_argument(
+        "--theme", metavar="NAME", help="dark, light, high-contrast, colour-blind, 16-colour, or your own"
+    )
+    parser.add_argument("--exit-on-end", action="store_true", help="leave the full screen when the job ends")
     parser.add_argument(
         "--retry",
         type=_count,
@@ -134,6 +146,20 @@ def _watch_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _completion(parser: argparse.ArgumentParser) -> None:
+    parser.description = 'Print a completion script. In ~/.bashrc or ~/.zshrc: eval "$(dstui completion bash)"'
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+
+
+def options_by_command() -> dict[str, list[str]]:
+    """The empty name stands for watching."""
+    found = {}
+    for name, define in {"": _main_options, **_SUBCOMMANDS}.items():
+        define(parser := _Parser())
+        found[name] = re.findall(r"^  (?:-\w(?: \w+)?, )?(--[\w-]+)", parser.format_help(), re.MULTILINE)
+    return found
+
+
 def _demo(parser: argparse.ArgumentParser) -> None:
     parser.description = "Run and watch a small bundled job that really fails. It needs no GPU and no torch."
     _watch_options(parser)
@@ -144,6 +170,14 @@ def _diagnose(parser: argparse.ArgumentParser) -> None:
     help_text = "log files, a log directory or a run directory; - reads standard input"
     parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help=help_text)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Write a report for an issue tracker, with tokens, keys and passwords removed."
+    help_text = "log files, a log directory or a run directory; - reads standard input"
+    parser.add_argument("paths", nargs="+", type=_path, metavar="PATH", help=help_text)
+    help_text = "a page with charts for .html, or else Markdown (default: Markdown on standard output)"
+    parser.add_argument("-o", "--output", type=_path, metavar="FILE", help=help_text)
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
@@ -193,7 +227,9 @@ def _signatures(parser: argparse.ArgumentParser) -> None:
 _SUBCOMMANDS = {
     "signatures": _signatures,
     "demo": _demo,
+    "completion": _completion,
     "diagnose": _diagnose,
+    "report": _report,
     "doctor": _doctor,
     "stop": _stop,
     "list": _list,

@@ -18,17 +18,17 @@ from dstui.store.decoding import looks_like_text
 
 
 def diagnose_command(paths: Sequence[Path], as_json: bool) -> int:
-    streams = [path for path in paths if str(path) == "-" or _is_pipe(path)]
+    streams = [path for path in paths if str(path) == "-" or is_pipe(path)]
     if not streams:
-        diagnosis = _diagnose(Session.open(paths))
+        diagnosis = read_and_diagnose(Session.open(paths))
     else:
         with tempfile.TemporaryDirectory() as folder:
             copies = {
-                path: _spool(path, Path(folder, str(number))) for number, path in enumerate(dict.fromkeys(streams))
+                path: spool(path, Path(folder, str(number))) for number, path in enumerate(dict.fromkeys(streams))
             }
             session = Session.open([copies.get(path, path) for path in paths])
             session.names = {copy: "stdin" if str(path) == "-" else str(path) for path, copy in copies.items()}
-            diagnosis = _diagnose(session)
+            diagnosis = read_and_diagnose(session)
     if as_json:
         write_line(STDOUT, to_json(diagnosis))
     else:
@@ -41,7 +41,7 @@ def final_diagnosis(session: Session) -> Diagnosis:
     return replace(diagnosis, notes=(*diagnosis.notes, *notices(session)))
 
 
-def _diagnose(session: Session) -> Diagnosis:
+def read_and_diagnose(session: Session) -> Diagnosis:
     session.poll()
     session.require_logs()
     if not session.recording and not session.verdict().launch.reports and not session.names:
@@ -52,14 +52,14 @@ def _diagnose(session: Session) -> Diagnosis:
     return final_diagnosis(session)
 
 
-def _is_pipe(path: Path) -> bool:
+def is_pipe(path: Path) -> bool:
     try:
         return path.is_fifo()
     except OSError:
         return False
 
 
-def _spool(path: Path, copy: Path) -> Path:
+def spool(path: Path, copy: Path) -> Path:
     name = "standard input" if str(path) == "-" else str(path)
     try:
         if str(path) == "-" and not sys.stdin:

@@ -24,10 +24,18 @@ def _dispatch(argv: list[str]) -> int:
         from dstui.cli.diagnose import diagnose_command
 
         return diagnose_command(arguments.paths, arguments.json)
+    if arguments.action == "report":
+        from dstui.cli.report import report_command
+
+        return report_command(arguments.paths, arguments.output)
     if arguments.action == "doctor":
         from dstui.cli.doctor import doctor_command
 
         return doctor_command(arguments.command, arguments.json, arguments.collective)
+    if arguments.action == "completion":
+        from dstui.cli.completion import completion_command
+
+        return completion_command(arguments.shell)
     if arguments.action == "stop":
         from dstui.cli.stop import stop_command
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from dstui.cli.output import say
 from dstui.model.errors import InputError
 from dstui.model.watch import Orders
-from dstui.store.settings import read_settings
+from dstui.store.settings import default_theme, read_settings
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,9 @@ class Options:
     run_dir: Path | None
     plain: bool
     theme: str | None
+    default_theme: str | None
     bell: bool
+    exit_on_end: bool
     given: Orders  # on the command line
     orders: Orders  # with the settings filled in
 
@@ -36,5 +38,6 @@ def options_from(arguments: Namespace) -> Options:
         raise InputError("--on-hang stop needs --hang-after: dstui ends no job on a limit that it has only guessed")
     if given.on_hang == "stop":
         given = replace(given, hang_after=orders.hang_after)
-    theme = arguments.theme or settings.get("theme")
-    return Options(arguments.run_dir, arguments.plain, theme, settings.get("bell", True), given, orders)
+    themes = arguments.theme, default_theme(settings.get("theme"))
+    exit_on_end = arguments.exit_on_end or settings.get("exit_on_end", False)
+    return Options(arguments.run_dir, arguments.plain, *themes, settings.get("bell", True), exit_on_end, given, orders)

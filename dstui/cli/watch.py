@@ -129,7 +129,7 @@ def _themes(options: Options) -> "Themes | None":
         return None
     from dstui.ui.themes import load_themes
 
-    return load_themes(options.theme)
+    return load_themes(options.theme, options.default_theme)
 
 
 def _start(command: list[str], options: Options, warnings: list[Checked]) -> Attempt:
@@ -166,9 +166,11 @@ def _run_unrecorded(command: list[str]) -> NoReturn:
 def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None, options: Options) -> bool:
     """False if dstui must go on without the screen, because its leaving would end the job or the screen broke."""
     try:
-        from dstui.ui.app import run_screen
+        from dstui.ui.app import Habits, run_screen
 
-        reason_to_leave = run_screen(session, keeper, themes, lifeline, options.orders, options.bell)
+        reason_to_leave = run_screen(
+            session, keeper, themes, Habits(lifeline, options.orders, options.bell, options.exit_on_end)
+        )
     except Exception as error:
         say(f"the screen failed ({type(error).__name__}: {error}); going on without it")
         return False

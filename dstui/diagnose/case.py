@@ -131,14 +131,18 @@ class Case:
     def quote(self, note: str, at: Location, around: str = "", from_there: bool = False) -> Evidence:
         """`around` is the part that must be in the quote."""
         line, text = at.line, at.text
-        if parts := next((log.wrapped.get(line) for log in self.state.logs if log.name == at.file), None):
+        log = next((log for log in self.state.logs if log.name == at.file), None)
+        if log and (parts := log.wrapped.get(line)):
             position = "".join(parts).find(around)
             index = bisect_right(list(accumulate(map(len, parts))), position + len(around) // 2) if position > 0 else 0
             line, text = line + index, parts[index].strip()
         start = max(0, text.find(around)) if from_there or len(text) > _QUOTE else 0
         time = self.state.time_of(at)
         moment = self.state.recording.moment(time) if self.state.recording and time else self.dated(at.stamp)
-        return Evidence(note, at.file, line, text[start : start + _QUOTE], moment)
+        offset = sum(len(part) + 1 for part in log.tail.split(b"\n")[: line - 1]) if log and log.wrapped else at.offset
+        return Evidence(
+            note, at.file, None if log and log.is_preview else line, text[start : start + _QUOTE], moment, offset
+        )
 
     def quote_error(self, error: Error, note: str = "") -> Evidence:
         text, start = error.at.text, error.exception or ""

@@ -47,6 +47,10 @@ def ended_its_process(error: Error) -> bool:
     return error.uncaught or any(frame.function in ("<module>", "_run_module_as_main") for frame in error.frames[:1])
 
 
+def rank_in_name(file: str) -> int | None:
+    return next(map(int, _RANK_FILE.findall(file)), None)
+
+
 def precedes(one: Location, other: Location) -> bool | None:
     """None when they are in different files."""
     return one.offset <= other.offset if one.file == other.file else None

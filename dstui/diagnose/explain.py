@@ -187,7 +187,14 @@ def _notes(case: Case, finding: Finding) -> list[str]:
     if victims and not case.fault.stop:
         notes.append(f"{words.capitalised(words.ranks(victims))} only lost or waited for a peer.")
     flag = next((word for word in report.argv if word.startswith("--local_rank=")), None) if report else None
-    if report and flag and flag != "--local_rank=0" and [f"--local_rank={rank}" for rank in blame.ranks] != [flag]:
+    is_preview = any(log.is_preview for log in case.state.logs)
+    if (
+        report
+        and flag
+        and not is_preview
+        and flag != "--local_rank=0"
+        and [f"--local_rank={rank}" for rank in blame.ranks] != [flag]
+    ):
         notes.append(f'"{flag}" on line {report.at.line} is only the last rank that was started. It is no evidence.')
     if finding.cause in ("gpu_oom", "host_oom"):
         notes += filter(None, [summary_of(case.job)])

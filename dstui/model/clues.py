@@ -192,3 +192,4 @@ class ParsedLog:
     wrapped: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by line number, the lines joined into it
     modified: float | None = None
     log: int | None = None  # its number in the recording
+    is_preview: bool = False  # of its start and its end, while the rest is being read; line numbers mean nothing

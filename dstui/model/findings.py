@@ -13,6 +13,7 @@ class Evidence:
     line: int | None = None
     text: str | None = None
     time: datetime | None = None
+    offset: int | None = None  # within that line
 
 
 @dataclass(frozen=True)

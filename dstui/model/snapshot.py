@@ -1,6 +1,7 @@
 """Everything that the screen shows, frozen so that it can cross threads."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from dstui.model.clues import Progress
 from dstui.model.findings import Diagnosis
@@ -16,6 +17,20 @@ class Gauge:
     failure_at: int | None = None  # an index into `history`
     detail: str = ""  # or why there is no reading
     blamed: bool = False
+    others: int = 0  # of `used`, what is known not to be this job's
+    cursor_at: int | None = None
+
+    @property
+    def fraction(self) -> float:
+        return (self.used or 0) / self.total if self.total else 0
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    values: tuple[float | None, ...]  # None for NaN
+    latest: str
+    from_zero: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,16 +42,24 @@ class RankRow:
     memory: int | None = None
     cpu: int | None = None
     state: str = ""
-    mark: str = ""  # "running", "failed", "suspect" or nothing
+    mark: str = ""  # "running", "odd", "failed", "suspect" or nothing
 
 
 @dataclass(frozen=True)
-class LogLine:
-    file: str
-    number: int  # 0 for a line of dstui's own
-    offset: int
-    text: str  # safe to show; colours are the only escape sequences left
-    marked: bool = False
+class Moment:
+    kind: str  # "launch", "phase", "checkpoint", "warning", "failure", "death" or "end"
+    text: str
+    time: datetime
+    file: str | None = None
+    offset: int | None = None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    moments: tuple[Moment, ...] = ()
+    start: float = 0
+    end: float = 0
+    cursor: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -50,5 +73,7 @@ class Snapshot:
     gauges_title: str
     gauges_notes: tuple[str, ...]
     ranks: tuple[RankRow, ...]
-    lines: tuple[LogLine, ...]
+    curves: tuple[Curve, ...]
+    timeline: Timeline
     notices: tuple[str, ...] = ()
+    is_done: bool = False  # and no attempt will follow

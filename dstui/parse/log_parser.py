@@ -10,7 +10,7 @@ from collections import Counter, deque
 from dataclasses import replace
 from functools import cache
 
-from dstui.model.clues import IN_AN_EXCEPTION, Clue, Error, Location, ParsedLog, Progress
+from dstui.model.clues import IN_AN_EXCEPTION, Clue, Error, Layout, Location, Notice, ParsedLog, Progress
 from dstui.parse import job_lines, launchers, progress, tracebacks
 from dstui.parse.catalog import Catalog
 from dstui.parse.prefixes import split_speakers, stamp_in
@@ -53,7 +53,7 @@ class LogParser:
         self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
         self._pending = self._tail = self._skimmed = b""
         self._counts: Counter[bytes] = Counter()
-        self._most_to_come = 0
+        self._most_to_come, self._trained = 0, False
         self._offset = 0  # of the end of all that was fed
         self._line = 1
 
@@ -136,7 +136,11 @@ class LogParser:
         self._skimmed = b""
 
     def _note_step(self, found: Progress | None) -> None:
-        if found and found.step is not None:
+        # After its training, the HF Trainer's untitled bar is that of the last evaluation.
+        is_evaluation = (
+            found and self._trained and found.loss is None and (found.total or 1e18) < (self._progress.total or 0)
+        )
+        if found and found.step is not None and not is_evaluation:
             self._progress = Progress(found.step, found.total or self._progress.total)
 
     def _read_piece(self, block: bytes, start: int, base: int) -> int:
@@ -157,6 +161,8 @@ class LogParser:
 
     def _keep(self, *clues: Clue) -> None:
         for clue in clues:
+            if isinstance(clue, Notice | Layout):
+                self._trained = isinstance(clue, Notice) and clue.kind == "trained"
             (self._first if len(self._first) < _FIRST_CLUES else self._last).append(clue)
 
 

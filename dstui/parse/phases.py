@@ -7,15 +7,11 @@ SETTING_UP, RESUMING, TRAINING = "setting up the optimizer", "loading a checkpoi
 EVALUATING, SAVING = "evaluating", "saving a checkpoint"
 
 _ANNOUNCEMENTS = (
-    (
-        SAVING,
-        r"\b[Ss]aving (?:the |a )?(?:final |full )?(?:model|checkpoint|state|ckpt|weights|optimizer)"
-        r"|is about to be saved|\[Torch\] Saving |Writing model shards",
-    ),
+    (SAVING, r"\b[Ss]aving\b|is about to be saved|\bWriting (?:model|checkpoint)|^\W{0,9}[Cc]heckpointing\b"),
     (
         EVALUATING,
-        r"Running (?:Evaluation|Prediction|eval)|\b(?:Evaluating|Validating|Validation DataLoader|[Ss]tarting (?:eval"
-        r"|valid))",
+        r"(?i:\b(?:running|starting|beginning|begin|start) (?:the )?(?:eval|valid|predict|test))"
+        r"|(?i:\b(?:evaluating|validating)\b|^\W{0,9}(?:eval(?:uation)?|valid(?:ation)?|val)\b(?![ /_]loss))",
     ),
     (RESUMING, r"Loading checkpoint from|Attempting to resume|[Ll]oading checkpoint (?:at|from)|Resuming from"),
     (LOADING, r"Loading (?:checkpoint shards|weights|safetensors|model)|loading weights file"),

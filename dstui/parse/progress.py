@@ -19,14 +19,22 @@ BAR = re.compile(
 _BAR_TITLE = re.compile(r"([^\]|]{0,60}?)[: ]*\d{0,2}$")
 _TRAINING_TITLE = re.compile(r"train|epoch|step|iter|loss", re.IGNORECASE)
 _PHASE_TITLE = re.compile(r"load|eval|valid|test|split|map|token|sav|predict|sanity", re.IGNORECASE)
+_COUNT = r"(\d{1,3}(?:,\d{3}){1,3}\b|\d{1,12})"
 _STEP = re.compile(
-    r"(?:global_step(?:/max_steps)?|\b(?:[Ss]tep|STEP"
-    r"|[Ii]ter(?:ation)?))['\"]?[ :=]{1,20}['\[]?(\d{1,12})(?: ?/ *(\d{1,12}))?\b"
+    r"(?:global_step(?:/max_steps)?|\b(?:[Ss]tep|STEP|steps(?=:)|[Ii]ter(?:ation)?))"
+    rf"""['"]?[ :=]{{1,20}}['\[]?{_COUNT}(?: ?/ *{_COUNT})?\b"""
 )
+_BARE_STEP = re.compile(r"\s{0,20}(?:[Ss]tep|[Ii]ter(?:ation)?) (\d{1,12})/(\d{2,12})\s*$")
 _NOT_TRAINING = re.compile(r"\b(?:eval|valid|val\b|test\b)", re.IGNORECASE)
 _ENGINE_LINE = re.compile(r"step=\d+, (?:skipped|RunningAvg)|\biteration +\d+/")
-NUMBER = r"""['"]?[ :=]{1,20}(?:tensor\(|['\[])?(-?\d{1,30}\.?\d{0,30}(?:[eE][-+]?\d{1,3})?|(?i:nan|-?inf))\b"""
-_LOSS = re.compile(rf"(?:\b|act_|train_|lm_)(?<!eval[ /])(?<!val[ /])(?<!validation )[Ll]oss(?:_step)?{NUMBER}")
+NUMBER = (
+    r"""['"]?[ :=]{1,20}(?:tensor\(|['\[])?(-?\d{1,30}\.?\d{0,30}(?:[eE][-+]?\d{1,3})?|(?i:-?nan|-?inf(?:inity)?))\b"""
+)
+_LOSS = re.compile(
+    rf"(?:\b|act_|train_"
+    rf"|lm_)(?i:(?<!eval[ /])(?<!val[ /])(?<!valid[ /])(?<!validation )(?<!test[ /])(?<!z-)(?<!aux ))[Ll]oss(?:_step)?"
+    rf"{NUMBER}"
+)
 _LONGEST = 2_000
 
 
@@ -38,13 +46,15 @@ def progress_in(piece: str) -> Progress:
     if (loss is not None or _ENGINE_LINE.search(text)) and (step := _STEP.search(text)):
         if _NOT_TRAINING.search(text, max(0, step.start() - 20), step.start()):
             return Progress()
-        return Progress(int(step[1]), int(step[2]) if step[2] else None, loss)
+        return Progress(int(step[1].replace(",", "")), int(step[2].replace(",", "")) if step[2] else None, loss)
     if " [" in text and (bar := BAR.search(text)):
         title = _title(text[max(0, bar.start() - 60) : bar.start()], is_endless=bool(bar["endless"]))
-        is_nested = piece.rstrip().endswith("[A") and loss is None
-        if (_TRAINING_TITLE.search(title) and not _PHASE_TITLE.search(title)) or not (title or is_nested):
+        is_aside = (piece.rstrip().endswith("[A") or bar["endless"]) and loss is None
+        if (_TRAINING_TITLE.search(title) and not _PHASE_TITLE.search(title)) or not (title or is_aside):
             return Progress(int(bar["count"] or bar["endless"]), int(bar["total"]) if bar["total"] else None, loss)
         return Progress()
+    if "/" in text and (step := _BARE_STEP.match(text)):
+        return Progress(int(step[1]), int(step[2]))
     return Progress(loss=loss)
 
 

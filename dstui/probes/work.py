@@ -20,3 +20,7 @@ class Work:
         self._last = now, written
         is_writing = now - then < 5 and written - before > _WRITING * (now - then)
         return is_writing or any(process.name in _COMPILERS for process in procfs.with_descendants(list(pids)))
+
+
+def buffers_output(pid: int) -> bool:
+    return "-u" not in procfs.argv(pid)[1:3] and not procfs.environment(pid).get("PYTHONUNBUFFERED")

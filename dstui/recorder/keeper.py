@@ -100,7 +100,9 @@ class Keeper:
                 with suppress(OSError):
                     write_orders(
                         attempt,
-                        (replace(self._defaults, retries=0) if is_new else read_orders(attempt)).updated(self._given),
+                        (replace(self._defaults, retries=0, on_hang=None) if is_new else read_orders(attempt)).updated(
+                            self._given
+                        ),
                     )
 
     def _attach(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:

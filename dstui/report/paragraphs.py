@@ -21,6 +21,7 @@ class Paragraph:
     text: str
     indent: int = 0
     label: str = ""  # stands before the first line
+    evidence: Evidence | None = None  # that it shows
 
 
 def whole(diagnosis: Diagnosis) -> list[list[Paragraph]]:
@@ -68,8 +69,8 @@ def fix(one: Fix, label: str = "") -> list[Paragraph]:
 
 def _evidence(item: Evidence, timed: bool) -> list[Paragraph]:
     label = (f"{item.time:%H:%M:%S}  " if item.time else " " * 10) if timed else ""
-    found = [Paragraph("text", one_line(item.note), 2, label)]
+    found = [Paragraph("text", one_line(item.note), 2, label, item)]
     if item.text:
-        quote = f"{item.file}:{item.line}  {words.shortened(item.text, 300)}"
-        found.append(Paragraph("quote", one_line(quote), 2 + (len(label) or 2)))
+        quote = f"{item.file}{f':{item.line}' if item.line else ''}  {words.shortened(item.text, 300)}"
+        found.append(Paragraph("quote", one_line(quote), 2 + (len(label) or 2), evidence=item))
     return found

@@ -1,25 +1,25 @@
-"""One log, from bytes on disk to clues and recent lines."""
+"""One log, from bytes on disk to clues and progress."""
 
+import time
 from dataclasses import replace
 from itertools import chain, pairwise
 
 from dstui.model.clues import ParsedLog
-from dstui.model.snapshot import LogLine
 from dstui.parse.catalog import Catalog
 from dstui.parse.log_parser import LogParser, unwrapped
 from dstui.parse.meter import Meter
-from dstui.parse.recent_lines import RecentLines
 from dstui.store.decoding import Decoder
+from dstui.store.pages import Pages
 from dstui.store.sources import Source
 from dstui.store.tail import Replaced, Tail
 
-_SHOWN_BYTES = 2 << 20
+_NEAR_THE_END, _FAR_BEHIND, _PREVIEW = 2 << 20, 24 << 20, 1 << 18
 
 
 class LogReader:
-    def __init__(self, source: Source, catalog: Catalog, keep_lines: bool, metered: bool = False) -> None:
+    def __init__(self, source: Source, catalog: Catalog, for_screen: bool = False, metered: bool = False) -> None:
         self.source = source
-        self._catalog, self._keep_lines, self._metered = catalog, keep_lines, metered
+        self._catalog, self._for_screen, self._metered = catalog, for_screen, metered
         self._start()
 
     def _start(self) -> None:
@@ -27,9 +27,14 @@ class LogReader:
         self._tail = Tail(source.path, end=source.copy.head if source.copy else source.end)
         self._decoder = Decoder()
         self._parser = LogParser(source.name, self._catalog)
-        self.meter = Meter()
-        self._recent = RecentLines(source.name)
+        self._meter = Meter()
+        self.pages = Pages(source)
         self._parsed: ParsedLog | None = None
+        self._preview: tuple[float, ParsedLog, Meter] | None = None
+
+    @property
+    def meter(self) -> Meter:
+        return self._preview[2] if self._preview else self._meter
 
     @property
     def unread(self) -> int:
@@ -45,9 +50,7 @@ class LogReader:
 
     @property
     def problem(self) -> str | None:
-        return (
-            "its compressed data is damaged or followed by other data" if self._decoder.damaged else self._tail.problem
-        )
+        return self._decoder.problem or self._tail.problem
 
     def continues_as(self, source: Source) -> bool:
         """Adopt the source if it is the same bytes under another limit, so that a long log is not read twice."""
@@ -70,10 +73,13 @@ class LogReader:
         if not data and copy and self._tail.end is not None:
             if copy.tail_at > copy.head:
                 self._parser.skip_to(copy.tail_at, copy.tail_line)
-                self._recent.skip_to(copy.tail_at, copy.tail_line)
+                self._meter.skip_to(copy.tail_at)
             self._tail = Tail(self.source.path, start=copy.head)
             return True
         self.feed(data)
+        if self._for_screen and not self._decoder.transforms and data:
+            self.pages.size = self.offset + self.unread
+            self._look_ahead()
         return bool(data)
 
     def feed(self, data: bytes) -> None:
@@ -83,16 +89,29 @@ class LogReader:
             self._parser.feed(block, to_come)
             self._parsed = None
             if self._metered:
-                self.meter.feed(block, hurry=to_come > _SHOWN_BYTES)
-            if self._keep_lines:
-                self._recent.feed(block, keep=to_come < _SHOWN_BYTES)
+                self._meter.feed(block, hurry=to_come > _NEAR_THE_END)
+            if self._for_screen and self._decoder.transforms:
+                self.pages.spool(block)
 
     def parsed(self) -> ParsedLog:
         if not self._parsed:
-            parsed = self._parser.result()
+            parsed = self._preview[1] if self._preview else self._parser.result()
             parsed = unwrapped(parsed, self._catalog) if self.source.log is None else parsed
             self._parsed = replace(parsed, log=self.source.log, modified=self._tail.modified)
         return self._parsed
 
-    def lines(self) -> list[LogLine]:
-        return self._recent.lines()
+    def _look_ahead(self) -> None:
+        """A first verdict from the start and the end, while the middle of a long log is being read."""
+        if self.unread < _NEAR_THE_END:
+            self._preview = None
+        elif (self._preview or self.unread > _FAR_BEHIND) and (
+            not self._preview or (time.monotonic() > self._preview[0] and self._preview[1].size != self.pages.size)
+        ):
+            parser, meter, start = LogParser(self.source.name, self._catalog), Meter(), self.pages.size - _PREVIEW
+            end = self.pages.pread(start, _PREVIEW)
+            parser.feed(self.pages.pread(0, _PREVIEW // 4))
+            parser.skip_to(start, start)
+            meter.skip_to(start)
+            parser.feed(end)
+            meter.feed(end)
+            self._preview = time.monotonic() + 2, replace(parser.result(), is_preview=True), meter

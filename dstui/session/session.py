@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dstui.diagnose.verdict import Verdict, diagnose
 from dstui.model.errors import InputError
+from dstui.model.events import Sample
 from dstui.model.recording import Recording
 from dstui.model.run_state import RunState
 from dstui.model.watch import Watch
@@ -128,6 +129,9 @@ class Session:
         if changed:
             self._verdict = None
         return changed
+
+    def sample_at(self, moment: float) -> Sample | None:
+        return self._events.sample_at(moment) if self._events else None
 
     def state(self) -> RunState:
         return self._current()[0]

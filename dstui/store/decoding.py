@@ -9,17 +9,23 @@ from pathlib import Path
 _GZIP = b"\x1f\x8b"
 _BINARY_STARTS = (b"PK\x03\x04", b"\x7fELF", b"\x89PNG", b"%PDF", b"\x93NUMPY", b"\x89HDF", b"GGUF")
 _BLOCK = 1 << 20
+_ALWAYS_INFLATED, _HIGHEST_RATIO = 256 << 20, 300  # real logs reach 10 to 100
 
 
 class Decoder:
     """Recognises the form from the first two bytes."""
 
     def __init__(self) -> None:
-        self.damaged = False
+        self.problem: str | None = None
+        self._read = self._inflated = 0
         self._start: bytes | None = b""
         self._zip: zlib._Decompress | None = None
         self._inner: Decoder | None = None
         self._utf16: codecs.IncrementalDecoder | None = None
+
+    @property
+    def transforms(self) -> bool:
+        return bool(self._inner or self._utf16)
 
     def decode(self, data: bytes) -> Iterator[bytes]:
         if self._start is not None:
@@ -39,13 +45,20 @@ class Decoder:
             yield self._utf16.decode(data).encode() if self._utf16 else data
 
     def _unzip(self, data: bytes) -> Iterator[bytes]:
-        while self._zip and not self.damaged:
+        self._read += len(data)
+        while self._zip and not self.problem:
             if self._zip.eof:  # `cat a.gz b.gz` is a valid gzip file
                 self._zip = zlib.decompressobj(wbits=31)
             try:
                 block = self._zip.decompress(data, _BLOCK)
             except zlib.error:
-                self.damaged = True
+                self.problem = "its compressed data is damaged or followed by other data"
+                return
+            self._inflated += len(block)
+            if self._inflated > max(_ALWAYS_INFLATED, _HIGHEST_RATIO * self._read):
+                self.problem = (
+                    f"it unpacks to over {_HIGHEST_RATIO} times its size, so the rest was left; unpack it first"
+                )
                 return
             yield block
             data = self._zip.unused_data if self._zip.eof else self._zip.unconsumed_tail
@@ -61,7 +74,7 @@ def looks_like_text(path: Path) -> bool:
 def is_text(start: bytes) -> bool:
     decoder = Decoder()
     sample = next((block for block in decoder.decode(start) if block), b"")[: 1 << 14]
-    if sample.startswith(_BINARY_STARTS) or (decoder.damaged and not sample):
+    if sample.startswith(_BINARY_STARTS) or (decoder.problem and not sample):
         return False
     # Long runs of NUL are holes, which a crash or a rotation leaves in real logs.
     text = re.sub(rb"\0{64,}", b"", sample).decode(errors="replace")

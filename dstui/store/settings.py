@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from dstui.model import toml
@@ -19,6 +20,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "on_hang": (lambda value: value in ("watch", "stop"), '"watch" or "stop"'),
     "retry": (lambda value: type(value) is int and value >= 0, "a count"),
     "theme": (lambda value: isinstance(value, str), "text"),
+    "exit_on_end": (lambda value: isinstance(value, bool), "true or false"),
     "bell": (lambda value: isinstance(value, bool), "true or false"),
 }
 
@@ -37,3 +39,19 @@ def read_settings() -> tuple[dict[str, Any], list[str]]:
         if key in values and not is_right(values[key]):
             raise InputError(f"{path}: {key} must be {wanted}")
     return values, [f"{path}: {key} is no setting; there are {', '.join(_KEYS)}" for key in values if key not in _KEYS]
+
+
+def remember_theme(name: str) -> None:
+    """In a file of its own, since dstui never edits the user's."""
+    with suppress(OSError):
+        configuration_folder().mkdir(parents=True, exist_ok=True)
+        (configuration_folder() / "theme").write_text(f"{name}\n")
+
+
+def default_theme(in_settings: str | None) -> str | None:
+    """The one that was chosen last, on the screen or in the settings."""
+    with suppress(OSError, ValueError):
+        path = configuration_folder() / "theme"
+        if not in_settings or path.stat().st_mtime > path.with_name("settings.toml").stat().st_mtime:
+            return path.read_text().strip()
+    return in_settings

@@ -1,105 +1,101 @@
-"""The application: keys, signals, and handing snapshots to the panes."""
+"""The application: the keys that act on the job, signals, and handing snapshots to the panes."""
 
 import asyncio
 import os
 import signal
 import threading
 import time
-from typing import ClassVar
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
 
 from rich.console import RenderableType
-from textual.app import App, ComposeResult
+from textual import events
+from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.containers import Container
-from textual.content import Content
 from textual.message import Message
-from textual.widgets import Footer, Static
+from textual.screen import Screen
+from textual.widgets import Footer
 
-from dstui.alerts.launch import rerun_on_request, rerun_warnings
+from dstui.logbook.library import Library
 from dstui.model.errors import InputError
 from dstui.model.findings import Fix
 from dstui.model.snapshot import Snapshot
 from dstui.model.watch import Orders
-from dstui.parse.text import one_line
-from dstui.probes.stacks import take_stacks
+from dstui.parse.text import one_line, plain
 from dstui.recorder.keeper import Keeper
 from dstui.recorder.stop import GRACE, stop_job, what_would_stop
 from dstui.session.ranks import live_ranks
 from dstui.session.session import Session
+from dstui.store.fix_files import fix_folder
 from dstui.store.liveness import is_local
+from dstui.store.settings import remember_theme
 from dstui.ui.attention import Attention
+from dstui.ui.clipboard import copy_elsewhere
 from dstui.ui.confirm import Confirm
+from dstui.ui.dashboard import Dashboard
+from dstui.ui.dialogs import help_page
 from dstui.ui.feed import Feed
-from dstui.ui.layout import arrange
+from dstui.ui.keys import ALL_KEYS, label_of
+from dstui.ui.layout import BESIDE
+from dstui.ui.navigation import Navigation
 from dstui.ui.rerun import ChooseFix
-from dstui.ui.stacks import StacksScreen
+from dstui.ui.stacks import stacks_page
 from dstui.ui.themes import Themes
-from dstui.ui.widgets.diagnosis import DiagnosisPane
-from dstui.ui.widgets.gauges import GaugesPane
-from dstui.ui.widgets.log import LogPane
-from dstui.ui.widgets.ranks import RanksPane
-from dstui.ui.widgets.status import StatusLine
+
+_LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
+
+
+@dataclass(frozen=True)
+class Habits:
+    lifeline: str | None = None  # why leaving would end the job
+    orders: Orders = field(default_factory=Orders)  # for a rerun
+    bell: bool = True
+    exit_on_end: bool = False
 
 
 class Refreshed(Message):
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, library: Library) -> None:
         super().__init__()
-        self.snapshot = snapshot
+        self.snapshot, self.library = snapshot, library
 
 
-class Monitor(App[str]):
+class Monitor(Navigation):
     """Its result says why it left: "quit" or "signal"."""
 
-    CSS_PATH = "app.tcss"
-    ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q", "quit", "Leave"),
-        Binding("ctrl+c", "quit", show=False),
-        Binding("s", "stop", "Stop job"),
-        Binding("r", "rerun", "Rerun"),
-        Binding("p", "stacks", "Stacks"),
-        Binding("d", "diagnosis", "Diagnosis"),
-        Binding("f", "follow", "Follow"),
-        Binding("t", "next_theme", "Theme"),
+        *(
+            Binding(name, key.action, key.footer, show=bool(key.footer) and not number, key_display=label_of(key))
+            for key in ALL_KEYS
+            for number, name in enumerate(key.keys.split(","))
+            if key.action
+        ),
+        *(Binding(str(number), f"fix({number})", show=False) for number in range(1, 10)),
     ]
 
-    def __init__(
-        self,
-        session: Session,
-        keeper: Keeper,
-        themes: Themes,
-        lifeline: str | None = None,
-        orders: Orders | None = None,
-        bell: bool = True,
-    ) -> None:
-        super().__init__()
+    def __init__(self, session: Session, keeper: Keeper, themes: Themes, habits: Habits | None = None) -> None:
+        super().__init__(themes)
         self.snapshot: Snapshot | None = None
-        self.feed = Feed(session, keeper, lambda snapshot: self.post_message(Refreshed(snapshot)), self._warn)
-        self._session, self._themes, self._lifeline = session, themes, lifeline
-        self._orders = orders or Orders()
-        self._attention = Attention(lambda text: self._driver.write(text) if self._driver else None, bell)
-        self._diagnosis_open = False
-        self._status, self._notices = StatusLine(), Static(id="notices")
-        self._gauges, self._ranks = GaugesPane(classes="pane"), RanksPane(classes="pane")
-        self._log_pane, self._diagnosis = LogPane(classes="pane"), DiagnosisPane(classes="pane")
-        self._top = Container(self._gauges, self._ranks, id="top")
-        self._bottom = Container(self._diagnosis, self._log_pane, id="bottom")
-        for theme in themes.all.values():
-            self.register_theme(theme)
-        self.theme = themes.chosen
+        self.board = Dashboard()
+        self.feed = Feed(session, keeper, lambda *seen: self.post_message(Refreshed(*seen)), self._warn)
+        self._session, self._habits = session, habits or Habits()
+        self._attention = Attention(lambda text: self._driver.write(text) if self._driver else None, self._habits.bell)
 
     def compose(self) -> ComposeResult:
-        yield from (self._status, self._notices, self._top, self._bottom, Footer())
+        yield from (self.board, Footer(show_command_palette=False))
 
     def on_mount(self) -> None:
-        self.animation_level = "none"
-        self._arrange()
-        self._log_pane.focus()
-        for problem in self._themes.problems:
+        for problem in self.themes.problems:
             self._warn(problem)
         if not self.is_headless:
             self._handle_signals()
         self.feed.start()
+
+    def on_resize(self, resized: events.Resize) -> None:
+        for footer in self.screen_stack[0].query(Footer):
+            footer.compact = resized.size.width < BESIDE
 
     def on_unmount(self) -> None:
         self.feed.close()
@@ -108,37 +104,43 @@ class Monitor(App[str]):
         self._attention.close()
         super().exit(result, return_code, message)
 
-    def on_resize(self) -> None:
-        self.call_later(self._arrange)
-
     def on_refreshed(self, message: Refreshed) -> None:
         before, snapshot = self.snapshot, message.snapshot
         self.snapshot = snapshot
-        self._status.show(snapshot)
         self._attention.show(snapshot)
-        self._gauges.show(snapshot)
-        self._ranks.show(snapshot.ranks)
-        self._log_pane.show(snapshot.lines)
-        self._diagnosis.show(snapshot.diagnosis)
-        if not before or before.notices != snapshot.notices:
-            self._notices.update(Content("\n".join(map(one_line, snapshot.notices))))
-        if snapshot.diagnosis.failed != bool(before and before.diagnosis.failed):
-            self._set_diagnosis_open(snapshot.diagnosis.failed)
-        self._arrange()
+        self.board.show(snapshot)
+        self.board.log_pane.show(message.library)
         if not before or (before.alive, before.diagnosis.fixes) != (snapshot.alive, snapshot.diagnosis.fixes):
             self.refresh_bindings()
+        if (
+            self._habits.exit_on_end
+            and snapshot.is_done
+            and (snapshot.diagnosis.outcome != "incomplete" or self._session.recording)
+        ):
+            self.exit("quit")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "rerun":
-            return bool(self.snapshot and any(fix.rerun for fix in self.snapshot.diagnosis.fixes))
-        return action not in ("stop", "stacks") or bool(self.snapshot and self.snapshot.alive)
+        fixes = self.snapshot.diagnosis.fixes if self.snapshot else ()
+        alive = bool(self.snapshot and self.snapshot.alive)
+        offered = {"rerun": any(fix.rerun for fix in fixes), "copy": bool(fixes), "stop": alive, "stacks": alive}
+        return offered.get(action, True)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for key in ALL_KEYS:
+            if key.action and key.action != "command_palette" and self.check_action(key.action, ()):
+                yield SystemCommand(
+                    key.does, f"Key: {label_of(key)}".replace("[", "\\["), partial(self.run_action, key.action)
+                )
 
     async def action_quit(self) -> None:
-        if self._lifeline and (not self.snapshot or self.snapshot.alive):
-            question = Confirm("Leaving ends the job.", self._lifeline, "leave and end the job")
+        if (lifeline := self._habits.lifeline) and (not self.snapshot or not self.snapshot.is_done):
+            question = Confirm("Leaving ends the job.", lifeline, "leave and end the job")
             self.push_screen(question, lambda yes: self.exit("quit") if yes else None)
         else:
             self.exit("quit")
+
+    def action_help(self) -> None:
+        self.push_screen(help_page())
 
     def action_stop(self) -> None:
         lines = what_would_stop(self._session.attempt) if self._session.attempt else []
@@ -147,38 +149,78 @@ class Monitor(App[str]):
         self.push_screen(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
 
     def action_rerun(self) -> None:
+        from dstui.alerts.launch import rerun_on_request, rerun_warnings
+
         def ask(session: Session) -> None:
-            diagnosis, warnings = session.verdict().diagnosis, rerun_warnings(session)
-            if any(fix.rerun for fix in diagnosis.fixes):
-                self.call_from_thread(self.push_screen, ChooseFix(diagnosis.fixes, warnings), run)
+            fixes, warnings = session.verdict().diagnosis.fixes, rerun_warnings(session)
+            if any(fix.rerun for fix in fixes):
+                self.call_later(
+                    lambda: self.push_screen(ChooseFix(fixes, warnings, self.board.diagnosis.chosen_fix), run)
+                )
 
         def run(fix: Fix | None) -> None:
             if fix:
-                self.feed.ask(lambda session: rerun_on_request(session, fix, self._orders))
+                self._set_cursor(None)
+                self.feed.ask(lambda session: rerun_on_request(session, fix, self._habits.orders))
 
         self.feed.ask(ask)
 
     def action_stacks(self) -> None:
+        from dstui.probes.stacks import take_stacks
+
         def take(session: Session) -> None:
             recording = session.recording
             if not recording or not is_local(recording) or not (ranks := live_ranks(recording)):
                 raise InputError("no rank of this job is known to run on this machine")
-            screen = StacksScreen(
-                take_stacks(ranks), f"Stacks at {recording.moment(time.time()):%H:%M:%S}, innermost call first"
+            stacks, title = (
+                take_stacks(ranks),
+                f"Stacks at {recording.moment(time.time()):%H:%M:%S}, innermost call first",
             )
-            self.call_from_thread(self.push_screen, screen)
+            self.call_later(lambda: self.push_screen(stacks_page(stacks, title)))
 
         self.feed.ask(take)
 
-    def action_diagnosis(self) -> None:
-        self._set_diagnosis_open(not self._diagnosis_open)
+    def action_copy(self) -> None:
+        if not (
+            fix := self.board.diagnosis.chosen_fix
+            or (self.snapshot and next(iter(self.snapshot.diagnosis.fixes), None))
+        ):
+            return
+        text, attempt = plain(fix.command or "\n".join(fix.diff) or f"{fix.title}. {fix.detail}"), self._session.attempt
+        self.copy_to_clipboard(text)
+        folder = Path(fix_folder(attempt.run if attempt else None))
+        threading.Thread(target=lambda: self._tell(copy_elsewhere(text, folder), fix.title), daemon=True).start()
 
-    def action_follow(self) -> None:
-        self._log_pane.follow()
+    def action_report(self, suffix: str) -> None:
+        from dstui.report.document import write_report
+
+        def write(session: Session) -> None:
+            folder = Path.cwd() if os.access(".", os.W_OK) else Path.home()
+            write_report(session, path := folder / f"dstui-report-{time.strftime('%Y%m%d-%H%M%S')}.{suffix}")
+            self._tell(str(path), "Wrote the report, without the secrets that dstui knows")
+
+        self.feed.ask(write)
+
+    def action_fix(self, number: int) -> None:
+        self.board.open_diagnosis(True)
+        self.board.diagnosis.choose_fix(number)
+
+    def action_diagnosis(self) -> None:
+        self.board.open_diagnosis(not self.board.diagnosis_open)
+
+    def action_zoom(self) -> None:
+        self.board.zoomed = not self.board.zoomed
+        self.board.open_diagnosis(
+            self.board.diagnosis_open and (self.board.diagnosis.has_focus or not self.board.zoomed)
+        )
 
     def action_next_theme(self) -> None:
-        names = list(self._themes.all)
-        self.theme = names[(names.index(self.theme) + 1) % len(names)]
+        if not self.no_color:
+            names = list(self.themes.all)
+            self.theme = names[(names.index(self.theme) + 1) % len(names)]
+            remember_theme(self.theme)
+            self.clear_notifications()
+            self.notify(one_line(f"Theme: {self.theme}"), timeout=2, markup=False)
 
     def _stop_job(self) -> None:
         try:
@@ -188,53 +230,37 @@ class Monitor(App[str]):
         except InputError as error:
             self._warn(f"Not stopped: {error}.")
 
+    def _tell(self, text: str, about: str) -> None:
+        self.notify(f"{one_line(about)}\n{one_line(text)}", timeout=12, markup=False)
+
     def _warn(self, text: str) -> None:
         self.notify(one_line(text), severity="warning", timeout=15, markup=False)
-
-    def _set_diagnosis_open(self, is_open: bool) -> None:
-        self._diagnosis_open = is_open
-        self._arrange()
-        (self._diagnosis if is_open else self._log_pane).focus()
-
-    def _arrange(self) -> None:
-        notices = len(self.snapshot.notices) if self.snapshot else 0
-        height = self.size.height - 2 - notices
-        plan = arrange(self.size.width, height, self._gauges.rows, self._ranks.rows, self._diagnosis_open)
-        self._notices.display = bool(notices)
-        self.set_class(plan.narrow, "narrow")
-        self.set_class(plan.wide, "wide")
-        self._ranks.styles.width = "1fr" if plan.narrow else self._ranks.wanted_width
-        panes = (self._top, self._gauges, self._ranks, self._diagnosis, self._log_pane)
-        for pane, rows in zip(panes, (plan.top, plan.gauges, plan.ranks, plan.diagnosis, plan.log), strict=True):
-            pane.display = rows > 0
-            pane.styles.height = rows
 
     def _handle_signals(self) -> None:
         loop = asyncio.get_running_loop()
         # Where leaving would end the job, INT and TERM are meant for the job, and the caller passes them on.
-        for number in (signal.SIGHUP,) if self._lifeline else (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGHUP,) if self._habits.lifeline else _LEAVE_ON:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._leave_on_signal))
         self.set_interval(2, lambda: None if os.isatty(1) else self._leave_on_signal())
 
     def _leave_on_signal(self) -> None:
         self.exit("signal")
-        if not self._lifeline:  # a dead or frozen terminal can block the clean way out
+        if not self._habits.lifeline:  # a dead or frozen terminal can block the clean way out
             last_resort = threading.Timer(5, os._exit, [0])
             last_resort.daemon = True
             last_resort.start()
 
 
-def run_screen(
-    session: Session, keeper: Keeper, themes: Themes, lifeline: str | None, orders: Orders, bell: bool
-) -> str:
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
+def run_screen(session: Session, keeper: Keeper, themes: Themes, habits: Habits) -> str:
+    handlers, environment = {number: signal.getsignal(number) for number in _LEAVE_ON}, dict(os.environ)
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
-    app = Monitor(session, keeper, themes, lifeline, orders, bell)
+    app = Monitor(session, keeper, themes, habits)
     try:
         result = app.run()
     finally:
         app.feed.close()
+        os.environ.update(environment)
         for number, handler in handlers.items():
             signal.signal(number, handler)
     if app.return_code:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
+from dstui.logbook.library import Librarian, Library
 from dstui.model import words
 from dstui.model.errors import InputError
 from dstui.model.snapshot import Snapshot
@@ -14,28 +15,41 @@ from dstui.session.session import Session
 from dstui.session.snapshot import take_snapshot
 from dstui.store.waker import Waker
 
-_POLL, _SHORTEST_PAUSE = 1.0, 0.4
+_POLL, _SHORTEST_PAUSE = 1.0, 0.9
 
 
 class Feed(threading.Thread):
     """A daemon, so that a read which blocks on a dead mount cannot hold up leaving."""
 
     def __init__(
-        self, session: Session, keeper: Keeper, deliver: Callable[[Snapshot], object], complain: Callable[[str], object]
+        self,
+        session: Session,
+        keeper: Keeper,
+        deliver: Callable[[Snapshot, Library], object],
+        complain: Callable[[str], object],
     ) -> None:
         super().__init__(daemon=True)
         self._session, self._keeper, self._deliver, self._complain = session, keeper, deliver, complain
         self._wake, self._closing = threading.Event(), threading.Event()
         self._requests: SimpleQueue[Callable[[Session], object]] = SimpleQueue()
-        self._last: Snapshot | None = None
+        self._last: tuple[Snapshot, Library] | None = None
+        self._librarian = Librarian()
+        self._cursor: float | None = None
+        self._asked = threading.Event()
 
     def ask(self, request: Callable[[Session], object]) -> None:
         """Have it done in this thread, which owns the session."""
         self._requests.put(request)
+        self._asked.set()
         self._wake.set()
+
+    def look_at(self, moment: float | None) -> None:
+        self._cursor = moment
+        self.ask(lambda _: None)
 
     def close(self) -> None:
         self._closing.set()
+        self._asked.set()
         self._wake.set()
         if self.is_alive():
             self.join(3)
@@ -55,7 +69,7 @@ class Feed(threading.Thread):
                 complaints.add(problem)
                 self._complain(problem)
             if not self._session.unread or problem:
-                self._closing.wait(_SHORTEST_PAUSE)
+                self._asked.wait(_SHORTEST_PAUSE)
                 self._wake.wait(_POLL - _SHORTEST_PAUSE)
                 self._wake.clear()
             time.sleep(0.01)  # lets the keys in while a long log is read
@@ -64,13 +78,14 @@ class Feed(threading.Thread):
 
     def _refresh(self, waker: Waker | None) -> None:
         session = self._session
-        was_alive = session.alive
+        was_alive, asked = session.alive, self._asked.is_set()
+        self._asked.clear()
         while not self._requests.empty():
             try:
                 self._requests.get()(session)
             except InputError as error:
                 self._complain(f"{words.capitalised(str(error))}.")
-        changed = session.poll(seconds=0.3)
+        changed = session.poll(seconds=0.5 if self._last and not asked else 0)
         attempt = self._keeper.tend(session.attempt, session.recording, session.found)
         if attempt and attempt == session.attempt and session.watch.retried:
             attempt, session.paths = attempt.sibling(session.watch.retried.attempt), []
@@ -81,8 +96,8 @@ class Feed(threading.Thread):
         if waker:
             own = [session.attempt.folder] if session.attempt else []
             waker.watch([*own, *(reader.source.path.parent for reader in session.readers)])
-        if changed or was_alive or session.alive or not self._last:
-            snapshot = take_snapshot(session)
-            if snapshot != self._last:
-                self._last = snapshot
-                self._deliver(snapshot)
+        if changed or asked or was_alive or session.alive or not self._last or not self._last[0].is_done:
+            seen = take_snapshot(session, self._cursor), self._librarian.library(session)
+            if seen != self._last:
+                self._last = seen
+                self._deliver(*seen)

@@ -2,40 +2,62 @@
 
 from dataclasses import dataclass
 
-_BORDER = 2
-_SIDE_BY_SIDE, _WIDE = 104, 170
+_BORDER, _LEAST_CHARTS = 2, 7
+BESIDE, THREE_COLUMNS = 104, 170
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In rows, without borders."""
+
+    gauges: int = 0
+    gauges_in_two_columns: int = 0
+    curves: int = 0
+    table: int = 0  # of the ranks, at full width
+    grid: int = 0
+    tall_table: int = 0  # in one column
 
 
 @dataclass(frozen=True)
 class Arrangement:
     """Heights include the borders. A pane of height 0 is hidden."""
 
-    narrow: bool
-    wide: bool
-    gauges: int
-    ranks: int
+    top: int  # the gauges, and what stands beside them
+    charts_beside: bool
+    ranks_beside: bool
+    ranks: int  # below them
     diagnosis: int
     log: int
-
-    @property
-    def top(self) -> int:
-        return self.gauges + self.ranks if self.narrow else max(self.gauges, self.ranks)
+    wide: bool  # the diagnosis and the log stand side by side
 
 
-def arrange(width: int, height: int, gauge_rows: int, rank_rows: int, diagnosis_open: bool) -> Arrangement:
-    narrow, wide = width < _SIDE_BY_SIDE, width >= _WIDE
-    gauges, ranks = gauge_rows + _BORDER, rank_rows + 1 + _BORDER if rank_rows else 0
+def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arrangement:
+    wide, charts = width >= THREE_COLUMNS, width >= BESIDE and needs.curves > 0
+    beside = needs.table > 0 and (wide or (width >= BESIDE and not charts)) and bool(needs.gauges or charts)
     below = max(height * 3 // 5, 11) if diagnosis_open and not wide else max(height // 3, 4)
     room = max(0, height - below)
-    if not narrow:
-        top = min(max(gauges, ranks), room) if room > _BORDER else 0
-        gauges, ranks = top, top if ranks else 0
-    else:
-        ranks = min(ranks, max(room - gauges, 4 if room >= 8 else 0))
-        ranks = ranks if ranks >= 4 else 0
-        gauges = min(gauges, room - ranks) if room - ranks > _BORDER else 0
-    left = height - (gauges + ranks if narrow else gauges)
+    grid = needs.grid + _BORDER if needs.table and not beside else 0
+    grid = min(grid, 6) if room >= 9 or not needs.gauges else 0
+    extra = 0 if charts else needs.curves
+    least = max(_LEAST_CHARTS * charts, min(needs.tall_table, 9) * beside)
+    sizes = [
+        needs.gauges + extra,
+        needs.gauges,
+        needs.gauges_in_two_columns + extra,
+        needs.gauges_in_two_columns,
+        4 + extra,
+    ]
+    fitting = [size for size in sizes if size <= needs.gauges + extra and size + _BORDER + grid <= room]
+    top = min(max(fitting[0] if fitting else min(needs.gauges, 4), least) + _BORDER, room - grid)
+    top = top if top > _BORDER and (needs.gauges or needs.curves) else 0
+    ranks = (
+        needs.table + _BORDER
+        if grid and needs.table <= 9 and top + needs.table + _BORDER <= room
+        else min(grid, room - top)
+    )
+    ranks = ranks if ranks > _BORDER else 0
+    left = height - top - ranks
     if wide or not diagnosis_open:
-        return Arrangement(narrow, wide, gauges, ranks, left * diagnosis_open, left)
-    log = left * 2 // 5 if left >= 16 else 0
-    return Arrangement(narrow, wide, gauges, ranks, left - log, log)
+        return Arrangement(top, charts, beside, ranks, left * diagnosis_open, left, wide)
+    log = left * 2 // 5 if left >= 18 else 0
+    return Arrangement(top, charts, beside, ranks, left - log, log, wide)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import ClassVar
 
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Footer, OptionList
@@ -13,12 +13,12 @@ from dstui.model import words
 from dstui.parse.text import one_line
 from dstui.recorder.listing import Entry
 from dstui.report.one_line import facts, state_word
+from dstui.ui.base import ThemedApp
 from dstui.ui.themes import Themes
 from dstui.ui.widgets.status import badge
 
 
-class Picker(App[Entry]):
-    CSS_PATH = "app.tcss"
+class Picker(ThemedApp[Entry]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "choose", "Open", priority=True),
@@ -29,12 +29,10 @@ class Picker(App[Entry]):
     ]
 
     def __init__(self, entries: Sequence[Entry], themes: Themes) -> None:
-        super().__init__()
+        super().__init__(themes)
         self._entries = entries
         self._list = OptionList(*map(_option, entries), id="picker", classes="pane")
         self._list.border_title = "Jobs and runs"
-        self.register_theme(themes.all[themes.chosen])
-        self.theme = themes.chosen
 
     def compose(self) -> ComposeResult:
         yield from (self._list, Footer())

@@ -25,11 +25,11 @@ class ChooseFix(ModalScreen[Fix | None]):
         *(Binding(str(number), f"choose({number})") for number in range(1, 10)),
     ]
 
-    def __init__(self, fixes: Sequence[Fix], warnings: Sequence[str]) -> None:
+    def __init__(self, fixes: Sequence[Fix], warnings: Sequence[str], chosen: Fix | None) -> None:
         super().__init__()
         self._fixes = {number: fix for number, fix in enumerate(fixes, 1) if fix.rerun}
         self._warnings = warnings
-        self._chosen = min(self._fixes)
+        self._chosen = next((number for number, fix in self._fixes.items() if fix == chosen), min(self._fixes))
         self._body = VerticalScroll()
 
     def compose(self) -> ComposeResult:

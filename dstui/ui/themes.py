@@ -1,16 +1,16 @@
 """Load the bundled themes and the user's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from textual.color import Color, ColorParseError
-from textual.theme import Theme
+from textual.theme import BUILTIN_THEMES, Theme
 
 from dstui.model import toml
 from dstui.model.errors import InputError, reason
 from dstui.store.configuration import configuration_folder
 
-DEFAULT = "dark"
+DEFAULT, WITHOUT_RGB = "dark", "16-colour"
 _COLOURS = (
     "background",
     "surface",
@@ -32,7 +32,8 @@ class Themes:
     problems: tuple[str, ...] = ()
 
 
-def load_themes(wanted: str | None) -> Themes:
+def load_themes(wanted: str | None, default: str | None = None) -> Themes:
+    """One that is `wanted` must exist. A `default` that no longer does is passed over."""
     package = Path(__file__).resolve().parents[1]
     bundled = package / "themes" if (package / "themes").is_dir() else package.parent / "themes"  # in a checkout
     themes, problems = {}, {}
@@ -43,7 +44,8 @@ def load_themes(wanted: str | None) -> Themes:
             problems[path.stem] = f"The theme {path} was skipped: {reason(error)}"
     if wanted and wanted not in themes and wanted not in problems:
         raise InputError(f"there is no theme {wanted!r}; choose from {', '.join(themes)}")
-    return Themes(themes, wanted if wanted and wanted in themes else DEFAULT, tuple(problems.values()))
+    chosen = next(name for name in (wanted, default, DEFAULT) if name and name in themes)
+    return Themes(themes, chosen, tuple(problems.values()))
 
 
 def _read(path: Path) -> Theme:
@@ -52,4 +54,7 @@ def _read(path: Path) -> Theme:
         raise ValueError(f"it lacks a colour for {', '.join(missing)}")
     for name in _COLOURS:
         Color.parse(values[name])
-    return Theme(name=path.stem, dark=bool(values.get("dark", True)), **{name: values[name] for name in _COLOURS})
+    colours, is_dark = {name: values[name] for name in _COLOURS}, bool(values.get("dark", True))
+    if values["background"].startswith("ansi_"):  # Textual's own widgets need more colours then
+        return replace(BUILTIN_THEMES["ansi-dark" if is_dark else "ansi-light"], name=path.stem, **colours)
+    return Theme(name=path.stem, dark=is_dark, **colours)

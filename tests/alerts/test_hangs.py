@@ -95,3 +95,10 @@ def test_the_odd_rank(frames, odd, is_clear):
 def test_without_python_stacks_a_blocked_rank_is_still_named():
     found = compare([Stack(0, 100, "S", waits_in="futex_wait"), Stack(1, 101, "D")])
     assert found.sentence == "rank 1 is blocked in the kernel, usually on a disk; rank 0 is asleep in futex_wait"
+
+
+def test_output_that_comes_in_blocks_is_given_time():
+    clock = Clock(hang_after=5)
+    clock.wait(3)
+    clock.advances, clock.output = 300, 8192
+    assert clock.wait(300) == []

@@ -80,3 +80,18 @@ def test_logs_and_recordings_are_read_without_proc(lab, command):
     for path in ("a.log", lab.run_dir):
         done = lab.dstui(*command, path, before=with_tmpfs([], at="/proc"))
         assert "host memory ran out" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("dstui do", "doctor"),
+        ("dstui --no", "--notify"),
+        ("dstui doctor --c", "--collective"),
+        ("dstui --on-hang s", "stop"),
+    ],
+)
+def test_bash_completes(lab, typed, expected):
+    script = lab.dstui("completion", "bash").stdout
+    call = f'COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _dstui; echo "${{COMPREPLY[@]}}"'
+    assert subprocess.run(["bash", "-c", script + call], capture_output=True, text=True).stdout.strip() == expected

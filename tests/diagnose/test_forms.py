@@ -55,7 +55,7 @@ FORMS = {
 
 
 def read(*pieces):
-    reader = LogReader(Source("train.log", None), catalog.bundled(), keep_lines=False)
+    reader = LogReader(Source("train.log", None), catalog.bundled())
     for piece in pieces:
         reader.feed(piece)
     return diagnose(RunState((reader.parsed(),))).diagnosis

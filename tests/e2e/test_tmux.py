@@ -1,6 +1,7 @@
 """The screen in a real terminal."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -50,7 +51,14 @@ def test_leaving_restores_the_terminal_and_says_how_to_come_back(lab, terminal, 
 def test_a_failure_opens_the_diagnosis_and_stays_in_the_scrollback(lab, terminal, width, height):
     watch(lab, terminal, width=width, height=height)
     lab.order(2, "segfault()")
-    terminal.shows("FAILED", "Rank 2 died of SIGSEGV", "▶   2", "held at the failure", "✕", "1. Run it again")
+    terminal.shows(
+        "FAILED",
+        "Rank 2 died of SIGSEGV",
+        "▶   2" if width > 80 else "▶rank 2",
+        "held at the failure",
+        "✕",
+        "1. Run it again",
+    )
     lab.wait_for_end()
     terminal.press("q")
     assert "Rank 2 died of SIGSEGV" in terminal.shows("status=1")
@@ -95,3 +103,27 @@ def test_gpus_are_shown_and_a_missing_reading_says_why(lab, terminal, gpus):
     gpus("40960 81920 97 61 310 0", "1024 81920 5 40 70 0 power=3", "0 81920 0 30 60 0 memory=block")
     watch(lab, terminal, width=200, height=40)
     terminal.shows("40.0/80.0 GiB", "97%  61°C 310W", "power: not supported", "memory: the driver does not answer")
+
+
+def test_a_copied_fix_arrives_in_default_tmux(lab, terminal):
+    terminal.open([DSTUI, lab.write("a.log", logs.start(2) + logs.kills(-7))], width=80, height=24)
+    terminal.shows("--shm-size=8g")
+    terminal.press("c")
+    terminal.shows("copied.txt")
+    assert terminal.tmux("show-buffer") == "docker run --shm-size=8g --ulimit memlock=-1 ..."
+
+
+def test_without_colour_and_without_utf_8(lab, terminal):
+    log = lab.write("a.log", "\x1b[31m█ naïve\x1b[0m\n" + logs.start(2) + logs.kills(-7))
+    terminal.open(["env", "NO_COLOR=1", "LC_ALL=C", DSTUI, log], width=200)
+    assert terminal.shows("FAILED", "--shm-size=8g", "na?ve").isascii()
+    codes = re.findall(r"\x1b\[([\d;]*)m", terminal.tmux("capture-pane", "-p", "-e"))
+    assert {number for code in codes for number in code.split(";")} <= {"0", "1", "2", "3", "7", "39", "49"}
+
+
+def test_it_can_leave_by_itself_when_the_job_ends(lab, terminal):
+    terminal.open([DSTUI, "--exit-on-end", "--", *small_job(1)])
+    terminal.shows("RUNNING")
+    lab.finish()
+    terminal.shows("finished without a failure", "status=0")
+    assert terminal.fact("alternate_on") == "0"

@@ -57,7 +57,11 @@ def known(meter):
             dict(epoch=5, step=16, total=32, steps_per_second=4, seconds_left=4, loss=3.55),
         ),
         ("step 3 | loss 0.5\n", dict(step=3, loss=0.5)),
-        ("\r120it [00:10, 12.00it/s]", dict(step=120, steps_per_second=12)),
+        ("\rTraining: 120it [00:10, 12.00it/s]", dict(step=120, steps_per_second=12)),
+        ("step 1,200/10,000 loss Infinity\n", dict(step=1200, total=10_000, loss=float("inf"))),
+        ("steps: 10 loss: 2.5 iter time (s): 0.4\n", dict(step=10, loss=2.5)),
+        ("step 28/1000\n", dict(step=28, total=1000)),
+        ("\r120it [00:10, 12.00it/s]\nRouter loss: 0.001\nStep 10: Val Loss: 0.2\ntest loss: nan\n", {}),
         ("---=== Running Step 1 ===---\nloss scale: 65536\neval step 5 loss 0.1\n{'eval_loss': 0.2}\n", {}),
     ],
 )
@@ -93,3 +97,20 @@ def test_a_long_log_is_sampled_from_its_start_to_its_end():
     steps = [point.step for _, point in meter.points]
     assert (steps[0], steps[-1], steps == sorted(steps)) == (1, 40_000, True)
     assert any(15_000 < step < 25_000 for step in steps)
+
+
+def test_the_evaluation_after_the_training_keeps_its_step():
+    text = (
+        "\r100%|██| 20/20 [00:09<00:00,  2.00it/s]\n{'train_runtime': 9.0}\n\r100%|██| 7/7 [00:01<00:00,  7.00it/s]\n"
+    )
+    assert metered(text).progress.step == logs.parse(text).progress.step == 20
+
+
+def test_a_counter_that_moves_is_activity_and_a_repeated_loss_without_a_step_is_progress():
+    meter = metered(*(f"Validation batch {n}/40 val_loss=0.5\n" for n in range(5)), *["{'loss': 0.0}\n"] * 4)
+    assert (meter.stirrings, meter.advances) == (5, 4)
+
+
+def test_a_finished_bar_leaves_no_total_behind():
+    meter = metered("\r100%|██| 4/4 [00:01<00:00,  4.00it/s]\n", "step 1 loss 0.5\n")
+    assert (meter.progress.total, meter.progress.seconds_left) == (None, None)

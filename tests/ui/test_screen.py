@@ -1,37 +1,15 @@
 """The screen through Textual's Pilot."""
 
-import asyncio
-import time
-
 import pytest
 
 from dstui.model.errors import InputError
-from dstui.recorder.keeper import Keeper
 from dstui.recorder.listing import entries
-from dstui.session.session import Session
-from dstui.ui.app import Monitor
-from dstui.ui.layout import arrange
+from dstui.ui.layout import Needs, arrange
 from dstui.ui.picker import Picker
 from dstui.ui.themes import load_themes
 from tests.support import logs
 from tests.support.harness import small_job, with_tmpfs
-
-
-def monitor(path):
-    session = Session.open([path], keep_lines=True)
-    return Monitor(session, Keeper(session.paths, None), load_themes(None))
-
-
-def text_of(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-
-async def shows(app, *texts):
-    deadline = time.monotonic() + 60
-    while not all(text in text_of(app) for text in texts):
-        assert time.monotonic() < deadline, text_of(app)
-        await asyncio.sleep(0.05)
-    return text_of(app)
+from tests.support.screen import monitor, shows
 
 
 async def test_a_live_failure_is_marked_in_the_table_the_chart_and_the_log(lab):
@@ -73,21 +51,12 @@ async def test_scrolling_back_pauses_the_log_until_f(lab):
         await shows(app, "the newest")
 
 
-async def test_t_switches_from_the_dark_theme_to_the_light(lab):
-    app = monitor(lab.write("train.log", "hello\n"))
-    async with app.run_test() as pilot:
-        assert app.screen.styles.background.brightness < 0.2
-        await pilot.press("t")
-        await pilot.pause()
-        assert app.screen.styles.background.brightness > 0.8
-
-
 def test_a_broken_theme_is_reported_and_an_unknown_one_refused(lab):
     lab.write("config/dstui/themes/mine.toml", 'background = "#000"')
     themes = load_themes("mine")
     assert themes.chosen == "dark"
     assert "mine.toml was skipped" in themes.problems[0]
-    with pytest.raises(InputError, match="choose from dark, light"):
+    with pytest.raises(InputError, match="choose from 16-colour, colour-blind, dark"):
         load_themes("neon")
 
 
@@ -95,8 +64,8 @@ def test_a_broken_theme_is_reported_and_an_unknown_one_refused(lab):
 def test_the_panes_always_fill_the_height_exactly(diagnosis_open):
     for width in (40, 80, 120, 200):
         for height in range(3, 60):
-            plan = arrange(width, height, gauge_rows=10, rank_rows=8, diagnosis_open=diagnosis_open)
-            assert plan.top + (plan.log if plan.wide else plan.log + plan.diagnosis) == height
+            plan = arrange(width, height, Needs(10, 6, 2, 9, 2, 9), diagnosis_open)
+            assert plan.top + plan.ranks + (plan.log if plan.wide else plan.log + plan.diagnosis) == height
 
 
 async def test_the_picker_shows_verdicts_and_returns_the_choice(lab):

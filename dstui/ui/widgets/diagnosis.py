@@ -1,42 +1,129 @@
-"""The diagnosis, with the first fix directly under the headline."""
+"""The diagnosis, with the first fix directly under the headline. A piece of evidence or a fix can be chosen."""
 
-from textual.containers import VerticalScroll
+from itertools import groupby
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
+from textual.message import Message
 from textual.widgets import Static
 
-from dstui.model.findings import Diagnosis
+from dstui.model.findings import Diagnosis, Evidence, Fix
 from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
 
-_STYLES = {"title": "bold", "command": "$accent", "quote": "dim", "aside": "$foreground 75%", "text": ""}
+_STYLES = {"title": "bold", "command": "$accent", "quote": "dim", "aside": "dim", "text": ""}
 _STYLES |= {"removed": "$error", "added": "$success", "table": ""}
+
+
+class Item(Vertical):
+    class Clicked(Message):
+        def __init__(self, item: "Item") -> None:
+            super().__init__()
+            self.item = item
+
+    def __init__(self, block: list[Paragraph], failed: bool, subject: Evidence | Fix | None, gap: bool) -> None:
+        super().__init__(*(row_of(paragraph, failed) for paragraph in block), classes="gap" * gap)
+        self.subject = subject
+
+    def on_click(self) -> None:
+        self.post_message(self.Clicked(self))
 
 
 class DiagnosisPane(VerticalScroll):
     BORDER_TITLE = "Diagnosis"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)", show=False),
+        Binding("up,k", "move(-1)", show=False),
+        Binding("home,g", "move(-999)", show=False),
+        Binding("end,G", "move(999)", show=False),
+        Binding("space,ctrl+f,ctrl+d", "page_down", show=False),
+        Binding("b,ctrl+b,ctrl+u", "page_up", show=False),
+        Binding("enter", "open", show=False),
+    ]
+
+    class Opened(Message):
+        def __init__(self, evidence: Evidence) -> None:
+            super().__init__()
+            self.evidence = evidence
 
     def __init__(self, classes: str) -> None:
         super().__init__(classes=classes)
         self._shown: Diagnosis | None = None
+        self._items: list[Item] = []
+        self._chosen = 0
+
+    @property
+    def chosen_fix(self) -> Fix | None:
+        """Or else the first that there is something to copy of."""
+        subjects = [item.subject for item in (*self._items[self._chosen : self._chosen + 1], *self._items)]
+        return next(
+            (one for one in subjects if isinstance(one, Fix) and (one.command or one.diff or one is subjects[0])), None
+        )
 
     def show(self, diagnosis: Diagnosis) -> None:
         if diagnosis == self._shown:
             return
-        self._shown = diagnosis
-        self.set_class(diagnosis.failed, "failed")
-        fixes = paragraphs.fixes(diagnosis.fixes)
-        blocks = [[paragraphs.headline(diagnosis)], *fixes[:1], paragraphs.reasoning(diagnosis), *fixes[1:]]
-        rows = [
-            row_of(paragraph, diagnosis.failed, gap=number > 0 and index == 0)
-            for number, block in enumerate(blocks)
-            for index, paragraph in enumerate(block)
+        self._shown, failed = diagnosis, diagnosis.failed
+        self.set_class(failed, "failed")
+        fixes = [
+            Item(block, failed, fix, gap=True)
+            for block, fix in zip(paragraphs.fixes(diagnosis.fixes), diagnosis.fixes, strict=True)
+        ]
+        runs = groupby(enumerate(paragraphs.reasoning(diagnosis)), lambda pair: pair[1].evidence or pair[0])
+        blocks = [[paragraph for _, paragraph in run] for _, run in runs]
+        reasons = [Item(block, failed, block[0].evidence, gap=not number) for number, block in enumerate(blocks)]
+        self._items = [
+            Item([paragraphs.headline(diagnosis)], failed, None, gap=False),
+            *fixes[:1],
+            *reasons,
+            *fixes[1:],
         ]
         self.remove_children()
-        self.mount_all(rows)
+        self.mount_all(self._items)
+        self._choose(self._chosen)
+
+    def choose_fix(self, number: int) -> None:
+        fixes = [index for index, item in enumerate(self._items) if isinstance(item.subject, Fix)]
+        if number <= len(fixes):
+            self._choose(fixes[number - 1])
+
+    def action_move(self, by: int) -> None:
+        self._choose(self._chosen + by)
+
+    def action_open(self) -> None:
+        if self._items and isinstance(evidence := self._items[self._chosen].subject, Evidence):
+            self.post_message(self.Opened(evidence))
+
+    def on_item_clicked(self, message: Item.Clicked) -> None:
+        if message.item in self._items:
+            self._choose(self._items.index(message.item))
+            self.action_open()
+
+    def _choose(self, index: int) -> None:
+        self._chosen = max(0, min(index, len(self._items) - 1))
+        for number, item in enumerate(self._items):
+            item.set_class(number == self._chosen > 0, "chosen")
+        subject = self._items[self._chosen].subject if self._items else None
+        can_open = isinstance(subject, Evidence) and (subject.file or subject.time)
+        self.border_subtitle = (
+            "Enter goes there"
+            if can_open
+            else "c copies this fix"
+            if isinstance(subject, Fix)
+            else "↓ evidence and fixes"
+            if len(self._items) > 1
+            else ""
+        )
+        if self._items:
+            self.call_after_refresh(self.scroll_to_widget, self._items[self._chosen], animate=False)
 
 
-def row_of(paragraph: Paragraph, failed: bool = False, gap: bool = False) -> Static:
+def row_of(paragraph: Paragraph, failed: bool = False) -> Static:
     style = _STYLES.get(paragraph.style, "bold $error" if failed else "bold")
-    row = Static(Content.styled(paragraph.label + paragraph.text, style))
-    row.styles.margin = (int(gap), 0, 0, max(0, paragraph.indent - 2))
+    row = Static(
+        Content.styled(paragraph.label + paragraph.text, style), classes="table" * (paragraph.style == "table")
+    )
+    row.styles.padding = (0, 0, 0, min(3, max(0, paragraph.indent - 2)))
     return row

@@ -1,120 +1,157 @@
-"""The tail of the logs, wrapped. Only the visible rows are rendered."""
+"""The log pane. It draws the page that the pager's thread hands it, and sends that thread the keys."""
 
 import os
-from bisect import bisect_right
-from functools import lru_cache
-from itertools import accumulate
+import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar
 
-from rich.cells import cell_len, chop_cells
-from rich.segment import Segment
-from rich.style import Style
 from rich.text import Text
-from textual.content import Content
-from textual.geometry import Size
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.content import Content, Span
+from textual.message import Message
 
-from dstui.model.snapshot import LogLine
-from dstui.parse.text import one_line, plain
+from dstui.logbook.library import Library
+from dstui.logbook.lines import ERROR, WARNING
+from dstui.logbook.pager import Page, Pager
+from dstui.logbook.view import Entry, Filters
+from dstui.logbook.worker import PagerThread, Step
+from dstui.parse.text import one_line
+from dstui.ui.widgets.canvas import Canvas
+from dstui.ui.wrapping import cuts_of
 
 _LONGEST_LABEL = 18
+_LEVELS = {ERROR: ("errors", "$error"), WARNING: ("warnings and errors", "$warning")}
 
 
-class LogPane(ScrollView, can_focus=True):
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"log--marked", "log--moment", "log--label"}
-    DEFAULT_CSS = """
-    LogPane { overflow-y: scroll; }
-    LogPane > .log--marked { background: $error 22%; }
-    LogPane > .log--moment { background: $error; color: $background; text-style: bold; }
-    LogPane > .log--label { color: $foreground 50%; }
-    """
+class LogPane(Canvas, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "rows(1)", show=False),
+        Binding("up,k", "rows(-1)", show=False),
+        Binding("pagedown,space,ctrl+f", "pages(1)", show=False),
+        Binding("pageup,b,ctrl+b", "pages(-1)", show=False),
+        Binding("ctrl+d", "pages(0.5)", show=False),
+        Binding("ctrl+u", "pages(-0.5)", show=False),
+        Binding("home,g", "start", show=False),
+        Binding("end,G", "end", show=False),
+    ]
+
+    class Paged(Message):
+        def __init__(self, page: Page) -> None:
+            super().__init__()
+            self.page = page
 
     def __init__(self, classes: str) -> None:
         super().__init__(classes=classes)
-        self._lines: tuple[LogLine, ...] = ()
-        self._starts = [0]  # each line's first row
+        self.page, self.library = Page(), Library()
+        self._worker = PagerThread(lambda page: self.post_message(self.Paged(page)))
         self._labels: dict[str, str] = {}
-        self._gutter = 1
-        self._mode = "follow"  # or "failure", or "free" once the user has scrolled
-        self._placing = False
+        self._gutter, self._shape = 1, (0, 0)
+
+    def on_mount(self) -> None:
+        self._worker.start()
+
+    def on_unmount(self) -> None:
+        self._worker.close()
 
     def on_resize(self) -> None:
-        self._lay_out(self._lines)
+        self._fit()
 
-    def show(self, lines: tuple[LogLine, ...]) -> None:
-        if lines == self._lines:
-            return
-        if _moment_in(lines) is not None and _moment_in(self._lines) is None:
-            self._mode = "failure"
-        self._lay_out(lines)
+    def ask(self, step: Step) -> None:
+        self._worker.ask(step)
 
-    def follow(self) -> None:
-        self._mode = "follow"
-        self._lay_out(self._lines)
+    def change_filters(self, change: Callable[[Filters], Filters]) -> None:
+        self.ask(lambda pager: pager.filter(change(pager.view.filters)))
 
-    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
-        super().watch_scroll_y(old_value, new_value)
-        if not self._placing:
-            self._mode = "follow" if new_value >= self.max_scroll_y else "free"
-            self.border_subtitle = "" if self._mode == "follow" else "f follows"
+    def show(self, library: Library) -> None:
+        if library != self.library:
+            self.library = library
+            self._fit()
+            self._worker.ask(lambda pager: pager.show(library), by_key=False)
 
-    def render_line(self, y: int) -> Strip:
-        row, width = y + round(self.scroll_y), self.scrollable_content_region.width
-        if row >= self._starts[-1]:
-            return Strip.blank(width, self.rich_style)
-        index = bisect_right(self._starts, row) - 1
-        line, part = self._lines[index], row - self._starts[index]
-        style = self.rich_style
-        if line.marked:
-            style = self.get_component_rich_style("log--marked" if line.number else "log--moment")
-        cuts = _cuts(line.text, self._text_width)
-        text = Text.from_ansi(line.text, end="").divide(cuts)[min(part, len(cuts))]
-        label = "" if part else ("▶" if line.marked else " ") + self._labels.get(line.file, "")
-        dim = Style(color=self.get_component_rich_style("log--label").color) if not line.marked else Style()
-        segments = [Segment(label.ljust(self._gutter), dim), *text.render(self.app.console)]
-        return Strip(Segment.apply_style(segments, style)).crop_extend(0, width, style)
+    def on_log_pane_paged(self, message: "LogPane.Paged") -> None:
+        page = self.page = message.page
+        self._fit()
+        filters, names = page.filters, [log.name for log in self.library.logs]
+        files = filters.file or (names[0] if len(names) == 1 else f"{len(names)} files" if names else "")
+        facts = [
+            files if any(self.library.sizes) else "no output yet",
+            "" if filters.rank is None else f"rank {filters.rank}",
+            _LEVELS.get(filters.level, ("",))[0],
+            page.search and f"/{page.search}",
+        ]
+        place = "" if page.following else f"{page.share:.0%} · paused, f follows"
+        self.set_titles(one_line(f"Log: {' · '.join(filter(None, facts))}"), one_line(page.message or place))
+        self.redraw()
 
-    @property
-    def _text_width(self) -> int:
-        return max(10, self.scrollable_content_region.width - self._gutter)
+    def on_mouse_scroll_down(self) -> None:
+        self.action_rows(3)
 
-    def _lay_out(self, lines: tuple[LogLine, ...]) -> None:
-        top = min(bisect_right(self._starts, self.scroll_y) - 1, len(self._lines) - 1)
-        anchor, into = (self._lines[top], round(self.scroll_y) - self._starts[top]) if self._lines else (None, 0)
-        files = [file for file in dict.fromkeys(line.file for line in lines) if file]
-        title = files[0] if len(files) == 1 else f"{len(files)} files" if files else "no output yet"
-        self.border_title = Content(one_line(f"Log: {title}"))
-        self._labels = _labels(files, min(_LONGEST_LABEL, self.size.width // 6))
+    def on_mouse_scroll_up(self) -> None:
+        self.action_rows(-3)
+
+    def on_click(self, click: events.Click) -> None:
+        """On the right border, as on a scroll bar."""
+        if click.x >= self.outer_size.width - 1:
+            share = max(0, min(1, (click.y - 1) / max(1, self.size.height - 1)))
+            self.ask(lambda pager: pager.to_share(share))
+
+    def action_rows(self, rows: int) -> None:
+        self.ask(lambda pager: pager.scroll(rows))
+
+    def action_pages(self, pages: float) -> None:
+        self.action_rows(round(pages * max(2, self.size.height - 1)))
+
+    def action_start(self) -> None:
+        self.ask(Pager.to_start)
+
+    def action_end(self) -> None:
+        self.ask(Pager.follow)
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        if not self.page.entries:
+            is_filtered = replace(self.page.filters, folded=True) != Filters()
+            said = "No line passes the filters. Esc clears them." if is_filtered else self.library.banner
+            return [Content.styled(f" {one_line(said)}", "dim")]
+        return [row for entry in self.page.entries for row in self._rows_of(entry, width)][self.page.skipped :]
+
+    def _rows_of(self, entry: Entry, width: int) -> list[Content]:
+        line, page = entry.line, self.page
+        is_current = bool(page.current and page.current[0] is line.log and line.start <= page.current[1] < line.end)
+        if "\x1b" in line.text:
+            text = Content.from_rich_text(Text.from_ansi(line.text, end=""), self.app.console)
+        else:
+            text = Content.styled(line.bare, _LEVELS.get(line.level, ("", ""))[1])
+        if page.search:
+            found = re.finditer(
+                re.escape(page.search), text.plain, re.IGNORECASE * (page.search == page.search.lower())
+            )
+            text = text.add_spans([Span(*match.span(), "reverse") for match in found])
+        text = text.stylize("bold") if entry.marked else text
+        sign = ("▶", "bold $error") if entry.marked else ("»", "bold $primary") if is_current else (" ", "")
+        label = Content.assemble(sign, (self._labels.get(line.log.name, "").ljust(self._gutter - 1), "dim"))
+        parts = text.divide(cuts_of(line.bare, self._shape[0])) if line.bare else [text]
+        rows = [(Content(" " * self._gutter) if number else label) + part for number, part in enumerate(parts)]
+        banner = Content.styled(f"▶{one_line(entry.above or entry.below)}".ljust(width), "bold reverse $error")
+        note = Content.styled(f"{' ' * self._gutter}+ {entry.note}", "italic $accent")
+        return [banner] * bool(entry.above) + rows + [note] * bool(entry.note) + [banner] * bool(entry.below)
+
+    def _fit(self) -> None:
+        names = [] if self.page.filters.file else [log.name for log in self.library.logs if log.pages.size]
+        self._labels = _labels(names, max(4, min(_LONGEST_LABEL, self.size.width // 6)))
         self._gutter = 1 + max((len(label) + 1 for label in self._labels.values()), default=0)
-        self._lines, width = lines, self._text_width
-        self._starts = [0, *accumulate(len(_cuts(line.text, width)) + 1 for line in lines)]
-        self._placing = True
-        self.virtual_size = Size(0, self._starts[-1])
-        target = self._starts[-1]
-        if self._mode == "failure" and (moment := _moment_in(lines)) is not None:
-            target = self._starts[moment] - self.size.height // 3
-        elif self._mode == "free" and anchor:
-            same = (i for i, line in enumerate(lines) if (line.file, line.number) == (anchor.file, anchor.number))
-            target = self._starts[next(same, 0)] + into
-        self.scroll_to(y=max(0, target), animate=False, immediate=True, force=True)
-        self._placing = False
-        self.border_subtitle = "" if self._mode == "follow" else "f follows"
-        self.refresh()
+        width, height = shape = max(10, self.size.width - self._gutter), self.size.height
+        if shape != self._shape and height:
+            self._shape = shape
 
+            def resize(pager: Pager) -> None:
+                pager.height = height
+                pager.rows_of = lambda one: (
+                    1 + len(cuts_of(one.line.bare, width)) + sum(map(bool, (one.above, one.below, one.note)))
+                )
 
-def _moment_in(lines: tuple[LogLine, ...]) -> int | None:
-    return next((index for index, line in enumerate(lines) if line.marked and not line.number), None)
-
-
-@lru_cache(maxsize=16_384)
-def _cuts(text: str, width: int) -> tuple[int, ...]:
-    """Where the line breaks into rows: after a space, if one is near."""
-    bare, cuts = plain(text), [0]
-    while cell_len(rest := bare[cuts[-1] : cuts[-1] + 2 * width]) > width:
-        row = rest[:width] if rest.isascii() else chop_cells(rest, width)[0]
-        cuts.append(cuts[-1] + (row.rfind(" ", max(0, len(row) - 20)) + 1 or len(row) or 1))
-    return tuple(cuts[1:])
+            self._worker.ask(resize, by_key=False)
 
 
 def _labels(files: list[str], room: int) -> dict[str, str]:

@@ -1,63 +1,104 @@
-"""The table of ranks."""
+"""The ranks: a table where all fit, and otherwise the ones that matter over a grid of all."""
 
-from textual.app import ComposeResult
-from textual.containers import VerticalScroll
+from collections.abc import Sequence
+
 from textual.content import Content
-from textual.widgets import Static
 
 from dstui.model import words
 from dstui.model.snapshot import RankRow
 from dstui.parse.text import one_line
+from dstui.ui.widgets.canvas import Canvas
+from dstui.ui.widgets.chart import joined
 
 _COLUMNS = ("rank", "host", "pid", "GPU", "memory", "CPU", "state")
-_DROPPED_FIRST = ("CPU", "host", "GPU", "pid")
-_MARKS = {"failed": ("▶", "bold $background on $error"), "suspect": ("?", "bold $warning")}
+_DROPPED_FIRST = ("host", "CPU", "GPU", "pid")
+# In the order of their urgency: the character in the table and in the grid, and the style.
+_MARKS = {
+    "failed": ("▶", "✕", "bold reverse $error"),
+    "suspect": ("?", "?", "bold $warning"),
+    "odd": ("!", "!", "$warning"),
+}
+_CELLS = {"running": ("●", "$success"), "": ("○", "dim")}
+_GROUP = 8
 
 
-class RanksPane(VerticalScroll):
-    BORDER_TITLE = "Ranks"
-
+class RanksPane(Canvas):
     def __init__(self, classes: str) -> None:
         super().__init__(classes=classes)
-        self._body = Static()
-        self._shown: tuple[RankRow, ...] = ()
+        self._ranks: tuple[RankRow, ...] = ()
 
     @property
-    def rows(self) -> int:
-        return len(self._shown)
-
-    @property
-    def wanted_width(self) -> int:
+    def table_width(self) -> int:
         """With slack, so that the pane does not jump with every digit."""
-        needed = sum(width + 1 for width in _widths(self._shown).values()) + 4
-        return min(-(-needed // 4) * 4, self.app.size.width * 9 // 20)
+        needed = sum(width + 1 for width in _widths(self._ranks[:64]).values()) + 4
+        return -(-needed // 8) * 8
 
-    def compose(self) -> ComposeResult:
-        yield self._body
-
-    def on_resize(self) -> None:
-        self._draw()
+    def heights(self, width: int) -> tuple[int, int]:
+        """The rows that the whole table needs, and the grid."""
+        columns = max(1, min(width // (self.table_width - 2), len(self._ranks) // 2))
+        urgent = min(3, sum(row.mark in _MARKS for row in self._ranks))
+        return 1 + -(-len(self._ranks) // columns), urgent + -(-len(self._ranks) // _per_row(width))
 
     def show(self, ranks: tuple[RankRow, ...]) -> None:
-        if ranks != self._shown:
-            self._shown = ranks
-            self._draw()
+        running = sum(row.mark in ("running", "odd") for row in ranks)
+        self.set_titles(
+            "Ranks",
+            f"{running} of {len(ranks)} running" if running and not any(row.mark == "failed" for row in ranks) else "",
+        )
+        self._ranks = ranks
+        self.redraw()
 
-    def _draw(self) -> None:
-        widths = _widths(self._shown)
-        for column in _DROPPED_FIRST:
-            if sum(width + 1 for width in widths.values()) + 1 > self.size.width:
-                del widths[column]
-        rows = list(self._shown)
-        if cut := len(rows) >= self.size.height:  # the one that matters goes first
-            rows.sort(key=lambda row: row.mark not in _MARKS)
-        running = sum(row.mark == "running" for row in rows)
-        self.border_subtitle = f"{running} of {len(rows)} running" if cut else ""
-        lines = [Content.styled(" " + _joined(dict(zip(_COLUMNS, _COLUMNS, strict=True)), widths), "dim")]
-        for row in rows:
-            glyph, style = _MARKS.get(row.mark, (" ", ""))
-            lines.append(Content.styled((glyph + _joined(_cells(row), widths)).ljust(self.size.width - 1), style))
-        self._body.update(Content("\n").join(lines))
+    def draw(self, width: int, height: int) -> list[Content]:
+        table, grid = self.heights(width)
+        if table <= height:
+            parts = [self._ranks[start : start + table - 1] for start in range(0, len(self._ranks), max(1, table - 1))]
+            each = width // max(1, len(parts))
+            columns = [_table(part, self._ranks, each) for part in parts]
+            return [Content("").join(column[y] for column in columns if y < len(column)) for y in range(table)]
+        urgent = sorted(
+            (row for row in self._ranks if row.mark in _MARKS), key=lambda row: list(_MARKS).index(row.mark)
+        )
+        shown = urgent[: max(1, min(3, height - 1)) + max(0, height - grid)]
+        return [*map(_in_words, shown), *_grid(self._ranks, width, max(1, height - len(shown)))]
+
+
+def _table(rows: Sequence[RankRow], everything: Sequence[RankRow], width: int) -> list[Content]:
+    widths = _widths(everything)
+    for column in _DROPPED_FIRST:
+        if sum(width + 1 for width in widths.values()) + 1 > width:
+            del widths[column]
+    lines = [(" " + _joined(dict(zip(_COLUMNS, _COLUMNS, strict=True)), widths), "dim")]
+    for row in rows:
+        glyph, _, style = _MARKS.get(row.mark, (" ", "", ""))
+        lines.append((glyph + _joined(_cells(row), widths), style))
+    return [Content.styled(text.ljust(width - 1)[: width - 1], style) + " " for text, style in lines]
+
+
+def _in_words(row: RankRow) -> Content:
+    glyph, _, style = _MARKS[row.mark]
+    facts = [row.pid and f"pid {row.pid}", row.gpu and f"GPU {row.gpu}", row.host and one_line(row.host)]
+    return Content.styled(f"{glyph}rank {row.rank}: {row.state}  {', '.join(map(str, filter(None, facts)))} ", style)
+
+
+def _per_row(width: int) -> int:
+    return max(1, (width - 6) // (_GROUP + 1)) * _GROUP
+
+
+def _grid(ranks: Sequence[RankRow], width: int, height: int) -> list[Content]:
+    """Where even that is too small, a cell stands for several ranks and shows the most urgent."""
+    each, order = -(-len(ranks) // (_per_row(width) * height)), [*_MARKS, "", "running"]
+    marks = [
+        min((row.mark for row in ranks[start : start + each]), key=order.index)
+        for start in range(0, len(ranks), max(1, each))
+    ]
+    rows = []
+    for start in range(0, len(marks), _per_row(width)):
+        cells = [(f"{ranks[start * each].rank or 0:>5}", "dim")]
+        for index, mark in enumerate(marks[start : start + _per_row(width)]):
+            glyph, style = _MARKS[mark][1:] if mark in _MARKS else _CELLS[mark]
+            cells += [(" ", "")] * (index % _GROUP == 0) + [(glyph, style)]
+        rows.append(joined(cells))
+    return rows
 
 
 def _cells(row: RankRow) -> dict[str, str]:
@@ -67,9 +108,10 @@ def _cells(row: RankRow) -> dict[str, str]:
     return {column: "-" if value is None else str(value) for column, value in zip(_COLUMNS, values, strict=True)}
 
 
-def _widths(rows: tuple[RankRow, ...]) -> dict[str, int]:
+def _widths(rows: Sequence[RankRow]) -> dict[str, int]:
     cells = [_cells(row) for row in rows]
-    return {column: max([len(column), *(len(row[column]) for row in cells)]) for column in _COLUMNS}
+    least = {"memory": 8, "CPU": 4}
+    return {column: max([least.get(column, len(column)), *(len(row[column]) for row in cells)]) for column in _COLUMNS}
 
 
 def _joined(cells: dict[str, str], widths: dict[str, int]) -> str:

@@ -1,0 +1,27 @@
+"""The parts of a report, which Markdown and HTML both lay out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Block:
+    kind: str  # "title", "heading", "subheading", "text", "aside", "item", "fact", "code", "diff", "json" or "log"
+    text: str
+    label: str = ""  # a fact's name, or an item's time
+
+    @property
+    def is_verbatim(self) -> bool:
+        return self.kind in ("code", "diff", "json", "log")
+
+    def changed(self, change: Callable[[str], str]) -> "Block":
+        return replace(self, text=change(self.text), label=change(self.label))
+
+
+def section(heading: str, blocks: list[Block]) -> list[Block]:
+    """Nothing, where nothing is known."""
+    return [Block("heading", heading), *blocks] if blocks else []
+
+
+def facts(known: dict[str, str | None]) -> list[Block]:
+    return [Block("fact", value, name) for name, value in known.items() if value]

@@ -1,0 +1,64 @@
+"""Write a report to a private file."""
+
+import errno
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from dstui.model.errors import InputError, reason
+from dstui.report.as_html import to_html
+from dstui.report.as_markdown import to_markdown
+from dstui.report.charts import charts_of
+from dstui.report.content import content_of
+from dstui.session.session import Session
+
+
+def markdown_report(session: Session) -> str:
+    return to_markdown(content_of(session))
+
+
+def write_report(session: Session, path: Path) -> None:
+    """A page for .html, or else Markdown. The session keeps lines and has been polled. Raises InputError."""
+    if any(_is_same(path, one) for one in _inputs(session)):
+        raise InputError(f"{path} is part of the input: choose another file for the report")
+    is_page = path.suffix.lower() in (".html", ".htm")
+    text = to_html(content_of(session), charts_of(session)) if is_page else markdown_report(session)
+    try:
+        _write(path, text.encode())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot write {path}: {reason(error)}") from error
+
+
+def _inputs(session: Session) -> list[Path]:
+    found = [*session.found, *(reader.source.path for reader in session.readers)]
+    if session.attempt:
+        found += [session.attempt.run / "run.json", *session.attempt.run.glob("hosts/*/*/*")]
+    if session.recording:
+        found += [Path(log.found.path) for log in session.recording.logs.values() if os.path.isabs(log.found.path)]
+    return found
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except (OSError, ValueError):
+        return False
+
+
+def _write(path: Path, data: bytes) -> None:
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        path.write_bytes(data)
+        return
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    # A new file is private from its first byte, and a full disk leaves an earlier report whole.
+    descriptor, part = tempfile.mkstemp(prefix=".dstui-", dir=os.path.dirname(target))
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(part, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(part)

@@ -1,0 +1,70 @@
+"""The hardware and the limits that a recording shows."""
+
+import os
+from collections import Counter
+
+from dstui.diagnose.verdict import Verdict
+from dstui.model import words
+from dstui.model.events import Sample, Seen
+from dstui.model.recording import MEMORY, SHM, Recording
+from dstui.store.liveness import is_local
+
+_RUN_ELSEWHERE = ("ssh", "pdsh", "kubectl", "docker", "podman", "srun", "sbatch", "ray")
+
+
+def measured_the_job(recording: Recording, verdict: Verdict) -> bool:
+    """Not so for `dstui -- ssh ...` and the like, whose recording is of another machine or container."""
+    launch = verdict.launch
+    programs = {os.path.basename(process.seen.argv[0]) for process in recording.processes if process.seen.argv}
+    return bool(launch.ranks) or not (launch.reports or launch.layout or programs.intersection(_RUN_ELSEWHERE))
+
+
+def local_process(recording: Recording, verdict: Verdict) -> Seen | None:
+    """One that trained, if its paths mean the same here."""
+    process = next(iter(verdict.launch.ranks), verdict.launch.solo)
+    if not process or not is_local(recording) or process.seen.inner_pid not in (None, process.pid):
+        return None
+    return process.seen
+
+
+def last_sample(recording: Recording, verdict: Verdict) -> Sample:
+    samples = verdict.case.lead_up if verdict.case and verdict.case.lead_up else recording.samples
+    return samples[-1] if samples else Sample(recording.last_time)
+
+
+def total_of(gauge: str, recording: Recording, verdict: Verdict) -> int | None:
+    held = verdict.case.reading(gauge) if verdict.case else None
+    usage = held or getattr(last_sample(recording, verdict), gauge)
+    return usage.total if usage else None
+
+
+def hardware(recording: Recording, verdict: Verdict) -> dict[str, str | None]:
+    kinds = Counter(
+        f"{gpu.name or 'GPU'}" + (f", {words.size(gpu.total)}" if gpu.total else "")
+        for gpu in last_sample(recording, verdict).gpus
+    )
+    return {
+        "Host": recording.started.host,
+        "GPUs": "; ".join(f"{count} x {kind}" for kind, count in kinds.items()),
+        "Host memory": None if _is_limited(recording) else _size(total_of(MEMORY, recording, verdict)),
+        "Runs in": recording.placed.environment if recording.placed else None,
+    }
+
+
+def limits(recording: Recording, verdict: Verdict) -> dict[str, str | None]:
+    files = ("unlimited" if limit < 0 else str(limit) for limit in recording.context.open_files)
+    found = {
+        "Memory (cgroup)": _size(total_of(MEMORY, recording, verdict)) if _is_limited(recording) else None,
+        "/dev/shm": _size(total_of(SHM, recording, verdict)),
+        "Open files": ", ".join(f"{limit} {kind}" for limit, kind in zip(files, ("soft", "hard"), strict=False)),
+    }
+    disks = last_sample(recording, verdict).disks
+    return found | {f"Disk at {disk.path}": f"{words.share(disk.free, disk.total)} free" for disk in disks}
+
+
+def _is_limited(recording: Recording) -> bool:
+    return bool(recording.placed and recording.placed.cgroup)
+
+
+def _size(value: int | None) -> str | None:
+    return words.size(value) if value else None

@@ -1,0 +1,161 @@
+"""Where secrets stand in a text, by their names and by their shapes.
+
+The time is linear: each pattern is bounded, or starts only where a run of its characters starts, or consumes what
+it has read.
+"""
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dstui.report.secret_names import names_a_secret
+
+REMOVED = "[redacted]"
+
+
+class Secret(NamedTuple):
+    start: int
+    end: int
+    values: tuple[str, ...]  # to be removed elsewhere too
+
+
+_NAMED = re.compile(
+    r"(?<![\w.-])(?P<name>[\w.-]+)(?P<closed>\\{0,3}['\"]\]?)?"
+    r"(?:(?P<sign>[ \t]{0,40}(?:=>|=(?!=)|:(?!:|//))| \.{3,100} )[ \t]{0,100}"
+    r"|(?P<comma>,\s{0,100})(?=\\{0,3}['\"])"
+    r"|[ \t]{1,40}(?:\\\n[ \t]{0,40})?)"
+)
+_WORD_BEFORE = re.compile(r"([A-Za-z]+) $")
+_OPENING = re.compile(r"[bu$]?(\\{0,3}['\"])")
+_QUOTED = {"'": re.compile(r"(?:'\"'\"'|\\.|[^'\n])*"), '"': re.compile(r'(?:\\.|[^"\n])*')}
+_ESCAPED_QUOTED = re.compile(r"(?:(?!\\{1,3}['\"]).)*")
+_BARE, _IN_A_QUERY = re.compile(r"(?:[^\s'\"]|['\"](?=\w))*"), re.compile(r"[^\s'\"&#]*")
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
+_SCHEME = re.compile(r"(?:bearer|basic|token|digest) +", re.IGNORECASE)
+_GROUP = re.compile(r"[\[{][^\]}]{0,4000}")
+_MEMBER = re.compile(r"""(['"])([^'"\n]*)\1(\s{0,9}:)?""")
+_YAML_BLOCK = re.compile(r"(?:[|>][+-]?)?\r?\n( +)(?![ \w.-]{0,80}:\s)\S[^\n]*(?:\n\1[^\n]*)*")
+_NO_SECRET = re.compile(
+    r"|none|null|nil|true|false|yes|no|auto|lambda|\*+|\.+|-?\d+\.\d+|\$\{?[A-Z_]+\}?|<[\w|/ ]{1,40}>|\[redacted\]?",
+    re.IGNORECASE,
+)
+_SHAPES = tuple(
+    map(
+        re.compile,
+        (
+            r"(?<![A-Za-z0-9])((?:hf_|api_org_|gh[pousr]_|npm_)[A-Za-z0-9]{20,}"
+            r"|(?:github_pat_|glpat-|sk-|[sr]k_live_|wandb_v1_|pypi-Ag|AIza|ya29\.)[\w-]{20,}"
+            r"|(?:AKIA|ASIA)[A-Z0-9]{16}|(?:xox[a-z]|xapp)-[\w-]{10,})",
+            r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)",
+            r"\b(?i:bearer) +(?=[\w.~+/-]{0,200}\d|[\w.~+/-]{16})([\w.~+/=-]{6,})",
+            r"\bBasic +(?=[\w+/]{1,200}[A-Z\d=])([A-Za-z0-9+/]{8,}={0,2})(?![\w-])",
+            r"[?&;](?i:sig|signature|x-(?:amz|goog)-signature|policy|code|awsaccesskeyid|key-pair-id)=([^\s'\"&#]+)",
+            r"://(?:(?:[\w-]{1,60}\.)?(?:web)?hooks?\.[\w.:-]{1,80}/|[\w.:/-]{1,120}?/(?:web)?hooks?/"
+            r"|api\.telegram\.org/bot|ntfy\.sh/|hc-ping\.com/)([^\s'\"<>)]+)",
+            r"\b(?:wandb login(?: --[a-z]{1,20}){0,3}|sshpass -p|login [^\n]{0,100}?-p) {1,9}([^\s'\"-][^\s'\"]*)",
+            r"(?<!\S)(?:-u|--user)[ =]['\"]?[\w.@-]{1,100}:(?!\d+\s)([^\s'\"]+)",
+        ),
+    )
+)
+# A password may hold an unescaped "@" or "/". Digits before a "/" are a port.
+_USERINFO = re.compile(r"://([^\s/\"?#]{1,2000}|[\w.%-]{0,100}:(?!\d+/)[^\s@\"]{1,200})@")
+_HEX_KEY = re.compile(r"(?<![\w/@+.-])(?:local-)?[0-9a-f]{40}(?![\w/])")  # wandb's, which looks like a commit
+_OF_A_COMMIT = re.compile(r"hash|commit|revision|sha|git|head", re.IGNORECASE)
+_PEM = re.compile(r"-----BEGIN [A-Z0-9 ]{1,40}-----")
+_PEM_LINE = re.compile(r"(?<![A-Za-z0-9+/=])(?:[A-Za-z0-9+/=]{40,}|([A-Za-z0-9+/=]{4,})(?=\\n|\r|\n| ?$))")
+_BASE64_JSON = re.compile(r"(?<![\w+/-])e[wy][\w+/-]{14,}={0,2}")
+
+
+def secrets_in(text: str) -> Iterator[Secret]:
+    yield from _named(text)
+    for shape in _SHAPES:
+        yield from (_secret(text, *found.span(1)) for found in shape.finditer(text))
+    for found in _USERINFO.finditer(text):
+        user, _, password = found[1].partition(":")
+        yield Secret(*found.span(1), (password, user) if len(user) >= 20 else (password,))
+    for found in _HEX_KEY.finditer(text):
+        if not _OF_A_COMMIT.search(text, max(0, found.start() - 24), found.start()):
+            yield _secret(text, *found.span())
+    yield from _in_pem_blocks(text)
+    yield from _in_base64(text)
+
+
+def _secret(text: str, start: int, end: int) -> Secret:
+    return Secret(start, end, (text[start:end],))
+
+
+def _named(text: str) -> Iterator[Secret]:
+    position = 0
+    while found := _NAMED.search(text, position):
+        position, name = found.end(), found["name"]
+        if not (found["sign"] or name.startswith("-") or (found["comma"] and name.isupper())):
+            continue
+        lead = text[max(0, found.start() - 40) : found.start()]
+        before = _WORD_BEFORE.search(lead) if name.isalpha() else None
+        if names_a_secret(name[-100:], before[1] if before else ""):
+            secrets, position = _value(text, found, lead)
+            yield from (one for one in secrets if not _NO_SECRET.fullmatch(text, one.start, one.end))
+
+
+def _value(text: str, named: re.Match[str], lead: str) -> tuple[list[Secret], int]:
+    """What follows a secret's name, and where it ends."""
+    start, colon = named.end(), (named["sign"] or "").endswith(":")
+    if text.startswith(REMOVED, start):
+        return [], start
+    if colon and (block := _YAML_BLOCK.match(text, start)):
+        lines = tuple(line.strip("\r -'\"") for line in block[0].split("\n")[1:])
+        return [Secret(block.end(1), block.end(), lines)], block.end()
+    if group := _GROUP.match(text, start):
+        members = [one.span(2) for one in _MEMBER.finditer(text, *group.span()) if not one[3]]
+        spans = members or [(start + 1, min(group.end(), _end(_BARE, text, start, group.end())))]
+        return [_secret(text, *span) for span in spans], spans[-1][1]
+    if opening := _OPENING.match(text, start):
+        start, pattern = opening.end(), _QUOTED.get(opening[1], _ESCAPED_QUOTED)
+    elif lead.endswith(("?", "&")):
+        pattern = _IN_A_QUERY
+    elif lead.endswith(("'", '"')) and named["sign"] and not named["closed"]:  # '--password=two words'
+        pattern = _QUOTED[lead[-1]]
+    elif colon and not named["closed"] and not lead.rpartition("\n")[2].strip():  # YAML
+        pattern = _REST_OF_LINE
+    else:
+        pattern = _BARE
+    if not named["sign"] and text.startswith("--", start):  # the name was a switch
+        return [], named.end()
+    if scheme := _SCHEME.match(text, start):
+        start = scheme.end()
+    end = _end(pattern, text, start, len(text))
+    value = text[start:end] if opening else text[start:end].rstrip(",;)]} \\")
+    # In "bad token: expected a string" the word is no secret, and would go from every other line too.
+    is_prose = colon and pattern is _BARE and value.isalpha() and len(value) < 16 and text.startswith(" ", end)
+    values = () if is_prose else (value, *value.split()[:1]) if pattern is _REST_OF_LINE else (value,)
+    return [Secret(start, start + len(value), values)], end
+
+
+def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
+    found = pattern.match(text, start, limit)
+    return found.end() if found else start
+
+
+def _in_pem_blocks(text: str) -> Iterator[Secret]:
+    """Line by line, since each may follow a rank's prefix, and be quoted without the others."""
+    position = 0
+    while begin := _PEM.search(text, position):
+        end = text.find("-----END", begin.end(), begin.end() + 16_000)
+        position = end if end >= 0 else begin.end() + 16_000
+        lines = _PEM_LINE.finditer(text, begin.end(), position)
+        yield from (_secret(text, *line.span()) for line in lines if end >= 0 or not line[1])
+
+
+def _in_base64(text: str) -> Iterator[Secret]:
+    """DeepSpeed takes its config in this form. It may have been cut anywhere."""
+    for found in _BASE64_JSON.finditer(text):
+        digits = found[0].rstrip("=")
+        digits = digits[:-1] if len(digits) % 4 == 1 else digits
+        inner = (
+            list(secrets_in(base64.urlsafe_b64decode(digits + "==").decode(errors="replace")))
+            if digits.isascii()
+            else []
+        )
+        if inner:
+            yield Secret(*found.span(), (found[0], *(value for secret in inner for value in secret.values)))

@@ -1,0 +1,86 @@
+"""The small dialogs: a page of text, a list to choose from, and a line to type."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Input, OptionList, Static
+
+from dstui.ui.keys import KEYS, label_of
+
+
+class Scroller(VerticalScroll):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j", "scroll_down"),
+        Binding("k", "scroll_up"),
+        Binding("space", "page_down"),
+    ]
+
+
+class TextPage(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,p,question_mark,enter,ctrl+c", "dismiss")]
+
+    def __init__(self, title: str, rows: Sequence[Widget]) -> None:
+        super().__init__()
+        self._dialog = Vertical(Scroller(*rows), classes="dialog")
+        self._dialog.border_title, self._dialog.border_subtitle = title, "Esc closes"
+
+    def compose(self) -> ComposeResult:
+        yield self._dialog
+
+
+class Choice(ModalScreen[int | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q,ctrl+c", "dismiss(None)"),
+        Binding("j", "move(1)"),
+        Binding("k", "move(-1)"),
+    ]
+
+    def __init__(self, title: str, options: Sequence[Content], chosen: int = 0) -> None:
+        super().__init__()
+        self._list = OptionList(*options, classes="dialog")
+        self._list.border_title, self._list.border_subtitle = title, "Enter chooses, Esc closes"
+        self._chosen = chosen
+
+    def compose(self) -> ComposeResult:
+        yield self._list
+
+    def on_mount(self) -> None:
+        self._list.highlighted = self._chosen
+        self.call_after_refresh(self._list.scroll_to_highlight)
+
+    def action_move(self, by: int) -> None:
+        self._list.highlighted = ((self._list.highlighted or 0) + by) % self._list.option_count
+
+    def on_option_list_option_selected(self, chosen: OptionList.OptionSelected) -> None:
+        self.dismiss(chosen.option_index)
+
+
+class Prompt(ModalScreen[str | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "dismiss(None)", priority=True)]
+
+    def __init__(self, label: str, allowed: str | None = None) -> None:
+        super().__init__()
+        self._label, self._input = label, Input(restrict=allowed, compact=True)
+        self._input.cursor_blink = False
+
+    def compose(self) -> ComposeResult:
+        yield Horizontal(Static(Content(self._label)), self._input)
+
+    def on_input_submitted(self, typed: Input.Submitted) -> None:
+        self.dismiss(typed.value)
+
+
+def help_page() -> TextPage:
+    sections = []
+    for title, keys in KEYS.items():
+        rows = [Content.assemble((f" {label_of(key):<10}", "bold $primary"), key.does) for key in keys]
+        sections.append(Static(Content("\n").join([Content.styled(title, "bold"), *rows]), classes="paragraph"))
+    legend = "Timeline: ▷ launch  · phase  ◆ checkpoint  ! warning  ✕ first failure  † death  ■ end\n"
+    legend += "Ranks: ● running  ○ ended  ! unlike the others  ? suspect  ✕ or ▶ failed"
+    return TextPage("Keys", [*sections, Static(Content.styled(legend, "dim"))])

@@ -1,0 +1,64 @@
+"""Every key of the main screen. The bindings, the help and the command palette are made from this."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Key:
+    keys: str
+    action: str  # empty for one that a pane binds itself
+    does: str
+    footer: str = ""
+    label: str = ""
+
+
+KEYS = {
+    "The job": (
+        Key("q,ctrl+c", "quit", "Leave; the job runs on", "Leave"),
+        Key("question_mark,f1", "help", "Show the keys", "Help", "?"),
+        Key("c,y", "copy", "Copy the chosen fix", "Copy fix"),
+        Key("r", "rerun", "Run the job again with a fix", "Rerun"),
+        Key("d", "diagnosis", "Open or close the diagnosis", "Diagnosis"),
+        Key("s", "stop", "Stop the job, after asking", "Stop"),
+        Key("p", "stacks", "Show every rank's Python stack", "Stacks"),
+        Key("w", "report('md')", "Write a report as Markdown", "Report"),
+        Key("W", "report('html')", "Write a report as an HTML page"),
+        Key("1,2,3,4,5,6,7,8,9", "", "Choose that fix", label="1-9"),
+        Key("enter", "", "Go to the chosen evidence's line and time", label="Enter"),
+    ),
+    "The log": (
+        Key("slash", "search", "Search; a capital letter makes case count", "Search", "/"),
+        Key("n", "find(True)", "Next match"),
+        Key("N", "find(False)", "Previous match"),
+        Key("e", "error(True)", "Next error"),
+        Key("E", "error(False)", "Previous error"),
+        Key("x", "failure", "Go to the failure"),
+        Key("f", "follow", "Follow the end, or pause", "Follow"),
+        Key("o", "file", "Choose one file, or all merged by time"),
+        Key("R", "rank", "Show one rank's lines"),
+        Key("v", "level", "Show all, warnings and errors, or errors"),
+        Key("z", "fold", "Fold or unfold identical tracebacks"),
+        Key("up,down", "", "Scroll by rows; the wheel does too", label="↑ ↓ j k"),
+        Key("pageup,pagedown", "", "By pages; Ctrl-U and Ctrl-D by halves", label="PgUp PgDn"),
+        Key("home,end", "", "To the start or the end; Home and End too", label="g G"),
+    ),
+    "Time": (
+        Key("left,h", "shift(-1)", "Move the time cursor back", label="← h"),
+        Key("right,l", "shift(1)", "Move the time cursor on", label="→ l"),
+        Key("left_square_bracket", "moment(False)", "To the event before", label="["),
+        Key("right_square_bracket", "moment(True)", "To the event after", label="]"),
+        Key("m", "moments", "List the events", "Timeline"),
+        Key("escape", "reset", "Back to now; then clear the search and the filters", label="Esc"),
+    ),
+    "The screen": (
+        Key("Z", "zoom", "Give the log or the diagnosis the whole screen"),
+        Key("t", "next_theme", "Next theme; the choice is remembered"),
+        Key("tab", "", "Next pane", label="Tab"),
+        Key("colon", "command_palette", "Find a command by its name; Ctrl-P too", label=":"),
+    ),
+}
+ALL_KEYS = [key for keys in KEYS.values() for key in keys]
+
+
+def label_of(key: Key) -> str:
+    return key.label or key.keys.partition(",")[0]

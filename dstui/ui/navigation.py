@@ -1,0 +1,147 @@
+"""The keys that move through the log and through time."""
+
+from dataclasses import replace
+
+from textual.content import Content
+
+from dstui.logbook.lines import ERROR
+from dstui.logbook.pager import Pager
+from dstui.logbook.view import Filters
+from dstui.model.snapshot import Moment
+from dstui.parse.text import one_line
+from dstui.ui.base import ThemedApp
+from dstui.ui.dashboard import Dashboard
+from dstui.ui.dialogs import Choice, Prompt
+from dstui.ui.feed import Feed
+from dstui.ui.widgets.diagnosis import DiagnosisPane
+from dstui.ui.widgets.log import LogPane
+from dstui.ui.widgets.timeline import TimelineStrip, described
+
+
+class Navigation(ThemedApp[str]):
+    board: Dashboard
+    feed: Feed
+    cursor: float | None = None
+
+    @property
+    def _pane(self) -> LogPane:
+        self.board.reveal_log()
+        return self.board.log_pane
+
+    def action_search(self) -> None:
+        def search(text: str | None) -> None:
+            def begin(pager: Pager) -> None:
+                pager.search = text or ""
+                if text:
+                    pager.find(forwards=not pane.page.following)
+
+            if text is not None:
+                pane.ask(begin)
+
+        pane = self._pane
+        self.push_screen(Prompt("/"), search)
+
+    def action_find(self, forwards: bool) -> None:
+        self._pane.ask(lambda pager: pager.find(forwards))
+
+    def action_error(self, forwards: bool) -> None:
+        self._pane.ask(lambda pager: pager.to_error(forwards))
+
+    def action_failure(self) -> None:
+        self._set_cursor(None)
+        self._pane.ask(Pager.to_failure)
+
+    def action_follow(self) -> None:
+        self._set_cursor(None)
+        self._pane.ask(Pager.toggle_follow)
+
+    def action_file(self) -> None:
+        pane = self._pane
+        files = [None, *sorted(log.name for log in pane.library.logs)]
+
+        def chosen(index: int | None) -> None:
+            if index is not None:
+                pane.change_filters(lambda filters: replace(filters, file=files[index]))
+
+        options = [Content(one_line(file or "All, merged by time")) for file in files]
+        now = pane.page.filters.file
+        self.push_screen(Choice("Files", options, files.index(now) if now in files else 0), chosen)
+
+    def action_rank(self) -> None:
+        def typed(text: str | None) -> None:
+            if text is not None:
+                self._pane.change_filters(lambda filters: replace(filters, rank=int(text) if text else None))
+
+        self.push_screen(Prompt("Rank, or nothing for all: ", "[0-9]{0,6}"), typed)
+
+    def action_level(self) -> None:
+        self._pane.change_filters(lambda filters: replace(filters, level=(filters.level + 1) % (ERROR + 1)))
+
+    def action_fold(self) -> None:
+        self._pane.change_filters(lambda filters: replace(filters, folded=not filters.folded))
+
+    def action_shift(self, cells: int) -> None:
+        strip = self.board.timeline
+        self._go_to(self._now + cells * max(1, strip.cell_seconds or (strip.timeline.end - strip.timeline.start) / 60))
+
+    def action_moment(self, forwards: bool) -> None:
+        moments = self.board.timeline.timeline.moments
+        later = [moment for moment in moments if moment.time.timestamp() > self._now + 1e-4]
+        earlier = [moment for moment in moments if moment.time.timestamp() < self._now - 1e-4]
+        for moment in later[:1] if forwards else earlier[-1:]:
+            self._go_to_moment(moment)
+
+    def action_moments(self) -> None:
+        if not (moments := self.board.timeline.timeline.moments):
+            self.notify("This log shows no times.")
+            return
+        near = max(0, sum(moment.time.timestamp() <= self._now + 1e-4 for moment in moments) - 1)
+        choice = Choice("Timeline", list(map(described, moments)), near)
+        self.push_screen(choice, lambda index: None if index is None else self._go_to_moment(moments[index]))
+
+    def action_reset(self) -> None:
+        def clear(pager: Pager) -> None:
+            pager.search = ""
+            pager.filter(Filters(folded=pager.view.filters.folded))
+
+        self.clear_notifications()
+        if self.cursor is None:
+            self.board.log_pane.ask(clear)
+        else:
+            self._set_cursor(None)
+            self.board.log_pane.ask(Pager.to_failure if self.board.log_pane.library.failure else Pager.follow)
+
+    def on_timeline_strip_chosen(self, message: TimelineStrip.Chosen) -> None:
+        self._go_to(message.time)
+
+    def on_diagnosis_pane_opened(self, message: DiagnosisPane.Opened) -> None:
+        evidence = message.evidence
+        if evidence.time or evidence.file:
+            self.board.reveal_log()
+            self._go_to(evidence.time.timestamp() if evidence.time else None, evidence.file, evidence.offset)
+
+    @property
+    def _now(self) -> float:
+        """Without a cursor the screen shows the failure, or else the end."""
+        timeline = self.board.timeline.timeline
+        failures = (moment.time.timestamp() for moment in timeline.moments if moment.kind == "failure")
+        return self.cursor or next(failures, timeline.end + 0.001)
+
+    def _go_to_moment(self, moment: Moment) -> None:
+        place = self.board.log_pane.library.failure if moment.kind == "failure" else None
+        self._go_to(moment.time.timestamp(), moment.file, moment.offset)
+        if place:
+            self.board.log_pane.ask(Pager.to_failure)
+
+    def _go_to(self, time: float | None, file: str | None = None, offset: int | None = None) -> None:
+        timeline, pane = self.board.timeline.timeline, self.board.log_pane
+        at = max(timeline.start, min(timeline.end, time)) if time is not None and timeline.moments else None
+        self._set_cursor(at)
+        if place := pane.library.place(file, offset):
+            pane.ask(lambda pager: pager.to_place(place))
+        elif at is not None:
+            pane.ask(lambda pager: pager.to_time(at))
+
+    def _set_cursor(self, time: float | None) -> None:
+        self.cursor = time
+        self.feed.look_at(time)

@@ -1,0 +1,45 @@
+"""A pane whose rows are drawn from data. Only the rows that have changed reach the terminal."""
+
+from rich.segment import Segment
+from textual.content import Content
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+
+class Canvas(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._rows: list[Content] = []
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        raise NotImplementedError
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        width, height = self.size
+        before, self._rows = self._rows, self.draw(width, height)[:height] if width and height else []
+        for y in range(height):
+            old, new = before[y : y + 1], self._rows[y : y + 1]
+            if len(old) != len(new) or (old and not old[0].is_same(new[0])):
+                self.refresh(Region(0, y, width, 1))
+
+    def set_titles(self, title: str, subtitle: str = "") -> None:
+        """Setting one repaints the whole pane, so only a new one is set."""
+        if (title, subtitle) != getattr(self, "_titles", None):
+            self._titles = title, subtitle
+            self.border_title, self.border_subtitle = Content(title), Content(subtitle)
+
+    def render_line(self, y: int) -> Strip:
+        width, style = self.size.width, self.visual_style
+        if y >= len(self._rows):
+            return Strip.blank(width, style.rich_style)
+        row = self._rows[y].truncate(width, ellipsis=True)
+        segments = [
+            Segment(text, part.rich_style) for text, part in row.render(style, end="", parse_style=self._get_style)
+        ]
+        return Strip(segments).extend_cell_length(width, style.rich_style)

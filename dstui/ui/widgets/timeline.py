@@ -1,0 +1,96 @@
+"""The run from its start to now in one row, with the time cursor."""
+
+from datetime import datetime
+
+from textual import events
+from textual.content import Content
+from textual.message import Message
+
+from dstui.model.snapshot import Moment, Timeline
+from dstui.parse.text import one_line
+from dstui.ui.widgets.canvas import Canvas
+from dstui.ui.widgets.chart import joined
+
+# Of those in one cell, the last kind here is shown.
+GLYPHS = {
+    "phase": ("·", "$foreground"),
+    "launch": ("▷", "$primary"),
+    "end": ("■", "$primary"),
+    "checkpoint": ("◆", "$success"),
+    "death": ("†", "$error"),
+    "warning": ("!", "bold $warning"),
+    "failure": ("✕", "bold $error"),
+}
+_CLOCK = 10
+
+
+class TimelineStrip(Canvas):
+    class Chosen(Message):
+        def __init__(self, time: float) -> None:
+            super().__init__()
+            self.time = time
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.timeline = Timeline()
+
+    @property
+    def cell_seconds(self) -> float:
+        return (self.timeline.end - self.timeline.start) / self._cells
+
+    def show(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.redraw()
+
+    def on_click(self, click: events.Click) -> None:
+        self.post_message(self.Chosen(self.timeline.start + (click.x - _CLOCK + 0.5) * self.cell_seconds))
+
+    def draw(self, width: int, height: int) -> list[Content]:
+        timeline = self.timeline
+        if not timeline.moments:
+            return []
+        cells = [("─", "$secondary")] * self._cells
+        for moment in sorted(timeline.moments, key=lambda moment: list(GLYPHS).index(moment.kind)):
+            cells[self._cell(moment.time.timestamp())] = GLYPHS[moment.kind]
+        if timeline.cursor:
+            glyph = cells[index := self._cell(timeline.cursor.timestamp())][0]
+            cells[index] = (glyph.replace("─", "│"), "bold reverse $foreground")
+        form = "%H:%M:%S" if timeline.end - timeline.start < 86_400 else "%d %H:%M"
+        start, end = (
+            datetime.fromtimestamp(time, timeline.moments[0].time.tzinfo) for time in (timeline.start, timeline.end)
+        )
+        return [joined([(f" {start:{form}} ", "dim"), *cells, (f" {end:{form}}", "dim")]), *self._said()]
+
+    def _said(self) -> list[Content]:
+        if not (cursor := self.timeline.cursor):
+            return []
+        past = [moment for moment in self.timeline.moments if moment.time.timestamp() <= cursor.timestamp() + 1e-4]
+        since = (
+            ""
+            if not past or abs(cursor.timestamp() - past[-1].time.timestamp()) < 1e-3
+            else f"Since {past[-1].time:%H:%M:%S}: "
+        )
+        return [
+            Content.assemble(
+                (f" {clock(cursor)} ", "bold reverse"),
+                (" Esc returns ", "dim"),
+                f" {since}{one_line(past[-1].text) if past else ''}",
+            )
+        ]
+
+    @property
+    def _cells(self) -> int:
+        return max(1, self.size.width - 2 * _CLOCK)
+
+    def _cell(self, time: float) -> int:
+        return max(0, min(self._cells - 1, int((time - self.timeline.start) / (self.cell_seconds or 1))))
+
+
+def clock(time: datetime) -> str:
+    return f"{time:%H:%M:%S}.{time.microsecond // 1000:03d}"
+
+
+def described(moment: Moment) -> Content:
+    return Content.assemble(
+        (f"{moment.time:%m-%d} {clock(moment.time)} ", "dim"), GLYPHS[moment.kind], f" {one_line(moment.text)}"
+    )
