@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick screenshot lint install
+.PHONY: demo test test-quick bench screenshot lint install
 
 demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
@@ -11,6 +11,9 @@ test: install .venv-jobs/.installed
 
 test-quick: install
 	$(BIN)/pytest -n 5 -m "not torch"
+
+bench: install .venv-jobs/.installed
+	$(BIN)/python -m tests.benchmarks $(ROWS)
 
 screenshot: install
 	$(BIN)/python docs/screenshot.py

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from dstui.model.events import Event
 from dstui.model.watch import Cleared, Warned
+from dstui.probes import clock
 
 _REST = 600  # seconds before one that was cleared may come again
 
@@ -21,10 +22,10 @@ class Board:
         is_urgent = lasts or (seconds_left is not None and seconds_left < _REST)
         if kind not in self.standing and (is_urgent or time.monotonic() - self._cleared.get(kind, -_REST) >= _REST):
             self.standing.add(kind)
-            self._write(Warned(time.time(), kind, text, evidence, advice, seconds_left and round(seconds_left, 1)))
+            self._write(Warned(clock.now(), kind, text, evidence, advice, seconds_left and round(seconds_left, 1)))
 
     def clear(self, kind: str) -> None:
         if kind in self.standing:
             self.standing.remove(kind)
             self._cleared[kind] = time.monotonic()
-            self._write(Cleared(time.time(), kind))
+            self._write(Cleared(clock.now(), kind))

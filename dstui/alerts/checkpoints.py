@@ -11,7 +11,7 @@ from dstui.model.recording import Recording
 
 _CHECKPOINT = re.compile(
     r"(?:checkpoint|ckpt|global_step|iter|epoch|step)[-_=]?\d+|latest|latest_checkpointed_iteration\.txt"
-    r"|.*\.(?:pt|pth|ckpt|safetensors|distcp)(?:\.tar)?|.*(?:model|weight|state|checkpoint|ckpt|best).*\.(?:bin|pkl|tar|h5|npz)"
+    r"|.{0,255}\.(?:pt|pth|ckpt|safetensors|distcp)(?:\.tar)?|.{0,120}(?:model|weight|state|checkpoint|ckpt|best).{0,120}\.(?:bin|pkl|tar|h5|npz)"
 )
 _DEEPEST, _MOST_ENTRIES = 5, 20_000
 

@@ -3,13 +3,13 @@
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 from dstui.model.watch import Watching
-from dstui.probes import procfs
+from dstui.probes import clock, procfs
 from dstui.recorder.helper_process import outlast_signals
 from dstui.store.event_file import append_event
+from dstui.store.liveness import is_local
 from dstui.store.orders import read_orders
 from dstui.store.run_directory import Attempt, take_lock
 
@@ -22,7 +22,7 @@ def main() -> None:
         return
     if pid := os.fork():
         # Written before the caller goes on, so that nobody takes a watcher that is starting for a dead one.
-        began = Watching(time.time(), procfs.machine(), procfs.identify(pid), read_orders(attempt).retries)
+        began = Watching(clock.now(), procfs.machine(), procfs.identify(pid), read_orders(attempt).retries)
         append_event(attempt.watch, began)
         os._exit(0)
     null = os.open(os.devnull, os.O_RDWR)
@@ -33,5 +33,6 @@ def main() -> None:
 
     session = Session(attempt=attempt, metered=True)
     session.poll()
-    if session.recording:
+    if session.recording and is_local(session.recording):
+        clock.adopt(session.recording)
         Watcher(session, attempt, session.recording, request["environment"]).run()

@@ -2,17 +2,18 @@
 
 import re
 import statistics
-import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dstui.diagnose.stack_groups import compare
 from dstui.model import words
 from dstui.model.clues import Progress
 from dstui.model.events import Event
+from dstui.model.frozen import frozen
 from dstui.model.watch import Cleared, Hung, Moved, Stack, StacksTaken, Warned
 from dstui.parse import phases
+from dstui.probes import clock
 
 SHORTEST, SLOW_WORK = 120.0, 1800.0  # seconds, where --hang-after is not given
 _PACES, _LONGEST_PAUSES = 10, 3  # the limit is so many usual gaps, or times the longest one that ended well
@@ -22,7 +23,7 @@ _BLOCK, _STEPS_IN_A_BLOCK = 4000, 10  # output that comes so, after silence, was
 _START = "start"
 
 
-@dataclass(frozen=True)
+@frozen
 class Signs:
     """What one look at the job shows. The counters only matter by whether they change."""
 
@@ -84,9 +85,9 @@ class HangWatch:
 
     def _resume(self, now: float) -> None:
         if self._kept:
-            self._write(Moved(time.time()))
+            self._write(Moved(clock.now()))
         if self._warned:
-            self._write(Cleared(time.time(), _START))
+            self._write(Cleared(clock.now(), _START))
         self._moved, self._stacks, self._look_due = now, None, 0
         self.hung = self._kept = self._warned = False
 
@@ -119,13 +120,13 @@ class HangWatch:
             is_stopped = any(stack.state == "T" for stack in stacks)
             self.hung = quiet > slow or is_stopped or not is_slow
             if self.hung or not self._kept:
-                self._write(StacksTaken(time.time(), _confirmed(stacks, before), time.time() - quiet))
+                self._write(StacksTaken(clock.now(), _confirmed(stacks, before), clock.now() - quiet))
                 self._kept = True
             if self.hung:
                 self._write(
                     Hung(
-                        time.time(),
-                        time.time() - quiet,
+                        clock.now(),
+                        clock.now() - quiet,
                         limit,
                         progress.step,
                         None if hang_after else pace or printed_pace,
@@ -150,13 +151,13 @@ class HangWatch:
         if self._is_working(signs) or before is None or (not is_late and _places(before) != _places(self._stacks)):
             return
         self._warned = self._kept = True
-        self._write(StacksTaken(time.time(), self._stacks, time.time() - (now - self._began if is_late else silence)))
+        self._write(StacksTaken(clock.now(), self._stacks, clock.now() - (now - self._began if is_late else silence)))
         text = f"No training step has shown {words.roughly(now - self._began)} after the start."
         advice = (
             "dstui never stops such a job. If it does train, it prints no progress that dstui knows, and a hang would "
             "go unnoticed."
         )
-        self._write(Warned(time.time(), _START, text, f"{words.capitalised(compare(self._stacks).sentence)}.", advice))
+        self._write(Warned(clock.now(), _START, text, f"{words.capitalised(compare(self._stacks).sentence)}.", advice))
 
 
 def _places(stacks: tuple[Stack, ...]) -> list[object]:

@@ -48,7 +48,9 @@ def rerun_warnings(session: Session) -> list[str]:
     """For the question before a rerun. Raises InputError where none is possible."""
     recording, case = session.recording, session.verdict().case
     if not recording or not is_local(recording):
-        raise InputError("this job was recorded on another machine, or before a reboot: paste the fix there")
+        raise InputError(
+            "this job was recorded elsewhere, by another user or before a reboot: paste the fix where it belongs"
+        )
     if session.watch.retried or (
         is_watched(session.watch) and session.watch.watching and session.watch.watching.retries
     ):

@@ -11,6 +11,7 @@ from queue import Queue
 
 from dstui.model.events import Event
 from dstui.model.watch import Notified
+from dstui.probes import clock
 
 _TIMEOUT = 10.0
 _PAUSES = (0, 1, 4)  # before each try
@@ -39,7 +40,7 @@ class Notifier:
                 problem, may_pass = _post(target, body) if is_url else _run(target, body, self._cwd, environment)
                 if not may_pass:
                     break
-            self._write(Notified(time.time(), about, problem))
+            self._write(Notified(clock.now(), about, problem))
             self._queue.task_done()
 
 

@@ -4,13 +4,15 @@ from collections import deque
 from dataclasses import dataclass
 from itertools import pairwise
 
+from dstui.model.frozen import frozen
+
 _PARTS = 6
 _FINE, _COARSE = 2, 60  # seconds in a bucket
 # The seconds that are looked at, how many times that long the forecast may be, and the share that must be in use.
 _WINDOWS = ((12, 3, 0.7), (36, 3, 0.7), (120, 4, 0.7), (720, 20, 0.3), (3600, 24, 0), (21_600, 12, 0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Forecast:
     seconds_left: float
     growth: float  # bytes a second

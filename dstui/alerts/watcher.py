@@ -19,7 +19,7 @@ from dstui.model.errors import InputError
 from dstui.model.events import Event
 from dstui.model.recording import Recording
 from dstui.model.watch import Hung, NotRetried, StoppingHang, Warned, WatchEnded
-from dstui.probes import procfs
+from dstui.probes import clock, procfs
 from dstui.probes.stacks import take_stacks
 from dstui.probes.work import Work, buffers_output
 from dstui.recorder.keeper import resume
@@ -35,7 +35,7 @@ from dstui.store.orders import read_orders
 from dstui.store.run_directory import Attempt
 from dstui.store.status_file import write_status
 
-_PAUSE, _NOW_AND_THEN = 1.0, 10.0
+_PAUSE, _NOW_AND_THEN = 2.0, 10.0
 _CLEAN_UP = 20.0  # seconds after which a failure is reported although the job has not ended
 
 
@@ -80,7 +80,8 @@ class Watcher:
                 if self._complaints <= 20:
                     traceback.print_exc()
             # A job without ranks is starting or ending, and dstui may be waiting to leave.
-            time.sleep(_PAUSE if live_ranks(self._recording) and not self._orders.hang_after else _PAUSE / 4)
+            is_settled = live_ranks(self._recording) and clock.now() - self._recording.started.time > 20
+            time.sleep(min(_PAUSE, max(0.25, (self._orders.hang_after or 600) / 20)) if is_settled else 0.25)
             self._session.poll(seconds=1)
         self._finish()
 
@@ -97,7 +98,7 @@ class Watcher:
         meter, meters, ranks = session.meter, [reader.meter for reader in session.readers], live_ranks(recording)
         advances, stirrings = sum(one.advances for one in meters), sum(one.stirrings for one in meters)
         if advances != self._advances:
-            self._advances, self._trained_on = advances, time.time() - 2 * _PAUSE
+            self._advances, self._trained_on = advances, time.time() - 1.5 * _PAUSE
         may_buffer = False
         if not set(ranks) & self._ranks:
             may_buffer = any(buffers_output(pid) for _, pid in ranks[:1])
@@ -141,7 +142,7 @@ class Watcher:
         )
         stops = stops and not verdict.case
         if stops:
-            self._write(StoppingHang(time.time()))
+            self._write(StoppingHang(clock.now()))
         if news:
             session.poll(seconds=1)
         for event in news:
@@ -163,7 +164,7 @@ class Watcher:
         self._orders, outcome = read_orders(self._attempt), session.verdict().diagnosis.outcome
         may_retry = outcome == "failed" and (self._orders.retries or self._orders.tried)
         if may_retry and (why := retry.try_again(session, self._orders, self._environment)):
-            self._write(NotRetried(time.time(), why))
+            self._write(NotRetried(clock.now(), why))
         session.poll()
         write_status(self._attempt, status_of(session, final=True))
         if outcome != "hung" and not (outcome == "failed" and self._told_failure):
@@ -171,7 +172,7 @@ class Watcher:
         self._notifier.finish()
         with suppress(OSError):
             self._attempt.orders.unlink()
-        self._write(WatchEnded(time.time()))
+        self._write(WatchEnded(clock.now()))
 
     def _notify(self, about: str, text: str | None = None) -> None:
         if not self._orders.notify:

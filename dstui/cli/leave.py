@@ -27,6 +27,9 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
             write_line(descriptor, "")
     except Exception as error:  # the job's exit status matters more
         say(f"the diagnosis failed ({type(error).__name__}: {error})")
+    if session.attempt and not session.recording:
+        say(f"the recording in {session.attempt.run} is gone, so the command's exit status is unknown")
+        return 1
     if not session.attempt or not session.recording:
         return 0
     run = quoted(str(session.attempt.run))

@@ -1,5 +1,6 @@
 """The entry point. Commands are imported when they are chosen, so `diagnose` never loads the screen."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from dstui.model.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # start-up makes many objects and no garbage
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:

@@ -2,16 +2,17 @@
 
 import os
 from argparse import Namespace
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dstui.cli.output import say
 from dstui.model.errors import InputError
+from dstui.model.frozen import frozen
 from dstui.model.watch import Orders
 from dstui.store.settings import default_theme, read_settings
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     run_dir: Path | None
     plain: bool

@@ -21,7 +21,7 @@ from dstui.model.errors import reason
 from dstui.model.events import Event
 from dstui.parse.text import coloured
 from dstui.probes.outputs import file_id
-from dstui.recorder.keeper import Keeper
+from dstui.recorder.keeper import Keeper, resume_watcher
 from dstui.store.discovery import find_logs
 from dstui.store.event_file import EventReader, WatchReader, read_recording
 from dstui.store.liveness import is_over, is_watched, liveness
@@ -148,6 +148,7 @@ def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attemp
     reader.poll()
     while recording and is_over(recording) and is_watched(reader.watch) and (stay or not leave.is_set()):
         reap_orphans()
+        resume_watcher(attempt, recording)
         time.sleep(0.05)
         reader.poll()
     reader.poll()

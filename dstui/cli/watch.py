@@ -10,13 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from dstui.alerts.launch import launch
 from dstui.cli import plain
-from dstui.cli.doctor import warnings_before
 from dstui.cli.leave import announce_rerun, leave
 from dstui.cli.options import Options
 from dstui.cli.output import STDERR, STDOUT, say
-from dstui.cli.runs import list_command
 from dstui.cli.signals import FORWARDED, Signals
 from dstui.model import words
 from dstui.model.errors import reason
@@ -24,7 +21,6 @@ from dstui.model.watch import Checked, Orders
 from dstui.probes.lifeline import why_leaving_ends_the_job
 from dstui.recorder import membership, start
 from dstui.recorder.keeper import Keeper, Witness
-from dstui.recorder.listing import entries
 from dstui.session.session import Session
 from dstui.store import run_directory
 from dstui.store.event_file import append_event
@@ -43,6 +39,8 @@ def demo_command(options: Options) -> int:
 
 
 def run_command(command: list[str], options: Options, check: bool = True) -> int:
+    from dstui.cli.doctor import warnings_before
+
     # Whatever can be refused is refused before the job starts.
     themes = _themes(options)
     if not shutil.which(command[0]):
@@ -81,6 +79,9 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
 
 
 def pick_command(options: Options) -> int:
+    from dstui.cli.runs import list_command
+    from dstui.recorder.listing import entries
+
     if not (themes := _themes(options)) or not (found := entries(most_finished=30)):
         return list_command(as_json=False, most_finished=30)
     from dstui.ui.picker import Picker
@@ -133,6 +134,8 @@ def _themes(options: Options) -> "Themes | None":
 
 
 def _start(command: list[str], options: Options, warnings: list[Checked]) -> Attempt:
+    from dstui.alerts.launch import launch
+
     run_dir = options.run_dir
     try:
         attempt = run_directory.new_attempt(run_dir)

@@ -1,7 +1,6 @@
 """Which ranks the evidence names. The deepspeed launcher's `--local_rank=N` is never among it."""
 
 import re
-from dataclasses import dataclass
 from itertools import pairwise
 
 from dstui.diagnose.endings import signal_named
@@ -11,13 +10,14 @@ from dstui.diagnose.launch import Launch
 from dstui.model import words
 from dstui.model.clues import Error
 from dstui.model.findings import Suspect
+from dstui.model.frozen import frozen
 
 # The launcher passes over a rank that it has reaped in a few ms, and waits for a live one to end.
 _REAPED, _ALIVE = 0.010, 0.100
 _NO_RANKS_FAULT = ("terminated", "scheduler_kill", "node_unreachable", "rendezvous_failed")
 
 
-@dataclass(frozen=True)
+@frozen
 class Blame:
     ranks: tuple[int, ...] = ()
     suspects: tuple[Suspect, ...] = ()

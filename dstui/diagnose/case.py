@@ -1,7 +1,6 @@
 """A failed launch as the cause functions see it: who, when, and the readings at that moment."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from itertools import accumulate
@@ -17,6 +16,7 @@ from dstui.model import words
 from dstui.model.clues import YEARLESS, Error, Frame, Killing, Location, WorkerFailed
 from dstui.model.events import Placed, Sample, Usage
 from dstui.model.findings import Evidence
+from dstui.model.frozen import frozen
 from dstui.model.run_state import RunState
 from dstui.parse.phases import TRAINING
 from dstui.parse.progress import phase_before, step_before
@@ -24,7 +24,7 @@ from dstui.parse.progress import phase_before, step_before
 _QUOTE = 400
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     state: RunState
     launch: Launch

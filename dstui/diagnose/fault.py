@@ -2,7 +2,6 @@
 
 import math
 import signal
-from dataclasses import dataclass
 
 from dstui.diagnose import endings
 from dstui.diagnose.endings import signal_in, signal_named
@@ -11,11 +10,12 @@ from dstui.diagnose.launch import Launch
 from dstui.diagnose.ranking import Ranking
 from dstui.model.clues import Error, WorkerFailed
 from dstui.model.events import StopAsked
+from dstui.model.frozen import frozen
 from dstui.model.recording import Process
 from dstui.model.run_state import RunState
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     """With an `error`, that explains it. Otherwise there is only a signal or an exit status."""
 

@@ -2,13 +2,13 @@
 
 import math
 import signal
-from dataclasses import dataclass
 from functools import cached_property
 
 from dstui.diagnose.endings import FATAL, signal_named
 from dstui.diagnose.errors import cause_of, ended_its_process, is_hint, is_vague, precedes, role_of
 from dstui.diagnose.launch import Launch
 from dstui.model.clues import Error, WorkerFailed
+from dstui.model.frozen import frozen
 from dstui.model.recording import Process
 from dstui.model.run_state import RunState
 
@@ -24,7 +24,7 @@ _FITS: dict[int, tuple[str, ...]] = {
 _LONG_BEFORE = 120  # seconds
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranking:
     errors: list[Error]
     launch: Launch

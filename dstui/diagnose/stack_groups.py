@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dstui.model import words
 from dstui.model.clues import Frame
+from dstui.model.frozen import frozen
 from dstui.model.watch import Stack
 
 _COLLECTIVE = re.compile(
@@ -16,7 +16,7 @@ _COMMUNICATES = ("torch/distributed/", "deepspeed/comm/")
 _HELD = {"T": "stopped by a signal", "t": "stopped by a debugger", "D": "blocked in the kernel, usually on a disk"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Group:
     stacks: tuple[Stack, ...]
 
@@ -66,7 +66,7 @@ class Group:
         return f"{frame.function}, {os.path.basename(frame.path)}:{frame.line}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     groups: tuple[Group, ...] = ()  # the odd ones first
     odd: tuple[Group, ...] = ()

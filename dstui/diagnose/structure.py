@@ -1,12 +1,13 @@
 """Place an exception by its class and its frames, so that a message never seen before still gets an answer."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dstui.model.clues import Error, Signature
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     cause: str
     means: str

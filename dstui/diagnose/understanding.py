@@ -7,7 +7,7 @@ from datetime import date
 from dstui.diagnose.commands import command_of
 from dstui.diagnose.launch import Launch
 from dstui.job.documents import read_document
-from dstui.job.files import Files
+from dstui.job.files import ANYWHERE, COPIES, NEAR, Files
 from dstui.job.job import Job
 from dstui.job.reading import understood
 from dstui.model.clues import Error, PrintedConfig, Stated
@@ -26,10 +26,10 @@ def job_of(launch: Launch, state: RunState) -> Job:
     for block in launch.all(PrintedConfig)[:1]:
         with suppress(InputError):
             printed = read_document("", block.text)
-    files = Files(state.folders)
+    files = Files(state.folders, reach=NEAR)
     if recording:
         folder = next((rank.seen.cwd for rank in launch.ranks), None) or (command and command.directory)
-        files = Files([folder or recording.started.cwd], recording.copies)
+        files = Files([folder or recording.started.cwd], recording.copies, ANYWHERE if recording.trusted else COPIES)
     job = Job(
         command,
         typed=(recording.started.command or ()) if recording else None,

@@ -1,6 +1,7 @@
 """The verdict on a whole run, which may hold several launches."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import replace
 from itertools import pairwise
 
 from dstui.diagnose.case import Case
@@ -18,10 +19,11 @@ from dstui.diagnose.runs import latest_files
 from dstui.model import words
 from dstui.model.clues import Launched, Layout, Notice, Spawned
 from dstui.model.findings import Diagnosis, Fix
+from dstui.model.frozen import frozen
 from dstui.model.run_state import RunState
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     diagnosis: Diagnosis
     launch: Launch  # the one that failed, or else the current one
@@ -173,6 +175,12 @@ def _about_the_recording(state: RunState) -> list[str]:
         "the recorder had died."
         for start, end in recording.gaps[-3:]
     ]
+    if recording.dropped:
+        notes.append(
+            f"The disk was full, so {words.size(recording.dropped)} from the middle of the output were given up."
+        )
+    if not recording.trusted and any(os.path.isabs(log.found.path) for log in recording.logs.values()):
+        notes.append("This run directory is a copy or another user's, so only the files in it were read.")
     if state.alive and recording.job and recording.job.status == 0 and recording.unfinished:
         notes.append("The command has exited, but processes that it started are still running.")
     if state.alive and recording.runs_side_by_side():

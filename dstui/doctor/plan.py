@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dstui.job.command import as_count
 from dstui.job.files import Files
@@ -12,6 +12,7 @@ from dstui.job.launchers import asked_gpus, asked_ranks, is_factory, launcher_of
 from dstui.job.reading import understood
 from dstui.model.events import Gpu
 from dstui.model.findings import Fix
+from dstui.model.frozen import frozen
 from dstui.probes import host
 from dstui.probes.cgroup import cgroup_of
 from dstui.store.fix_files import fix_folder
@@ -19,14 +20,14 @@ from dstui.store.fix_files import fix_folder
 OK, WARN, FAIL, SKIPPED = "ok", "warn", "fail", "skipped"
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     status: str
     detail: str
     fixes: Sequence[Fix] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     job: Job
     gpus: tuple[Gpu, ...]  # all of the machine's

@@ -1,7 +1,7 @@
 """What DeepSpeed, the Trainer or accelerate will refuse in a job's configuration, and the corrected file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dstui.fixes.change import changed
 from dstui.job.command import as_count
@@ -10,9 +10,10 @@ from dstui.job.job import ACCELERATE_NAMES, MICRO, OPTIMIZER_DEVICE, PARAMETER_D
 from dstui.job.stacks import CHAT, MEGATRON
 from dstui.model import words
 from dstui.model.findings import RESULT, SPEED, Fix
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Conflict:
     text: str
     fixes: tuple[Fix, ...]

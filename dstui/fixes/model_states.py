@@ -1,6 +1,6 @@
 """The lowest ZeRO stage or offload with which the weights and the optimizer's state fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dstui.fixes.change import changed
 from dstui.job.edits import with_zero
@@ -9,6 +9,7 @@ from dstui.job.memory import Estimate, estimate, workload_of
 from dstui.job.stacks import CHAT, MEGATRON
 from dstui.model import words
 from dstui.model.findings import RESULT, SPEED, Fix
+from dstui.model.frozen import frozen
 
 _LADDER = (Zero(0), Zero(1), Zero(2), Zero(3), Zero(2, 1), Zero(3, 1), Zero(3, 2))
 _ROOM = 0.8  # the share of a GPU that the states may take: activations and buffers need the rest
@@ -19,7 +20,7 @@ _SPLITS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Hardware:
     gpu: int | None = None
     host: int | None = None

@@ -3,7 +3,9 @@
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from dstui.model.frozen import frozen
 
 
 def quoted(word: str) -> str:
@@ -31,7 +33,7 @@ def _bytes(word: str) -> bytes:
         return word.encode(errors="replace")
 
 
-@dataclass(frozen=True)
+@frozen
 class JobCommand:
     launcher: tuple[str, ...]  # everything before the script
     script: tuple[str, ...]  # the script and its arguments

@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from dstui.model.errors import InputError
+from dstui.model.frozen import frozen
 
 _DEEPEST, _MOST_VALUES = 12, 20_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Document:
     name: str  # the path as the job gives it
     data: dict[str, Any]

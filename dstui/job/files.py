@@ -3,15 +3,20 @@
 import os
 import stat
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from dstui.model.frozen import frozen
+
+# What a path may reach: anything for the user's own command, visible files near a log, nothing for a stranger's run.
+ANYWHERE, NEAR, COPIES = "anywhere", "near", "copies"
 _LARGEST = 1 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Files:
     folders: Sequence[str] = ()  # where a relative path may start. Without any, the disk is not read.
     copies: Mapping[str, str] = field(default_factory=dict)  # by absolute path, from the recording
+    reach: str = ANYWHERE
 
     def text(self, path: str) -> str:
         """Raises OSError."""
@@ -19,9 +24,19 @@ class Files:
         for place in places if "\0" not in path else ():
             if place in self.copies:
                 return self.copies[place]
-            if os.path.exists(place):
+            if self._may_read(path, place) and os.path.exists(place):
                 return read_small(place)
-        raise FileNotFoundError("no such file")
+        raise FileNotFoundError("no such file" if self.reach == ANYWHERE else "no such file near the log")
+
+    def _may_read(self, path: str, place: str) -> bool:
+        if self.reach != NEAR:
+            return self.reach == ANYWHERE
+        roots = [*self.folders[:1], *self.folders[-1:]] if os.path.isabs(path) else self.folders
+        real = os.path.realpath(place)
+        below = (os.path.relpath(real, root) for root in map(os.path.realpath, roots) if root != "/")
+        return not path.startswith("~") and any(
+            not any(part.startswith(".") for part in one.split("/")) for one in below
+        )
 
     def optional_text(self, path: str) -> str | None:
         try:

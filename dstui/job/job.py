@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from dstui.job.command import JobCommand, as_count
 from dstui.job.documents import Document
 from dstui.job.models import Model
 from dstui.job.script import Script
 from dstui.job.stacks import CHAT, Stack
+from dstui.model.frozen import frozen
 
 MICRO, STEPS, TOTAL = "train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "train_batch_size"
 STAGE = "zero_optimization.stage"
@@ -26,7 +27,7 @@ _OUTPUT = re.compile(
 _LORA_RANKS = ("--lora_dim", "--actor_lora_dim", "--lora_rank", "--lora_r")
 
 
-@dataclass(frozen=True)
+@frozen
 class Zero:
     stage: int
     offloaded: int = 0  # 1 for the optimizer, 2 for the parameters too
@@ -35,7 +36,7 @@ class Zero:
         return f"ZeRO-{self.stage}" + ("", ", optimizer offloaded", ", all offloaded")[self.offloaded]
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     command: JobCommand | None = None
     typed: tuple[str, ...] | None = None  # what the user gave dstui, wrappers and all; empty when attached

@@ -1,14 +1,13 @@
 """Estimates of the memory for weights, gradients and Adam's state. Activations and buffers come on top."""
 
-from dataclasses import dataclass
-
 from dstui.job.job import Job, Zero
 from dstui.job.stacks import CHAT
+from dstui.model.frozen import frozen
 
 _HOST_MARGIN = 1.5  # as DeepSpeed's own estimates allow
 
 
-@dataclass(frozen=True)
+@frozen
 class Workload:
     parameters: int
     trained: int
@@ -19,7 +18,7 @@ class Workload:
     frozen_bytes: float = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     least: int  # on each GPU, as the ZeRO paper counts
     peak: int  # with the fp32 gradients and the gathered module that DeepSpeed holds during a step

@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 from dstui.job.command import as_count
-from dstui.job.files import Files
+from dstui.job.files import ANYWHERE, NEAR, Files
+from dstui.model.frozen import frozen
 
 _SIZE_IN_NAME = re.compile(
     r"(?<![a-z\d.])(?:(\d{1,2})x)?(\d{1,4}(?:[._]\d{1,2})?)([bm])(\d?)(?![a-z\d]|[-_]?tok)", re.IGNORECASE
@@ -48,7 +49,7 @@ _TIED_BY_DEFAULT = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Model:
     parameters: int
     source: str  # such as "its config.json"
@@ -58,14 +59,15 @@ class Model:
 
 
 def find_model(name: str, files: Files, variables: Mapping[str, str], cache_dir: str | None) -> Model | None:
-    folders = [name]
-    for cache in _caches(variables, cache_dir):
+    # The cache is this user's own, and a log only names a model in it.
+    cached, folders = replace(files, reach=ANYWHERE) if files.reach == NEAR else files, [(files, name)]
+    for cache in _caches(variables, cache_dir if cached is files else None):
         repository = f"{cache}/models--{name.replace('/', '--')}"
-        if revision := files.optional_text(f"{repository}/refs/main"):
-            folders.append(f"{repository}/snapshots/{revision.strip()}")
-    for folder in folders:
+        if revision := cached.optional_text(f"{repository}/refs/main"):
+            folders.append((cached, f"{repository}/snapshots/{revision.strip()}"))
+    for source, folder in folders:
         with suppress(OSError, ValueError, RecursionError):
-            config = json.loads(files.text(f"{folder}/config.json").lstrip("\ufeff"))
+            config = json.loads(source.text(f"{folder}/config.json").lstrip("\ufeff"))
             if isinstance(config, dict) and (model := model_of(config, "its config.json")):
                 return model
     return _from_name(name)

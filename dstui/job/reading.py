@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dstui.job.command import JobCommand, as_count
 from dstui.job.documents import Document, read_document
-from dstui.job.files import Files
+from dstui.job.files import NEAR, Files
 from dstui.job.job import MICRO, STEPS, TOTAL, Job
 from dstui.job.launchers import is_factory, launcher_of
 from dstui.job.models import Model, find_model, model_of
@@ -17,6 +17,9 @@ from dstui.job.script import read_script
 from dstui.job.stacks import Stack, stack_of
 from dstui.model.errors import InputError, reason
 
+_KNOWN_KEY = re.compile(
+    "batch|zero_opt|[fb][pf]16|deepspeed|finetuning|optimizer|accumulation|num_processes|output_dir"
+)
 _DOCUMENTS = (".yaml", ".yml", ".json")
 
 
@@ -26,7 +29,10 @@ def understood(job: Job, files: Files, paths: Sequence[str] = (), old_chat: bool
 
     def document(path: str | None, as_json: bool = False) -> Document | None:
         try:
-            return read_document(path, files.text(path), as_json) if path and files.folders else None
+            found = read_document(path, files.text(path), as_json) if path and files.folders else None
+            if found and files.reach == NEAR and not any(_KNOWN_KEY.search(str(key)) for key in found.data):
+                raise OSError("it holds no training settings")  # a stranger's log must not get any file shown
+            return found
         except InputError as error:
             problems.append(str(error))
         except OSError as error:

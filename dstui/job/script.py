@@ -3,13 +3,15 @@
 import ast
 import re
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
+
+from dstui.model.frozen import frozen
 
 _TRAINER_CLASS = re.compile(r"TrainingArguments$|^(?:SFT|DPO|GRPO|KTO|ORPO|Reward)Config$")
 
 
-@dataclass(frozen=True)
+@frozen
 class Script:
     source: str = ""  # empty when it could not be read
     flags: dict[str, object] = field(default_factory=dict)  # with their defaults

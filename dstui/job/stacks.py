@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from dstui.job.command import JobCommand
 from dstui.job.launchers import is_factory, launcher_of
 from dstui.job.script import Script
+from dstui.model.frozen import frozen
 
 CHAT, TRAINER, FACTORY, MEGATRON = "DeepSpeed-Chat", "HF Trainer", "LLaMA-Factory", "Megatron-DeepSpeed"
 
@@ -65,7 +66,7 @@ _MODELS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Stack:
     """Each field but the first two names flags."""
 

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from dstui.diagnose.errors import rank_in_name, role_of
 from dstui.logbook.lines import Log
 from dstui.model import words
 from dstui.model.clues import Error, WorkerFailed
+from dstui.model.frozen import frozen
 from dstui.session.session import Session
 from dstui.store.pages import Pages
 
@@ -15,7 +16,7 @@ Place = tuple[Log, int]
 _MOST_FOLDED = 2_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Fold:
     """A traceback that says the same as the one that ends at `shown`."""
 
@@ -25,7 +26,7 @@ class Fold:
     shown: Place
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     logs: tuple[Log, ...] = ()
     sizes: tuple[int, ...] = ()  # so that growth makes it another
@@ -97,6 +98,10 @@ def _failure(session: Session, shelf: Library, evidence: tuple[Place, ...]) -> t
     )
     if first and not any(log.wrapped for log in session.state().logs):
         return shelf.place(first.file, first.offset), True
+    for victim in (
+        case.fault.victims[:1] if case else ()
+    ):  # a mark can be later than the death, but no victim is earlier
+        return shelf.place(victim.at.file, (victim.began or victim.at).offset), True
     ends = [
         (log.recorded.time_at(size) or 0, size, log)
         for log in shelf.logs

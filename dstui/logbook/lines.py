@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from dstui.model.frozen import frozen
 from dstui.model.recording import RecordedLog
 from dstui.parse.prefixes import split_speakers, stamp_in
 from dstui.parse.progress import is_bar
@@ -39,7 +40,7 @@ _FULL_STAMP = re.compile(rb"\d{4}-\d\d-\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?")
 _LONGEST, _STAMP_REACH, _BREAK = 8_000, 1 << 15, (b"\n",)
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     log: "Log"
     start: int

@@ -2,14 +2,15 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from dstui.logbook.library import Library, Place
 from dstui.logbook.lines import Tick
 from dstui.logbook.view import Cursor, Entry, Filters, View
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     entries: tuple[Entry, ...] = ()
     skipped: int = 0  # rows of the first one that are above the window

@@ -2,16 +2,16 @@
 
 import heapq
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from dstui.logbook.library import Fold, Library, Place
 from dstui.logbook.lines import ANY, LEVEL_NEEDLES, Line, Log, Tick
 from dstui.model import words
+from dstui.model.frozen import frozen
 
 Cursor = Mapping[Log, int]  # where each log's next line starts
 
 
-@dataclass(frozen=True)
+@frozen
 class Filters:
     file: str | None = None
     rank: int | None = None
@@ -19,7 +19,7 @@ class Filters:
     folded: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     line: Line
     marked: bool = False
@@ -28,7 +28,7 @@ class Entry:
     note: str = ""  # about the tracebacks that are folded into this one
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     library: Library
     filters: Filters

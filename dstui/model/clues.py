@@ -1,10 +1,12 @@
 """What the parser finds in a log."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
+from dstui.model.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Progress:
     step: int | None = None
     total: int | None = None
@@ -23,7 +25,7 @@ class Progress:
         return Progress(**vars(self) | known) if known else self
 
 
-@dataclass(frozen=True)
+@frozen
 class Location:
     file: str
     line: int
@@ -37,19 +39,19 @@ class Location:
 YEARLESS = 1904  # a leap year, so that 29 February parses
 
 
-@dataclass(frozen=True)
+@frozen
 class Clue:
     at: Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Launched(Clue):
     """The deepspeed runner's `cmd = ` line."""
 
     argv: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout(Clue):
     """One of the launcher's lines about hosts and ranks."""
 
@@ -59,13 +61,13 @@ class Layout(Clue):
     local_size: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Spawned(Clue):
     pid: int
     argv: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Killing(Clue):
     """The launcher cleans up. deepspeed lists every rank in order, dead ones too; torchrun only the live ones."""
 
@@ -73,7 +75,7 @@ class Killing(Clue):
     every_rank: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkerFailed(Clue):
     """A launcher reports an exit status. deepspeed does not say whose: `argv` is the last rank's that it started."""
 
@@ -88,7 +90,7 @@ class WorkerFailed(Clue):
     summary: bool = False  # from torchrun's closing table
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkerSucceeded(Clue):
     pid: int
 
@@ -98,7 +100,7 @@ CONFIDENCES = ("certain", "likely", "possible")
 COUNTS = ANYWHERE, AT_ANY_LEVEL, IN_AN_EXCEPTION, AS_A_HINT = "anywhere", "at any level", "in an exception", "as a hint"
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """A known message. docs/signatures.md describes the fields."""
 
@@ -120,7 +122,7 @@ class Signature:
 _LIBRARIES = ("-packages/", "/lib/python", "/deepspeed/runtime/", "/deepspeed/comm/", "/src/transformers/", "/torch/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     path: str
     line: int
@@ -132,7 +134,7 @@ class Frame:
         return self.path.startswith("<") or any(part in self.path for part in _LIBRARIES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Error(Clue):
     """A Python exception, or a line that a signature matched, or both."""
 
@@ -150,21 +152,21 @@ class Error(Clue):
     uncaught: bool = False  # printed by torch's excepthook, so it ended the rank
 
 
-@dataclass(frozen=True)
+@frozen
 class Notice(Clue):
     """A line that says how things went: "finished" from a wrapper, "trained" from a trainer, "report" from LSF."""
 
     kind: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Stated(Clue):
     """Numbers that a library printed about the job, such as its batch or its parameter count."""
 
     values: dict[str, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class Saving(Clue):
     """A line about a checkpoint that is being written, or is `done`."""
 
@@ -173,14 +175,14 @@ class Saving(Clue):
     done: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class PrintedConfig(Clue):
     """DeepSpeed's `json = {` block."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ParsedLog:
     name: str
     clues: tuple[Clue, ...]

@@ -3,10 +3,12 @@
 Times are seconds since the epoch, sizes are bytes, and unknown is None.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ProcessId:
     """A pid and its start time in clock ticks since boot, which tells it from a later user of that pid."""
 
@@ -14,7 +16,7 @@ class ProcessId:
     born: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     used: int
     total: int
@@ -25,7 +27,7 @@ class Usage:
         return self.peak / self.total if self.total else 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuProcess:
     pid: int
     memory: int | None = None
@@ -33,7 +35,7 @@ class GpuProcess:
     name: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     index: int
     name: str | None = None
@@ -51,26 +53,26 @@ class Gpu:
     xids: tuple[int, ...] = ()  # since the recording began
 
 
-@dataclass(frozen=True)
+@frozen
 class Load:
     pid: int
     memory: int
     cpu: int | None = None  # per cent of one core
 
 
-@dataclass(frozen=True)
+@frozen
 class Disk:
     path: str
     free: int
     total: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     time: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Started(Event):
     """A recorder began. A later one in the same file has resumed the recording."""
 
@@ -82,9 +84,12 @@ class Started(Event):
     command: tuple[str, ...] | None = None  # None when attached
     watched: tuple[str, ...] = ()
     helpers: tuple[int, ...] = ()  # the recorder's own children, which are no part of the job
+    boot_time: float | None = None  # on the recording's clock
+    clock_error: float | None = None  # NTP's bound, in seconds
+    seal: int | None = None  # shows that the folder is the one that this user recorded into, and no copy
 
 
-@dataclass(frozen=True)
+@frozen
 class Seen(Event):
     """A process worth following: the job's command, a launcher or a rank."""
 
@@ -103,7 +108,7 @@ class Seen(Event):
     script: str | None = None  # the wrapper script that started this launcher
 
 
-@dataclass(frozen=True)
+@frozen
 class Exited(Event):
     pid: int
     status: int | None = None  # signals are negative
@@ -112,7 +117,7 @@ class Exited(Event):
     oom_counters: tuple[str, ...] = ()  # the scopes that could be read
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed(Event):
     """Where the job's processes run."""
 
@@ -121,7 +126,7 @@ class Placed(Event):
     cgroup: str | None = None  # the one whose limit binds; None for the machine's memory
 
 
-@dataclass(frozen=True)
+@frozen
 class Context(Event):
     """What a group's first rank was started with."""
 
@@ -129,7 +134,7 @@ class Context(Event):
     open_files: tuple[int, ...] = ()  # the soft and the hard limit
 
 
-@dataclass(frozen=True)
+@frozen
 class Copied(Event):
     """A configuration file that the job's command names, before anyone could edit it."""
 
@@ -137,7 +142,7 @@ class Copied(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Sample(Event):
     shm: Usage | None = None
     memory: Usage | None = None
@@ -148,18 +153,18 @@ class Sample(Event):
     span: float = 0  # if it stands for this many seconds before it: then its peaks and GPU memory are their highest
 
 
-@dataclass(frozen=True)
+@frozen
 class OomKill(Event):
     scope: str  # "cgroup" or "machine"
     count: int
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelLine(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class LogFound(Event):
     """A path gets a new number each time that its file is truncated or replaced."""
 
@@ -168,13 +173,21 @@ class LogFound(Event):
     earlier: int = 0  # bytes that may predate the job
 
 
-@dataclass(frozen=True)
+@frozen
+class LogMoved(Event):
+    """It was renamed, or deleted while the job still writes it. Then the path is the recorder's descriptor."""
+
+    log: int
+    path: str
+
+
+@frozen
 class LogWriter(Event):
     log: int
     pid: int
 
 
-@dataclass(frozen=True)
+@frozen
 class LogMark(Event):
     """The log had reached this size by this time."""
 
@@ -182,7 +195,7 @@ class LogMark(Event):
     size: int
 
 
-@dataclass(frozen=True)
+@frozen
 class LogSaved(Event):
     """The log's first `head` bytes, and those from `tail_at` to `size`, are in the run directory."""
 
@@ -193,7 +206,15 @@ class LogSaved(Event):
     tail_line: int
 
 
-@dataclass(frozen=True)
+@frozen
+class OutputDropped(Event):
+    """The disk was full, so these bytes of console.log gave their room to the job's further output."""
+
+    start: int
+    end: int
+
+
+@frozen
 class StopAsked(Event):
     """dstui signalled the job: on request, or passing on a signal that it had received."""
 
@@ -201,6 +222,6 @@ class StopAsked(Event):
     forwarded: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Ended(Event):
     leftovers: tuple[ProcessId, ...] = ()

@@ -1,12 +1,12 @@
 """A diagnosis and its parts. docs/reference.md describes the JSON that they become."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
+from dstui.model.frozen import frozen
 from dstui.model.watch import Warned
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     note: str
     file: str | None = None
@@ -16,19 +16,19 @@ class Evidence:
     offset: int | None = None  # within that line
 
 
-@dataclass(frozen=True)
+@frozen
 class Suspect:
     rank: int
     why: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Alternative:
     cause: str
     why: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Rerun:
     """The job, started again with a fix."""
 
@@ -40,7 +40,7 @@ class Rerun:
 EFFECTS = NOTHING, SPEED, RESULT = "none", "speed", "result"
 
 
-@dataclass(frozen=True)
+@frozen
 class Fix:
     title: str
     detail: str
@@ -53,7 +53,7 @@ class Fix:
     unattended: bool = False  # it keeps the model, the data and the global batch
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """What a cause function concludes."""
 
@@ -65,13 +65,13 @@ class Finding:
     fixes: tuple[Fix, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoint:
     path: str | None
     step: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     outcome: str
     summary: str

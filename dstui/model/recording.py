@@ -43,6 +43,7 @@ class RecordedLog:
     found: events.LogFound
     saved: events.LogSaved | None = None
     replaced: bool = False
+    moved_to: str | None = None
     sizes: "array[int]" = field(default_factory=lambda: array("q"))
     times: "array[float]" = field(default_factory=lambda: array("d"))
 
@@ -67,7 +68,9 @@ class RecordedLog:
 
 
 class Recording:
-    def __init__(self, started: events.Started) -> None:
+    def __init__(self, started: events.Started, trusted: bool = True) -> None:
+        self.trusted = trusted  # or else it is a stranger's, and its paths and pids are only text
+        self.dropped = 0  # bytes of output
         self.started = started
         self.recorders = [started]
         self.gaps: list[tuple[float, float]] = []  # while no recorder ran, although the job did
@@ -146,14 +149,18 @@ class Recording:
                 self.kernel_lines.append(event)
             case events.LogFound():
                 for log in self.logs.values():
-                    log.replaced = log.replaced or log.found.path == event.path
+                    log.replaced = log.replaced or (log.moved_to or log.found.path) == event.path
                 self.logs[event.log] = RecordedLog(event)
+            case events.LogMoved() if event.log in self.logs:
+                self.logs[event.log].moved_to = event.path
             case events.LogWriter() if event.pid in self._latest:
                 self._latest[event.pid].logs.add(event.log)
             case events.LogMark() if event.log in self.logs:
                 self.logs[event.log].mark(event)
             case events.LogSaved() if event.log in self.logs:
                 self.logs[event.log].saved = event
+            case events.OutputDropped():
+                self.dropped += event.end - event.start
             case events.StopAsked():
                 self.stops.append(event)
             case events.Ended():

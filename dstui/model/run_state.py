@@ -1,15 +1,16 @@
 """All that has been read about a run. The diagnosis is a function of this, and of the files that the job names."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from dstui.model.clues import Location, ParsedLog
+from dstui.model.frozen import frozen
 from dstui.model.recording import RecordedLog, Recording
 from dstui.model.watch import Watch
 
 
-@dataclass(frozen=True)
+@frozen
 class RunState:
     logs: tuple[ParsedLog, ...]
     recording: Recording | None = None

@@ -1,13 +1,13 @@
 """Everything that the screen shows, frozen so that it can cross threads."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from dstui.model.clues import Progress
 from dstui.model.findings import Diagnosis
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Gauge:
     label: str
     used: int | None = None
@@ -25,7 +25,7 @@ class Gauge:
         return (self.used or 0) / self.total if self.total else 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Curve:
     label: str
     values: tuple[float | None, ...]  # None for NaN
@@ -33,7 +33,7 @@ class Curve:
     from_zero: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class RankRow:
     rank: int | None
     host: str | None = None
@@ -45,7 +45,7 @@ class RankRow:
     mark: str = ""  # "running", "odd", "failed", "suspect" or nothing
 
 
-@dataclass(frozen=True)
+@frozen
 class Moment:
     kind: str  # "launch", "phase", "checkpoint", "warning", "failure", "death" or "end"
     text: str
@@ -54,7 +54,7 @@ class Moment:
     offset: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Timeline:
     moments: tuple[Moment, ...] = ()
     start: float = 0
@@ -62,7 +62,7 @@ class Timeline:
     cursor: datetime | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     title: str
     diagnosis: Diagnosis

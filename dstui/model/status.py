@@ -1,9 +1,9 @@
 """A run in one line. The watcher keeps it on disk, so that a list of runs need not read their logs."""
 
-from dataclasses import dataclass
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     outcome: str
     summary: str

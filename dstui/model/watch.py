@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from dstui.model.clues import Frame
 from dstui.model.events import Event, ProcessId
+from dstui.model.frozen import frozen
 
 REFUSED = "ptrace is not allowed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Orders:
     retries: int = 0
     notify: str | None = None  # may be a secret, so no event holds it
@@ -28,7 +29,7 @@ class Orders:
         return replace(self, **given)
 
 
-@dataclass(frozen=True)
+@frozen
 class Watching(Event):
     """A watcher began."""
 
@@ -37,7 +38,7 @@ class Watching(Event):
     retries: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Checked(Event):
     """A check before the start that did not pass."""
 
@@ -46,30 +47,30 @@ class Checked(Event):
     detail: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Follows(Event):
     """This attempt is a rerun. There is a sentence for each earlier one."""
 
     earlier: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Retried(Event):
     attempt: int
     fix: str
 
 
-@dataclass(frozen=True)
+@frozen
 class NotRetried(Event):
     why: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Cancelled(Event):
     """The user has stopped the job, so no attempt may follow."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stack:
     rank: int | None
     pid: int
@@ -79,7 +80,7 @@ class Stack:
     problem: str | None = None  # why there are no frames
 
 
-@dataclass(frozen=True)
+@frozen
 class StacksTaken(Event):
     """They stand until the job moves again."""
 
@@ -87,7 +88,7 @@ class StacksTaken(Event):
     since: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Hung(Event):
     since: float  # the last progress
     limit: float
@@ -95,17 +96,17 @@ class Hung(Event):
     pace: float | None = None  # the usual seconds between two signs of progress, if the limit was learned
 
 
-@dataclass(frozen=True)
+@frozen
 class StoppingHang(Event):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Moved(Event):
     """Progress has resumed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Warned(Event):
     kind: str
     text: str
@@ -114,25 +115,25 @@ class Warned(Event):
     seconds_left: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Cleared(Event):
     kind: str
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckpointSeen(Event):
     path: str
     size: int
     step: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Notified(Event):
     about: str
     problem: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class WatchEnded(Event):
     pass
 

@@ -19,7 +19,7 @@ _CLASS_NAME = re.compile(r"(?:\.[A-Z]\w*[a-z]\w*|^(?:[A-Z][a-z0-9]+){2,})(?<!War
 _GLUED = re.compile(r"(?:(?<=it/s\])|(?<=s/it\])|(?<=[)^]))[ ]*(?=(?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{1,60}Error: )")
 _AFTER_LOG_PREFIX = re.compile(r"(?:\]:?| -| \|) (?=[\w.]{1,120}(?:Error|Exception)(?::|$))")
 _CODE = re.compile(
-    r"(?:raise|except|assert|if|elif|return|with|for|import|from|print|-+>|\d+ )\b|[\w.\[\], ]+ ?[=(]|[\"'#]|f\""
+    r"^(?:(?:raise|except|assert|if|elif|return|with|for|import|from|print|-+>|\d+ )\b|[\w.\[\], ]+[=(]|[\"'#]|f\")"
 )
 
 

@@ -37,6 +37,11 @@ class JobLines:
     def reading(self) -> bool:
         return self._depth > 0
 
+    def fork(self) -> "JobLines":
+        twin = JobLines()
+        twin._config, twin._depth, twin._lines = list(self._config), self._depth, self._lines
+        return twin
+
     def read(self, content: str, at: Location) -> Clue | None:
         if content.endswith(_CONFIG):
             self._config, self._depth, self._lines = ["{"], 1, 0

@@ -57,12 +57,17 @@ _TRAINED = re.compile(
     r"'train_runtime':|`Trainer.fit` stopped: `max_|\[after training is done\]|^Successfully completed\.$"
     r"|worker group successfully finished"
 )
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_QUOTED = re.compile(r"""(?<!\\)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
 class LauncherLines:
     def __init__(self) -> None:
         self._entries: dict[str | None, dict[str, str]] = {}  # torchrun's table has one field per line
+
+    def fork(self) -> "LauncherLines":
+        twin = LauncherLines()
+        twin._entries = {host: dict(entry) for host, entry in self._entries.items()}
+        return twin
 
     def read(self, content: str, at: Location) -> Clue | None:
         if match := _ENTRY_FIELD.match(content):

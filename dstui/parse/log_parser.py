@@ -21,6 +21,7 @@ from dstui.parse.wrapping import unwrappings
 _BREAK = re.compile(rb"[\r\n]")
 _NO_BREAK = "\xa0"  # the space of a paste from a web page
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
+_HEADER = b"Traceback (most"
 _STRIDE = 1 << 20
 _FLOOD = 3_000  # occurrences of one literal
 _TAIL = 1 << 18
@@ -41,7 +42,8 @@ def _scanner(catalog: Catalog) -> Scanner:
 
 
 class LogParser:
-    def __init__(self, name: str, catalog: Catalog) -> None:
+    def __init__(self, name: str, catalog: Catalog, bulk: int = 0) -> None:
+        """`bulk` is the size of all the logs that are being read with this one."""
         self._name = name
         self._scanner = _scanner(catalog)
         self._launcher = launchers.LauncherLines()
@@ -53,7 +55,8 @@ class LogParser:
         self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
         self._pending = self._tail = self._skimmed = b""
         self._counts: Counter[bytes] = Counter()
-        self._most_to_come, self._trained = 0, False
+        self._trained = self._flooded = False
+        self._most_to_come = bulk
         self._offset = 0  # of the end of all that was fed
         self._line = 1
 
@@ -79,8 +82,8 @@ class LogParser:
     def result(self) -> ParsedLog:
         """What the log says if it ends here. More may still be fed."""
         twin = copy.copy(self)
-        twin._launcher, twin._tracebacks = copy.deepcopy(self._launcher), self._tracebacks.fork()
-        twin._job = copy.deepcopy(self._job)
+        twin._launcher, twin._tracebacks = self._launcher.fork(), self._tracebacks.fork()
+        twin._job = self._job.fork()
         twin._first, twin._last = list(self._first), self._last.copy()
         twin._read_block(self._pending + b"\n", len(self._pending) + 1, self._offset - len(self._pending))
         twin._look_back()
@@ -99,9 +102,12 @@ class LogParser:
         flooding = (
             frozenset(literal for literal, count in self._counts.items() if count > _FLOOD) if hurry else frozenset()
         )
-        matches = self._scanner.matches(block, flooding, self._most_to_come if len(block) > _TAIL else 0)
+        matches = self._scanner.matches(block, flooding, self._most_to_come if len(block) > _LONGEST else 0)
         if hurry:
             self._counts.update(literal for _, literal in matches)
+        self._flooded = hurry and self._counts[_HEADER] > _FLOOD and base >= _STRIDE
+        if self._flooded:
+            self._keep(*self._tracebacks.abandon())
         position = 0
         for hit, literal in matches:
             if position <= hit < limit and not (hurry and self._counts[literal] > _FLOOD and base >= _STRIDE):
@@ -124,7 +130,7 @@ class LogParser:
 
     def _skim(self, block: bytes, start: int, end: int, base: int) -> None:
         """Pieces without a literal matter only inside a traceback or a config, or for the latest step."""
-        while start < end and (self._tracebacks.reading or self._job.reading):
+        while start < end and not self._flooded and (self._tracebacks.reading or self._job.reading):
             start = self._read_piece(block, start, base)
         self._line += block.count(b"\n", start, end)
         self._skimmed = (self._skimmed + block[max(start, end - _LONGEST) : end])[-_LONGEST:]

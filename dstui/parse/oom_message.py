@@ -1,13 +1,14 @@
 """The numbers in torch's out-of-memory message, in each of its wordings."""
 
 import re
-from dataclasses import dataclass
+
+from dstui.model.frozen import frozen
 
 _SIZE = r"(\d{1,12}(?:\.\d{1,4})?) ?(bytes|[KMGT]iB)"
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 
 
-@dataclass(frozen=True)
+@frozen
 class OomMessage:
     gpu: int | None = None  # among the visible ones
     wanted: int | None = None  # one request, not the shortfall

@@ -1,26 +1,26 @@
 """Take off what launchers and log collectors put before a line, and keep what it says about who and when."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 
 from dstui.model.clues import YEARLESS
+from dstui.model.frozen import frozen
 
 _PREFIX = re.compile(
-    r"\s*(?:"
+    r"\s{0,400}(?:"
     r"\[rank(?P<rank>\d{1,6})\]:"
     r"|\[default(?P<local>\d{1,4})\]:"
     r"|\[\d{1,9},(?P<mpi>\d{1,6})\]<std(?:out|err)>:"
     r"|\[\d{1,9}\](?=\s|$)"
     r"|(?P<task>\d{1,6}):(?=\s|$|\[)"
-    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?(?: std(?:out|err) [FP])?(?=\s|$)"
-    r"|(?:[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d[.,\d]*(?: [\w.-]{1,63} [\w.-]{1,63}\[\d{1,9}\]:)?(?=\s|$)"
-    r"|\[(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*Z?\](?=\s|$)(?! \[[A-Z]+\]| torch\.)"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,\d]{0,12}(?:Z|[+-]\d\d:?\d\d)?(?: std(?:out|err) [FP])?(?=\s|$)"
+    r"|(?:[A-Z][a-z]{2} [ \d]\d )?\d\d:\d\d:\d\d[.,\d]{0,12}(?: [\w.-]{1,63} [\w.-]{1,63}\[\d{1,9}\]:)?(?=\s|$)"
+    r"|\[(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]{0,12}Z?\](?=\s|$)(?! \[[A-Z]+\]| torch\.)"
     r"|\([\w.:-]{1,60} pid=\d{1,9}(?:, ip=[\d.]{7,15})?\)"
     r"|>(?= |$)|\d{1,9}\t"
     r"|\[pod/[^\]\s]{1,200}\]"
     r"|[\w.-]{1,63}[-_]\d{1,4} +\|"
-    r"|(?!\S*(?:error|timeout|exception):)(?P<host>[a-z0-9][a-z0-9._-]{0,80}):(?= |$)(?! line \d)"
+    r"|(?!\S{0,80}(?:error|timeout|exception):)(?P<host>[a-z0-9][a-z0-9._-]{0,80}):(?= |$)(?! line \d)"
     r")"
 )
 _GLUED_RANK = re.compile(r"(?<!\]:)(?=\[(?:rank|default)\d{1,6}\]:)")
@@ -32,7 +32,7 @@ _PROGRAMS = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Speaker:
     host: str | None = None
     task: int | None = None  # Slurm's or MPI's number, which is a rank only if it runs no launcher

@@ -30,6 +30,8 @@ class Scanner:
         if wanted and (database := _compiled(wanted)):
             database.scan(block, lambda index, _, end, *__: found.append((end - len(wanted[index]), wanted[index])))
             return sorted(found)
+        if len(block) < 2:
+            return []
         # A training log has few distinct lines once every digit is 0, so most literals are ruled out on those.
         shapes = b"\n".join(set(block.translate(_ZEROS).split(b"\n")))
         for literal, shape in self._literals:

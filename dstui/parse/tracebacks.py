@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from dstui.model.clues import AS_A_HINT, AT_ANY_LEVEL, Error, Frame, Location
+from dstui.model.frozen import frozen
 from dstui.parse.catalog import Catalog
 from dstui.parse.frames import BOX, HEADER, exception_in, frames_in, is_code
 from dstui.parse.prefixes import Speaker
@@ -16,7 +17,8 @@ _RECOVERY = re.compile(
     r"\b(?:WARNING|INFO|DEBUG)\b|Warning:|^\[?W\d{3,4} |^\[W |(?i:\b(?:retry(?:ing)?|skipping|fall(?:ing)? back)\b)"
 )
 _OWN_LINE = re.compile(
-    r"\[?\d{4}-\d\d-\d\d|\[?[IWEF]\d{3,4} |\[[IWEF] |pdsh@|\d+%\||={5}|-{5}|[\w.-]+:\d+:\d+ \[|srun|slurmstepd|wandb"
+    r"\[?\d{4}-\d\d-\d\d|\[?[IWEF]\d{3,4} |\[[IWEF] |pdsh@|\d{1,3}%\||={5}|-{5}|[\w.-]{1,255}:\d+:\d+ \[|srun"
+    r"|slurmstepd|wandb"
 )
 _BOILERPLATE = (
     "CUDA kernel errors might",
@@ -40,7 +42,7 @@ class _Open:
     after_frame: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class _Message:
     """An exception whose message may go on in the next lines."""
 

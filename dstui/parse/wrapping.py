@@ -2,20 +2,20 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 
+from dstui.model.frozen import frozen
 from dstui.parse.scanner import Scanner
 from dstui.parse.text import decode, plain
 
 _NARROWEST, _WIDEST = 40, 400
 _COLLECTOR = re.compile(r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |[\w.-]{1,63}[-_]\d{1,4} +\| )?")
 _FRESH_LINE = re.compile(
-    r'(?:\S{1,60}: )?(?: *Traceback \(most| {2,3}File "|\[(?:rank|default)\d+\]:|\[\d{4}-\d\d-\d\d |[IWE]\d{4} \d\d:'
+    r'^(?:\S{1,60}: )?(?: *Traceback \(most| {2,3}File "|\[(?:rank|default)\d+\]:|\[\d{4}-\d\d-\d\d |[IWE]\d{4} \d\d:'
     r"|(?:[a-z_]\w*\.)*[A-Z]\w+(?:Error|Exception)(?::|$)|During handling|[│╭╰]|  (?:time|host|rank|exitcode) +:)"
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Unwrapped:
     data: bytes  # a joined line stands at its first line's number, with empty lines after it
     parts: dict[int, tuple[str, ...]]  # by line number, the lines that were joined

@@ -1,18 +1,18 @@
 """A process's memory cgroup, v1 or v2: the limit that binds it, the usage against that limit, and OOM kills."""
 
 import os
-from dataclasses import dataclass
 
+from dstui.model.frozen import frozen
 from dstui.probes import procfs
 
 
-@dataclass(frozen=True)
+@frozen
 class Limit:
     folder: str
     bytes: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Cgroup:
     folder: str
     mount: str

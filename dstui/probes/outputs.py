@@ -3,15 +3,15 @@
 import os
 import stat
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from dstui.model.frozen import frozen
 from dstui.probes import procfs, roles
 
 FileId = tuple[int, int]  # device and inode
 _FILTERS = frozenset({"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "ts", "stdbuf", "tr", "cut"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Output:
     file: FileId
     path: str  # as this process can reach it

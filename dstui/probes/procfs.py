@@ -6,12 +6,13 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cache
 
 from dstui.model.events import ProcessId
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Stat:
     id: ProcessId
     name: str
@@ -132,6 +133,7 @@ def open_file_limits(pid: int) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
+@cache
 def machine() -> str:
     """Equal for two processes if they mean the same by a pid. Empty without /proc."""
     boot = (read("/proc/sys/kernel/random/boot_id") or "").strip()

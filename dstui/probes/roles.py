@@ -1,9 +1,9 @@
 """Tell ranks, launchers and shells from a job's other processes."""
 
 import os
-from dataclasses import dataclass
 
 from dstui.model.commands import is_python, launcher_in
+from dstui.model.frozen import frozen
 from dstui.probes import procfs
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
@@ -17,7 +17,7 @@ _SCHEMES = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class RankIdentity:
     local_rank: int
     rank: int | None

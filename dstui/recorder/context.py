@@ -2,19 +2,18 @@
 
 import os
 import re
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from dstui.job.files import read_small
 from dstui.model.events import Context, Copied, Event, Seen
-from dstui.probes import procfs
+from dstui.probes import clock, procfs
 
 _SETTING = re.compile(
-    r"(?:NCCL|TORCH|PYTORCH|CUDA|GLOO|OMP|DS|DEEPSPEED|ACCELERATE)_\w+|MASTER_(?:ADDR|PORT)"
+    r"(?:NCCL|TORCH|PYTORCH|CUDA|GLOO|OMP)_\w+|DS_ACCELERATOR|DEEPSPEED_TIMEOUT|MASTER_(?:ADDR|PORT)|SLURM_JOB_ID"
     r"|HF_HOME|HF_HUB_CACHE|HUGGINGFACE_HUB_CACHE|TRANSFORMERS_CACHE|XDG_CACHE_HOME"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
+_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|://|@")
 _CONFIGURATIONS = (".json", ".yaml", ".yml")
 _LARGEST, _MOST = 1 << 15, 32
 
@@ -31,14 +30,16 @@ class Contexts:
         pid = seen.process.pid
         named = procfs.environment(pid).items()
         variables = {
-            name: value[:500] for name, value in named if _SETTING.fullmatch(name) and not _SECRET.search(name)
+            name: value[:500]
+            for name, value in named
+            if _SETTING.fullmatch(name) and not _SECRET.search(f"{name}={value}")
         }
         if (limits := procfs.open_file_limits(pid)) and named and (variables, limits) != self._last:
             self._last = variables, limits
-            self._write(Context(time.time(), variables, limits))
+            self._write(Context(clock.now(), variables, limits))
         for word in (word.rpartition("=")[2] for word in seen.argv if word.endswith(_CONFIGURATIONS)):
             path = os.path.normpath(os.path.join(seen.cwd or "/", word))
             with suppress(OSError):
                 if len(self._copied) < _MOST and (text := read_small(path, _LARGEST)) != self._copied.get(path):
                     self._copied[path] = text
-                    self._write(Copied(time.time(), path, text))
+                    self._write(Copied(clock.now(), path, text))

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from dstui.model.events import Started
-from dstui.probes import procfs
+from dstui.probes import clock, procfs
 from dstui.recorder import membership
 from dstui.recorder.helper_process import outlast_signals, use_all_descriptors
 from dstui.recorder.supervisor import Supervisor
 from dstui.store.event_file import read_recording
 from dstui.store.run_directory import Attempt, open_private, take_lock
+from dstui.store.seal import make_seal
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -37,6 +38,8 @@ def main() -> None:
 
 def _record(attempt: Attempt, request: dict[str, Any]) -> None:
     earlier, command, watched = read_recording(attempt.events), request["command"], request["watched"]
+    if earlier:
+        clock.adopt(earlier)
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     supervisor = Supervisor(
@@ -48,7 +51,7 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
     )
     supervisor.events.write(
         Started(
-            time.time(),
+            clock.now(),
             socket.gethostname(),
             procfs.machine(),
             procfs.identify(os.getpid()),
@@ -57,6 +60,9 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
             tuple(command) if command else None,
             tuple(watched),
             helpers=(supervisor.gpus.id.pid,),
+            boot_time=round(clock.offset(), 4),
+            clock_error=clock.error_bound(),
+            seal=make_seal(attempt.folder),
         )
     )
     if command:

@@ -3,6 +3,7 @@
 Peers can follow a dead rank within 11 ms, so nothing that can block for long runs here.
 """
 
+import itertools
 import os
 import queue
 import select
@@ -13,10 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from dstui.model.events import Event, Exited, ProcessId
-from dstui.probes import exit_status, procfs
+from dstui.probes import clock, exit_status, procfs
 from dstui.recorder.pressure import Pressure
 
-_TICK_MS, _FAST_TICK_MS = 25, 4
+_TICK_MS, _FAST_TICK_MS = 48, 4
 _STATUS_PATIENCE = 0.2  # while the parent is reaping, neither /proc nor the pidfd has the status
 
 
@@ -36,6 +37,7 @@ class DeathWatch(threading.Thread):
         self._arrivals: queue.SimpleQueue[_Watched] = queue.SimpleQueue()
         self._watched: dict[int, _Watched] = {}
         self._poller = select.poll()
+        self._rounds = itertools.count()
 
     def watch(self, process: ProcessId) -> None:
         self._arrivals.put(_Watched(process, exit_status.open_pidfd(process)))
@@ -45,7 +47,7 @@ class DeathWatch(threading.Thread):
             self._admit()
             hurry = self._pressure.shm_is_growing or any(one.death for one in self._watched.values())
             ready = {descriptor for descriptor, _ in self._poller.poll(_FAST_TICK_MS if hurry else _TICK_MS)}
-            now = time.time()
+            now = clock.now()
             dead = [
                 one
                 for one in self._watched.values()
@@ -54,7 +56,8 @@ class DeathWatch(threading.Thread):
             # All the statuses first: torchrun reaps within milliseconds.
             for one, status in [(one, exit_status.read_status(one.process, one.pidfd)) for one in dead]:
                 self._settle(one, status, now)
-            self._reap()
+            if dead or not next(self._rounds) % 20:
+                self._reap()
             self._pressure.tick()
 
     def _admit(self) -> None:
@@ -86,4 +89,4 @@ class DeathWatch(threading.Thread):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 self._admit()
                 if one := self._watched.get(reaped[0]):
-                    self._settle(one, exit_status.launcher_style(reaped[1]), time.time())
+                    self._settle(one, exit_status.launcher_style(reaped[1]), clock.now())

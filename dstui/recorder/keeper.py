@@ -1,6 +1,7 @@
 """See to it that a live local job has a recorder and a watcher, for as long as a viewer is open."""
 
 import os
+import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstui.model.errors import InputError, reason
-from dstui.model.events import Exited
+from dstui.model.events import Exited, ProcessId
 from dstui.model.recording import Recording
 from dstui.model.watch import Orders
 from dstui.probes import procfs
-from dstui.probes.exit_status import open_pidfd, read_status
+from dstui.probes.exit_status import open_pidfd, read_status, send_signal
 from dstui.recorder import membership
 from dstui.recorder.start import start_watcher, start_watching
 from dstui.store import run_directory
 from dstui.store.event_file import append_event, read_recording, read_watch
-from dstui.store.liveness import is_local, is_watched, liveness
+from dstui.store.liveness import is_local, is_watched, liveness, now_in
 from dstui.store.orders import read_orders, write_orders
 from dstui.store.run_directory import Attempt, known_runs
 
@@ -27,6 +28,8 @@ _PAUSE = 2.0
 def resume(attempt: Attempt, recording: Recording) -> None:
     """Start another recorder if the last one has died before its job."""
     state = liveness(recording)
+    if state.recorder and is_local(recording):
+        _continue(recording.recorders[-1].recorder)
     if state.job and not state.recorder and is_local(recording):
         with suppress(OSError):
             start_watching(attempt, recording.started.cwd, recording.started.watched)
@@ -34,8 +37,15 @@ def resume(attempt: Attempt, recording: Recording) -> None:
 
 def resume_watcher(attempt: Attempt, recording: Recording) -> None:
     watch = read_watch(attempt.watch)
-    if is_local(recording) and not watch.ended and not is_watched(watch):
+    if is_local(recording) and watch.watching and is_watched(watch):
+        _continue(watch.watching.watcher)
+    elif is_local(recording) and not watch.ended:
         start_watcher(attempt)
+
+
+def _continue(process: ProcessId) -> None:
+    if (found := procfs.stat(process.pid)) and found.state == "T":
+        send_signal(process, signal.SIGCONT)
 
 
 class Witness:
@@ -49,8 +59,13 @@ class Witness:
     def testify(self) -> None:
         recording = read_recording(self._attempt.events, processes_only=True)
         job = recording.job if recording and not liveness(recording).job else None
-        if job and job.status is None and (status := read_status(job.seen.process, self._pidfd)) is not None:
-            append_event(self._attempt.events, Exited(time.time(), job.pid, status))
+        if (
+            recording
+            and job
+            and job.status is None
+            and (status := read_status(job.seen.process, self._pidfd)) is not None
+        ):
+            append_event(self._attempt.events, Exited(now_in(recording), job.pid, status))
 
 
 class Keeper:

@@ -2,12 +2,12 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from dstui.job.command import shell_line
 from dstui.model.commands import launcher_in, without_interpreter
 from dstui.model.errors import InputError
+from dstui.model.frozen import frozen
 from dstui.model.recording import Recording
 from dstui.model.status import Status
 from dstui.probes import procfs
@@ -19,7 +19,7 @@ from dstui.store.run_directory import Attempt
 from dstui.store.status_file import read_status
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     command: str
     began: float

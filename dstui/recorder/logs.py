@@ -1,14 +1,14 @@
 """Note where the job's output goes, pair its offsets with times, and keep each log's head and tail."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from dstui.model.events import Event, LogFound, LogMark, LogSaved, LogWriter
+from dstui.model.events import Event, LogFound, LogMark, LogMoved, LogSaved, LogWriter
 from dstui.model.recording import CONSOLE, CONSOLE_NAME, Recording
+from dstui.probes import clock
 from dstui.probes.outputs import FileId, Output, file_id
 from dstui.store.run_directory import Attempt, open_private
 
@@ -23,6 +23,7 @@ class _Log:
     path: str
     held: int | None = None  # a descriptor, for a file in a container, whose path ends with its process
     is_console: bool = False
+    handle: str | None = None  # a writer's descriptor
     state: tuple[int, int] = (0, 0)  # size and time of change at the last look
     size: int = 0
     last_bytes: bytes = b""
@@ -72,7 +73,7 @@ class Logs:
             known = self._resumable.pop(CONSOLE_NAME, None)
             self._logs[file] = _Log(known.found.log if known else CONSOLE, str(self._attempt.console), is_console=True)
             if not known:
-                self._write(LogFound(time.time(), CONSOLE, CONSOLE_NAME))
+                self._write(LogFound(clock.now(), CONSOLE, CONSOLE_NAME))
 
     def follow(self, output: Output, writer: int | None, predates: bool) -> None:
         if output.file not in self._logs and len(self._logs) < _MOST_LOGS:
@@ -83,20 +84,20 @@ class Logs:
         if not (log := self._logs.get(output.file)):
             return
         if log.held is None and not log.is_console:
-            log.path = output.path  # it may have been renamed
+            log.handle = output.handle
+            self._move(log, output.path)
         if writer is not None and writer not in log.writers:
             log.writers.add(writer)
-            self._write(LogWriter(time.time(), log.number, writer))
+            self._write(LogWriter(clock.now(), log.number, writer))
 
     def measure(self) -> None:
         for file, log in list(self._logs.items()):
             with suppress(OSError):
-                found = os.stat(log.path if log.held is None else log.held)
-                if found.st_ino != file[1] or not found.st_nlink:
+                if log.held is None and file_id(log.path) != file and not self._find_again(log, file):
                     del self._logs[file]
-                    if log.held is not None:
-                        os.close(log.held)
-                elif (state := (found.st_size, found.st_mtime_ns)) != log.state:
+                    continue
+                found = os.stat(log.path if log.held is None else log.held)
+                if (state := (found.st_size, found.st_mtime_ns)) != log.state:
                     with log.opened() as descriptor:
                         if not log.is_intact(descriptor):
                             log = self._logs[file] = self._start_again(log)
@@ -121,19 +122,36 @@ class Logs:
             self._save(log)
 
     def release(self, alive: list[int]) -> None:
-        """Let go of the files in containers whose writers have all gone."""
+        """Let go of the files that are held open, once their writers have all gone."""
         for file, log in list(self._logs.items()):
             if log.held is not None and log.writers and log.writers.isdisjoint(alive):
                 self._save(log)
                 os.close(log.held)
                 del self._logs[file]
 
+    def _find_again(self, log: _Log, file: FileId) -> bool:
+        """After a rotation, under its new name. After a deletion, through the process that still writes it."""
+        with suppress(OSError), os.scandir(os.path.dirname(log.path)) as entries:
+            for entry in entries:
+                if entry.inode() == file[1] and not log.is_console:
+                    self._move(log, entry.path)
+                    return True
+        if log.handle and log.writers and file_id(log.handle) == file:
+            log.held = os.open(log.handle, os.O_RDONLY | os.O_NONBLOCK)
+            self._move(log, f"/proc/{os.getpid()}/fd/{log.held}")
+        return log.held is not None
+
+    def _move(self, log: _Log, path: str) -> None:
+        if file_id(log.path) != file_id(path):
+            log.path = path
+            self._write(LogMoved(clock.now(), log.number, path))
+
     def _number_for(self, path: str, size: int, predates: bool) -> int:
         known = self._resumable.pop(path, None)
         if known and size >= max(known.sizes[-1:], default=0):
             return known.found.log
         number, self._next_number = self._next_number, self._next_number + 1
-        self._write(LogFound(time.time(), number, path, earlier=size if predates else 0))
+        self._write(LogFound(clock.now(), number, path, earlier=size if predates else 0))
         return number
 
     def _note_growth(self, log: _Log, descriptor: int, size: int) -> None:
@@ -146,7 +164,7 @@ class Logs:
             log.line_at(descriptor, size)
         log.last_bytes = (log.last_bytes + os.pread(descriptor, size - start, start))[-kept:]
         log.size = size
-        log.fine_marks.append(LogMark(time.time(), log.number, size))
+        log.fine_marks.append(LogMark(clock.now(), log.number, size))
 
     def _start_again(self, log: _Log) -> _Log:
         """The file was truncated. What it held goes on under the old number."""
@@ -156,7 +174,7 @@ class Logs:
             self._console_copies += 1
             self._keep_copy(log, b"", log.last_bytes, log.counted[1] - log.last_bytes.count(b"\n"))
         number = self._number_for(CONSOLE_NAME if log.is_console else log.path, 0, predates=False)
-        return _Log(number, log.path, log.held, log.is_console)
+        return _Log(number, log.path, log.held, log.is_console, log.handle)
 
     def _save(self, log: _Log) -> None:
         if log.is_console or log.saved == log.size:
@@ -172,7 +190,7 @@ class Logs:
     def _keep_copy(self, log: _Log, head: bytes, tail: bytes, tail_line: int) -> None:
         with open(open_private(self._attempt.saved_log(log.number, log.size), os.O_WRONLY), "wb") as copy:
             copy.write(head + tail)
-        self._write(LogSaved(time.time(), log.number, log.size, len(head), log.size - len(tail), tail_line))
+        self._write(LogSaved(clock.now(), log.number, log.size, len(head), log.size - len(tail), tail_line))
         if log.saved is not None:
             self._attempt.saved_log(log.number, log.saved).unlink(missing_ok=True)
         log.saved = log.size

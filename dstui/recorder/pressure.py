@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Callable
 
 from dstui.model.events import Event, KernelLine, OomKill, Placed, Usage
-from dstui.probes import host, procfs
+from dstui.probes import clock, host, procfs
 from dstui.probes.cgroup import Cgroup, Limit, cgroup_of
 from dstui.probes.kernel_log import KernelLog
 
 _RECENT = 3.0  # seconds that the peak at a death looks back
-_MEMORY_INTERVAL = 0.2
+_MEMORY_INTERVAL = 0.5
 
 
 class Peak:
@@ -84,7 +84,7 @@ class Pressure:
             placed = (environment, own_shm, self._limit.folder if self._limit else None)
             if placed != self._placed:
                 self._placed = placed
-                self._write(Placed(time.time(), *placed))
+                self._write(Placed(clock.now(), *placed))
 
     def tick(self) -> None:
         with self._lock:
@@ -116,9 +116,9 @@ class Pressure:
             if now is not None and before is not None:
                 readable.add(cgroup)
                 if now > before:
-                    self._write(OomKill(time.time(), "cgroup" if cgroup else "machine", now - before))
+                    self._write(OomKill(clock.now(), "cgroup" if cgroup else "machine", now - before))
         for text in self.kernel.new_lines():
-            self._write(KernelLine(time.time(), text))
+            self._write(KernelLine(clock.now(), text))
         return readable
 
 

@@ -17,7 +17,7 @@ from dstui.probes.exit_status import send_signal
 from dstui.recorder import membership
 from dstui.store.discovery import find_logs
 from dstui.store.event_file import append_event, read_recording
-from dstui.store.liveness import is_local
+from dstui.store.liveness import is_local, now_in
 from dstui.store.run_directory import Attempt
 
 GRACE = 10.0
@@ -65,16 +65,18 @@ def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
     """SIGTERM to every process, and SIGKILL to what is left after the grace time. Returns how many there were."""
     if not (recording := read_recording(attempt.events, processes_only=True)):
         raise InputError(f"the recording in {attempt.run} is empty or damaged")
+    if not recording.trusted:
+        raise InputError(f"{attempt.run} is a copy or another user's, so its pids are not acted on")
     if not is_local(recording) and not recording.ended:
         raise InputError(f"this job was recorded on {recording.started.host}, or before a reboot: stop it there")
     if not recording.started.command and recording.runs_side_by_side():
         raise InputError("these logs belong to several jobs: attach to one job's log to stop that one")
-    append_event(attempt.watch, Cancelled(time.time()))
+    append_event(attempt.watch, Cancelled(now_in(recording)))
     told: set[ProcessId] = set()
     deadline = time.monotonic() + grace
     while left := {*processes_of(attempt, recording), *filter(procfs.alive, told)}:
         if not told:
-            append_event(attempt.events, StopAsked(time.time(), signal.SIGTERM))
+            append_event(attempt.events, StopAsked(now_in(recording), signal.SIGTERM))
         if time.monotonic() > deadline + 10:
             pids = ", ".join(str(process.pid) for process in left)
             raise InputError(f"SIGKILL did not end pid {pids}: another user's, or blocked in the kernel", exit_status=1)
@@ -97,8 +99,8 @@ def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
     if number in (signal.SIGUSR1, signal.SIGUSR2):
         send_signal(job.seen.process, number)
         return
-    append_event(attempt.events, StopAsked(time.time(), number, forwarded=True))
-    append_event(attempt.watch, Cancelled(time.time()))
+    append_event(attempt.events, StopAsked(now_in(recording), number, forwarded=True))
+    append_event(attempt.watch, Cancelled(now_in(recording)))
     live = [process.seen.process for process in recording.unfinished if procfs.alive(process.seen.process)]
     with suppress(OSError):
         if any(os.getpgid(process.pid) == job.pid for process in live):

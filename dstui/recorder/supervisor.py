@@ -5,13 +5,14 @@ import re
 import threading
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from dstui.model.commands import is_python
 from dstui.model.events import Ended, Sample, Seen
 from dstui.model.recording import Recording
 from dstui.model.words import MIB
-from dstui.probes import host, outputs, procfs, roles
+from dstui.probes import clock, host, outputs, procfs, roles
 from dstui.recorder import membership
 from dstui.recorder.context import Contexts
 from dstui.recorder.deaths import DeathWatch
@@ -19,6 +20,7 @@ from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.recorder.journal import Journal
 from dstui.recorder.logs import Logs
 from dstui.recorder.pressure import Pressure
+from dstui.recorder.reserve import Reserve
 from dstui.recorder.tree import Tree
 from dstui.store.discovery import find_logs
 from dstui.store.event_file import EventWriter
@@ -42,7 +44,10 @@ class Supervisor:
         self._wake = threading.Event()
         self._pressure = Pressure(self.events.write)
         self.deaths = DeathWatch(self.events.write, self._pressure, self._wake)
-        self._journal = Journal(attempt, self.events, earlier.started.time if earlier else time.time())
+        self._reserve: Reserve | None = None
+        with suppress(OSError):
+            self._reserve = None if attached else Reserve(attempt, self.events.write)
+        self._journal = Journal(attempt, self.events, earlier.started.time if earlier else clock.now())
         self._contexts = Contexts(self.events.write)
         self._loads = host.Loads()
         self._new_process = self._new_role = self._last_needed = time.monotonic()
@@ -64,7 +69,7 @@ class Supervisor:
                 self._complaints += 1
                 if self._complaints <= 20:
                     traceback.print_exc()
-            self._wake.wait(0.02 if self._is_starting() else 0.1)
+            self._wake.wait(0.02 if self._is_starting() else 0.25 if self._is_settled() else 0.1)
             self._wake.clear()
 
     def _announce(self, seen: Seen) -> None:
@@ -77,6 +82,10 @@ class Supervisor:
         now = time.monotonic()
         return now - self._new_role < 2 or (now - self._new_process < 60 and not self.tree.pids("rank"))
 
+    def _is_settled(self) -> bool:
+        """The ranks have run for a while, and a death wakes this thread at once."""
+        return time.monotonic() - max(self._new_role, self._new_process) > 10 and bool(self.tree.pids("rank"))
+
     def _step(self) -> bool:
         now, failed, died = time.monotonic(), False, False
         while not self.deaths.deaths.empty():
@@ -88,6 +97,8 @@ class Supervisor:
             failed = failed or death.status != 0 or (seen is not None and seen.role != "rank")
             self._new_role = now
         self.logs.measure()
+        if self._reserve:
+            self._reserve.renew()
         if died:
             self.logs.write_fine_marks()
             self.logs.release([process.pid for process in self.tree.followed])
@@ -97,7 +108,7 @@ class Supervisor:
         if self._is_starting() or now >= self._scan_due:
             self._scan(now)
         if died or now >= self._sample_due:
-            self._sample_due = now + 1
+            self._sample_due = now + 0.95
             self._sample()
         awaited = self._backgrounded and not self.tree.has_seen_ranks and bool(self.tree.members)
         if self.tree.followed or awaited or (self._watched and self._has_writers):
@@ -105,7 +116,7 @@ class Supervisor:
         return bool(self.tree.followed or (self.tree.members and now - self._last_needed < _LINGER))
 
     def _scan(self, now: float) -> None:
-        self._scan_due = now + 0.5
+        self._scan_due = now + (5 if self._is_settled() else 0.5)
         search = bool(self._watched) and now >= self._search_due
         paths = find_logs(self._watched) if search else []
         if search:
@@ -171,7 +182,7 @@ class Supervisor:
         missing = {name: why for name, why in problems.items() if why}
         for mark in self.logs.new_marks():
             self._journal.write(mark)
-        self._journal.write(Sample(time.time(), shm, memory, disks, gpus, loads, missing))
+        self._journal.write(Sample(clock.now(), shm, memory, disks, gpus, loads, missing))
 
     def _finish(self) -> None:
         self.logs.measure()
@@ -181,4 +192,6 @@ class Supervisor:
         self.gpus.close()
         below = procfs.with_descendants([os.getpid(), *(member.id.pid for member in self.tree.members)])
         leftovers = [process.id for process in below if process.id.pid not in (os.getpid(), self.gpus.id.pid)]
-        self.events.write(Ended(time.time(), tuple(leftovers)))
+        self.events.write(Ended(clock.now(), tuple(leftovers)))
+        if self._reserve and not leftovers:
+            self._reserve.release()

@@ -1,12 +1,11 @@
 """Walk the job's process tree, and pick out its launchers and ranks."""
 
 import os
-import time
 from collections.abc import Callable, Iterable
 
 from dstui.model.commands import is_python, launcher_in
 from dstui.model.events import ProcessId, Seen
-from dstui.probes import procfs, roles
+from dstui.probes import clock, procfs, roles
 
 
 class Tree:
@@ -42,7 +41,7 @@ class Tree:
     def follow(self, process: procfs.Stat, role: str, **details: int | str | None) -> None:
         pid = process.id.pid
         known = (procfs.argv(pid), procfs.link(f"/proc/{pid}/cwd"), procfs.inner_pid(pid), procfs.began(process.id))
-        seen = Seen(time.time(), process.id, role, process.parent, *known, **details)  # type: ignore[arg-type]
+        seen = Seen(clock.now(), process.id, role, process.parent, *known, **details)  # type: ignore[arg-type]
         self.adopt(seen)
         self._announce(seen)
 

@@ -1,10 +1,12 @@
 """The parts of a report, which Markdown and HTML both lay out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     kind: str  # "title", "heading", "subheading", "text", "aside", "item", "fact", "code", "diff", "json" or "log"
     text: str

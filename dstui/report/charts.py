@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from dstui.diagnose.verdict import Verdict
 from dstui.model import words
 from dstui.model.findings import Diagnosis
+from dstui.model.frozen import frozen
 from dstui.model.history import highest
 from dstui.model.recording import MEMORY, SHM, Recording, gpu_gauge
 from dstui.report import machine
 from dstui.session.session import Session
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     title: str
     summary: str

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from dstui.model import words
 from dstui.model.clues import Error, ParsedLog
+from dstui.model.frozen import frozen
 from dstui.parse.prefixes import split_speakers
 from dstui.parse.text import plain
 from dstui.report.blocks import Block
@@ -17,7 +17,7 @@ _MOST_LOGS, _MOST_EVIDENCE, _WIDTH = 4, 6, 500
 _AROUND, _TRACEBACK, _END, _SEARCHED = 2, 30, 12, 400  # lines
 
 
-@dataclass(frozen=True)
+@frozen
 class Excerpt:
     name: str
     lines: dict[int, str]  # all that were read, uncut

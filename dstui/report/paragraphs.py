@@ -1,10 +1,10 @@
 """A diagnosis as styled paragraphs, which the pane and the plain text both lay out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dstui.model import words
 from dstui.model.findings import NOTHING, RESULT, SPEED, Diagnosis, Evidence, Fix
+from dstui.model.frozen import frozen
 from dstui.parse.text import one_line, plain
 
 _EFFECTS = {
@@ -15,7 +15,7 @@ _EFFECTS = {
 _DIFF_STYLES = {"-": "removed", "+": "added"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Paragraph:
     style: str  # "headline", "text", "quote", "aside", "title", "command", "removed", "added" or "table"
     text: str

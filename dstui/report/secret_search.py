@@ -26,7 +26,7 @@ _NAMED = re.compile(
     r"|(?P<comma>,\s{0,100})(?=\\{0,3}['\"])"
     r"|[ \t]{1,40}(?:\\\n[ \t]{0,40})?)"
 )
-_WORD_BEFORE = re.compile(r"([A-Za-z]+) $")
+_WORD_BEFORE = re.compile(r"([A-Za-z]{1,40}) $")
 _OPENING = re.compile(r"[bu$]?(\\{0,3}['\"])")
 _QUOTED = {"'": re.compile(r"(?:'\"'\"'|\\.|[^'\n])*"), '"': re.compile(r'(?:\\.|[^"\n])*')}
 _ESCAPED_QUOTED = re.compile(r"(?:(?!\\{1,3}['\"]).)*")

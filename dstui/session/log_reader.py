@@ -13,20 +13,24 @@ from dstui.store.pages import Pages
 from dstui.store.sources import Source
 from dstui.store.tail import Replaced, Tail
 
-_NEAR_THE_END, _FAR_BEHIND, _PREVIEW = 2 << 20, 24 << 20, 1 << 18
+_NEAR_THE_END, _FAR_BEHIND, _PREVIEW, _FIRST_READ = 2 << 20, 24 << 20, 1 << 17, 1 << 14
 
 
 class LogReader:
-    def __init__(self, source: Source, catalog: Catalog, for_screen: bool = False, metered: bool = False) -> None:
-        self.source = source
+    def __init__(
+        self, source: Source, catalog: Catalog, for_screen: bool = False, metered: bool = False, bulk: int = 0
+    ) -> None:
+        """`bulk` is the size of all the logs, where there are so many that they are no paste."""
+        self.source, self.was_cut = source, False
         self._catalog, self._for_screen, self._metered = catalog, for_screen, metered
+        self._bulk = bulk
         self._start()
 
     def _start(self) -> None:
         source = self.source
         self._tail = Tail(source.path, end=source.copy.head if source.copy else source.end)
         self._decoder = Decoder()
-        self._parser = LogParser(source.name, self._catalog)
+        self._parser = LogParser(source.name, self._catalog, self._bulk)
         self._meter = Meter()
         self.pages = Pages(source)
         self._parsed: ParsedLog | None = None
@@ -65,8 +69,10 @@ class LogReader:
     def read(self) -> bool:
         """One block. Whether anything changed."""
         try:
-            data = self._tail.read()
+            # The first read is small, so that a screen need not wait for it.
+            data = self._tail.read(_FIRST_READ if self._for_screen and not self.offset else None)
         except Replaced:
+            self.was_cut = True
             self._start()
             return True
         copy = self.source.copy
@@ -96,7 +102,7 @@ class LogReader:
     def parsed(self) -> ParsedLog:
         if not self._parsed:
             parsed = self._preview[1] if self._preview else self._parser.result()
-            parsed = unwrapped(parsed, self._catalog) if self.source.log is None else parsed
+            parsed = unwrapped(parsed, self._catalog) if self.source.log is None and not self._bulk else parsed
             self._parsed = replace(parsed, log=self.source.log, modified=self._tail.modified)
         return self._parsed
 
@@ -109,9 +115,9 @@ class LogReader:
         ):
             parser, meter, start = LogParser(self.source.name, self._catalog), Meter(), self.pages.size - _PREVIEW
             end = self.pages.pread(start, _PREVIEW)
-            parser.feed(self.pages.pread(0, _PREVIEW // 4))
+            parser.feed(self.pages.pread(0, _FIRST_READ))
             parser.skip_to(start, start)
-            meter.skip_to(start)
+            meter.skip_to(self.pages.size - _FIRST_READ // 2)
             parser.feed(end)
-            meter.feed(end)
+            meter.feed(end[-_FIRST_READ // 2 :])
             self._preview = time.monotonic() + 2, replace(parser.result(), is_preview=True), meter

@@ -22,8 +22,10 @@ from dstui.store.event_file import EventReader, WatchReader
 from dstui.store.fix_files import fix_folder, with_files_written
 from dstui.store.liveness import Liveness, is_local, liveness
 from dstui.store.run_directory import Attempt
-from dstui.store.sources import Source, display_name, recorded_sources
+from dstui.store.sources import Source, display_name, recorded_sources, size_of
 from dstui.store.user_signatures import load_catalog
+
+_PASTED_LOGS, _SMALL_REST = 32, 1 << 18
 
 
 class Session:
@@ -124,7 +126,7 @@ class Session:
         for reader in self.readers:
             changed |= (more := reader.read())
             blocks_left = reader.unread // (1 << 20) + 3
-            while more and blocks_left and time.monotonic() < deadline:
+            while more and blocks_left and (time.monotonic() < deadline or 0 < reader.unread < _SMALL_REST):
                 more, blocks_left = reader.read(), blocks_left - 1
         if changed:
             self._verdict = None
@@ -149,7 +151,7 @@ class Session:
                 self.watch,
                 str(self.attempt.run) if self.attempt else None,
                 self._folders(),
-                fix_folder(self.attempt.run if self.attempt else None),
+                fix_folder(self.attempt.run if self.attempt and self.recording and self.recording.trusted else None),
                 ports.listening if self.recording and is_local(self.recording) else frozenset,
             )
             verdict = diagnose(state)
@@ -177,10 +179,13 @@ class Session:
             self._search_due = time.monotonic() + max(1, 30 * (time.monotonic() - began))
         known = {reader.source.name: reader for reader in self.readers}
         before, self.readers = self.readers, []
-        for source in self._sources():
+        sources = self._sources()
+        is_many = len(sources) > _PASTED_LOGS and any(source.name not in known for source in sources)
+        bulk = 1 + sum(size_of(source.path) for source in sources) if is_many else 0
+        for source in sources:
             reader = known.get(source.name)
             if not reader or reader.source.log != source.log or not reader.continues_as(source):
-                reader = LogReader(source, self._catalog, self._keep_lines, self._metered)
+                reader = LogReader(source, self._catalog, self._keep_lines, self._metered, bulk)
             self.readers.append(reader)
         return self.readers != before
 

@@ -1,7 +1,6 @@
 """Freeze a session into what the screen shows."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,13 +16,16 @@ from dstui.session.progress import curves_of, progress_of
 from dstui.session.ranks import rank_rows
 from dstui.session.session import Session
 from dstui.session.timeline import timeline_of
-from dstui.store.liveness import is_over, is_watched
+from dstui.store.liveness import is_over, is_watched, now_in
 
 
 def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
     """Of now, or of the failure; with `at`, of that time."""
     verdict, recording = session.verdict(), session.recording
     case, diagnosis = verdict.case, verdict.diagnosis
+    timeline = timeline_of(session, at)
+    if at and case and case.time and abs(at - case.time) < 0.002:  # the failure has readings of its own
+        at = None
     samples = case.lead_up if case and case.lead_up else recording.samples if recording else ()
     sample = session.sample_at(at) if at else samples[-1] if samples else None
     gauges, gauges_notes = gauges_of(recording, sample, case, diagnosis.cause, at) if recording and sample else ([], [])
@@ -51,7 +53,7 @@ def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
         gauges_notes=tuple(gauges_notes),
         ranks=tuple(rank_rows(verdict, recording, session.alive, sample, at)),
         curves=tuple(curves_of(session, progress, at)),
-        timeline=timeline_of(session, at),
+        timeline=timeline,
         notices=tuple([*warnings, *notices(session), *_news(session, verdict, progress)][:3]),
         is_done=(is_over(recording) if recording else not session.alive)
         and not session.unread
@@ -67,6 +69,13 @@ def _title(command: Sequence[str]) -> str:
 def notices(session: Session) -> list[str]:
     """What the user should know about the reading itself."""
     found = [f"Cannot read {reader.source.name}: {reader.problem}." for reader in session.readers if reader.problem]
+    cut = [reader.source.name for reader in session.readers if reader.was_cut and reader.source.log is None]
+    cut += (
+        [log.found.path for log in session.recording.logs.values() if log.replaced and not log.saved and log.sizes]
+        if session.recording
+        else []
+    )
+    found += [f"{name} was truncated or replaced, so its earlier lines are gone." for name in cut[-1:]]
     if session.unread > 4 * words.MIB:
         early = " The verdict so far is from its start and its end." * any(
             log.is_preview for log in session.state().logs
@@ -74,6 +83,8 @@ def notices(session: Session) -> list[str]:
         found.append(f"Reading: {words.size(session.unread)} to go.{early}")
     if session.liveness.job and not session.liveness.recorder:
         found.append("The recorder has died. The job runs on.")
+    if session.attempt and not session.attempt.events.exists():
+        found.append("The run directory is gone, and with it the job's further output.")
     if session.watch.undelivered:
         found.append(f"A notification was not delivered: {session.watch.undelivered}.")
     if (
@@ -104,7 +115,7 @@ def _news(session: Session, verdict: Verdict, progress: Progress) -> list[str]:
 def _elapsed(session: Session, verdict: Verdict) -> float | None:
     if recording := session.recording:
         began = min([recording.started.time, *(process.seen.began or math.inf for process in recording.processes[:8])])
-        return int((time.time() if session.liveness.job else recording.last_time) - began)
+        return int((now_in(recording) if session.liveness.job else recording.last_time) - began)
     stamps = verdict.launch.stamps
     return (stamps[-1] - stamps[0]).total_seconds() if verdict.launch.layout and len(stamps) > 1 else None
 
@@ -127,6 +138,6 @@ def _gauges_title(session: Session, verdict: Verdict, sample: Sample | None, at:
         return f"at {recording.moment(at):%H:%M:%S}{over}"
     if case and case.lead_up and case.moment:
         return f"held at the failure, {case.moment:%H:%M:%S}"
-    if session.liveness.recorder and time.time() - recording.samples[-1].time < 15:
+    if session.liveness.recorder and now_in(recording) - recording.samples[-1].time < 15:
         return f"live on {recording.started.host}"
     return f"last recorded at {recording.moment(recording.samples[-1].time):%H:%M:%S}"

@@ -1,6 +1,6 @@
 """What happened when: launches, phases, checkpoints, warnings, the first failure and each death after it."""
 
-import time
+import re
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -9,10 +9,14 @@ from dstui.model.clues import YEARLESS, Clue, Killing, Launched, Saving, WorkerF
 from dstui.model.recording import Recording
 from dstui.model.snapshot import Moment, Timeline
 from dstui.model.watch import CheckpointSeen, Hung, Moved, Warned
+from dstui.parse.prefixes import stamp_in
+from dstui.parse.text import decode
 from dstui.session.progress import metered_log
 from dstui.session.session import Session
+from dstui.store.liveness import now_in
 
-_MOST_OF_A_KIND = 200
+_MOST_OF_A_KIND, _REACH = 200, 1 << 15
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?")
 
 
 def timeline_of(session: Session, at: float | None) -> Timeline:
@@ -21,13 +25,15 @@ def timeline_of(session: Session, at: float | None) -> Timeline:
     if diagnosis.failed and diagnosis.moment:
         moments.insert(0, Moment("failure", diagnosis.summary, diagnosis.moment))
     moments = sorted((one for one in moments if 1970 < one.time.year < 9000), key=lambda one: one.time.timestamp())
+    if not recording and not any(moment.kind == "launch" for moment in moments):
+        moments = sorted([*moments, *_first_and_last(session)], key=lambda one: one.time.timestamp())
     if not moments:
         return Timeline()
     start, end = moments[0].time.timestamp(), moments[-1].time.timestamp()
     if recording:
         start, end = (
             min(start, recording.started.time),
-            max(end, int(time.time()) if session.alive else recording.last_time),
+            max(end, int(now_in(recording)) if session.alive else recording.last_time),
         )
     cursor = None if at is None else recording.moment(at) if recording else datetime.fromtimestamp(at)
     return Timeline(tuple(moments), start, end, cursor)
@@ -96,3 +102,20 @@ def _logged(session: Session) -> Iterator[Moment]:
         when = state.recording.moment(arrived) if state.recording and arrived else None if state.recording else stamp
         if when and when.year != YEARLESS:
             yield Moment(kind, text, when, line.at.file, line.at.offset)
+
+
+def _first_and_last(session: Session) -> Iterator[Moment]:
+    """The times that the logs print, where no launch shows."""
+    pages = [reader.pages for reader in session.readers[:16]]
+    ends = [decode(one.pread(start, _REACH)) for one in pages for start in (0, max(0, one.size - _REACH))]
+    stamps = [
+        stamp
+        for text in ends
+        for found in _STAMP.findall(text)
+        if (stamp := stamp_in(found)) and 1970 < stamp.year < 9000
+    ]
+    if stamps:
+        yield from (
+            Moment("launch", "The log's first time.", min(stamps)),
+            Moment("end", "The log's last time.", max(stamps)),
+        )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import math
+import re
 import types
 from collections.abc import Callable
 from functools import cache
@@ -17,6 +17,7 @@ _KINDS: dict[str, Any] = {
 }
 Reader = Callable[[Any], Any]
 R = TypeVar("R")
+_LARGEST = 1e11  # of seconds
 
 
 def encode(event: Event) -> bytes:
@@ -30,7 +31,7 @@ def decode(line: bytes) -> Event | None:
         event: Event = _reader(_KINDS[record["event"]])(record)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
-    return event if math.isfinite(event.time) and 0 <= event.time < 1e11 else None
+    return event if event.time >= 0 and abs(getattr(event, "utc_offset", 0)) < 86_400 else None
 
 
 def encode_record(record: object) -> bytes:
@@ -76,6 +77,10 @@ def _reader(kind: Any) -> Reader:
     def scalar(value: Any) -> Any:
         if not isinstance(value, (int, float) if kind is float else kind):
             raise TypeError(kind)
+        if not (-_LARGEST < value < _LARGEST if kind is float else kind is not int or -(1 << 31) < value < 1 << 63):
+            raise ValueError(value)
+        if isinstance(value, str) and not (value.isascii() and "\0" not in value):
+            return re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", value)  # no path or argument can hold these
         return value
 
     return scalar

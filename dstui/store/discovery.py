@@ -21,7 +21,7 @@ _NEVER_A_LOG = re.compile(
 )
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 _MOST_ENTRIES = 100_000  # a data set beside the logs must not stall the search
-_MOST_GUESSES = 2_000
+_MOST_GUESSES, _MOST_LOGS = 2_000, 10_000
 
 
 def check_readable(path: Path) -> None:
@@ -47,6 +47,8 @@ def find_logs(paths: Sequence[Path]) -> list[Path]:
         guessed: list[Path] = []
         for file in _files_below(path):
             (named if _LOG_NAME.search(file.name) else guessed).append(file)
+        if len(named) > _MOST_LOGS:
+            raise InputError(f"{path} holds over {_MOST_LOGS:,} logs: name the folder or the files of one run")
         if named:
             # Beside real logs, another text file is more likely data, unless its name says otherwise.
             guessed = [file for file in guessed if re.search(r"log|out|err|rank|slurm|kern", file.name.lower())]
@@ -68,7 +70,9 @@ def _files_below(root: Path) -> Iterator[Path]:
                     if entry.is_dir(follow_symlinks=False):
                         if entry.name not in _SKIPPED_FOLDERS and not _is_foreign(Path(entry.path)):
                             folders.append(Path(entry.path))
-                    elif not _NEVER_A_LOG.search(entry.name) and entry.is_file():
+                    elif not _NEVER_A_LOG.search(entry.name) and (
+                        os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+                    ):
                         yield Path(entry.path)
         except OSError:
             continue

@@ -14,6 +14,7 @@ from dstui.model.events import Event, Sample, Started
 from dstui.model.recording import Recording
 from dstui.model.watch import Watch
 from dstui.store import codec
+from dstui.store.seal import is_sealed
 
 _LONGEST_LINE = 1 << 22
 
@@ -22,7 +23,7 @@ class EventWriter:
     """Never raises after it has opened: a full disk costs events, not the recorder."""
 
     def __init__(self, path: Path) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         self._lock = threading.Lock()
         size = os.fstat(self._descriptor).st_size
         self._torn = size > 0 and os.pread(self._descriptor, 1, size - 1) != b"\n"
@@ -85,7 +86,7 @@ class EventReader:
             if self.recording:
                 self.recording.apply(event)
             elif isinstance(event, Started):
-                self.recording = Recording(event)
+                self.recording = Recording(event, is_sealed(self._path.parent, event.seal))
         for _, event in chain.from_iterable(lines.new() for lines in self._recent):
             if self.recording:
                 self.recording.apply(event)

@@ -1,30 +1,35 @@
 """Whether a recorded job, and its recorder, are still there."""
 
 import time
-from dataclasses import dataclass
 
+from dstui.model.frozen import frozen
 from dstui.model.recording import Recording
 from dstui.model.watch import Watch
-from dstui.probes import procfs
+from dstui.probes import clock, procfs
 
 _LAST_WORDS, _SHUTDOWN = 3, 30
 _SILENCE = 30  # seconds without an event after which another machine's recorder counts as gone
 
 
-@dataclass(frozen=True)
+@frozen
 class Liveness:
     job: bool = False
     recorder: bool = False
 
 
 def is_local(recording: Recording) -> bool:
+    """Whether its pids are this machine's, and may be believed."""
     machine = recording.recorders[-1].machine
-    return bool(machine) and machine == procfs.machine()
+    return recording.trusted and bool(machine) and machine == procfs.machine()
+
+
+def now_in(recording: Recording) -> float:
+    return clock.on(recording.started.boot_time) if is_local(recording) else time.time()
 
 
 def not_worth_waiting_for(recording: Recording) -> bool:
     """The command is over, and what still runs may never end: a failed job's orphans, or background processes."""
-    job, now = recording.job, time.time()
+    job, now = recording.job, now_in(recording)
     if not job or not job.exit or now - job.exit.time < _LAST_WORDS:
         return False
     if any(now - stop.time < _SHUTDOWN for stop in recording.stops):

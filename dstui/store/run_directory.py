@@ -9,16 +9,16 @@ import tempfile
 import time
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from dstui import __version__
 from dstui.model.errors import InputError, reason
+from dstui.model.frozen import frozen
 
 FORMAT = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     """One host's files for one start of the job."""
 

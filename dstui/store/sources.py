@@ -1,15 +1,15 @@
 """Decide which bytes stand for each log: the file itself, or the copy in the run directory."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from dstui.model.events import LogSaved
+from dstui.model.frozen import frozen
 from dstui.model.recording import CONSOLE_NAME, RecordedLog, Recording
 from dstui.store.run_directory import Attempt
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     name: str
     path: Path
@@ -31,17 +31,31 @@ def recorded_sources(attempt: Attempt, recording: Recording, local: bool) -> lis
             sources.append(Source(CONSOLE_NAME, attempt.console, number))
         elif source := _source(attempt, recording, log, local):
             sources.append(source)
-    return sources
+    return [source for source in sources if recording.trusted or _lies_in(attempt, source.path)]
+
+
+def _lies_in(attempt: Attempt, path: Path) -> bool:
+    return os.path.realpath(path) == os.path.join(os.path.realpath(attempt.run), *attempt.folder.parts[-3:], path.name)
 
 
 def _source(attempt: Attempt, recording: Recording, log: RecordedLog, local: bool) -> Source | None:
-    path, number, saved = Path(log.found.path), log.found.log, log.saved
-    name = display_name(path, [Path(recording.started.cwd)])
+    path, number, saved = Path(log.moved_to or log.found.path), log.found.log, log.saved
+    was_deleted = bool(log.moved_to and log.moved_to.startswith("/proc/"))
+    name = (
+        display_name(Path(log.found.path) if was_deleted else path, [Path(recording.started.cwd)])
+        + " (deleted)" * was_deleted
+    )
     if log.replaced:
         name += f" (overwritten, copy {number})"
+    if not recording.trusted:
+        return Source(name, attempt.saved_log(number, saved.size), number, copy=saved) if saved else None
     if not recording.ended and not log.replaced and (os.path.exists(path) or not saved):
         # Another machine's path may be a different file here. On a shared file system it has the recorded size.
-        return Source(name, path, number) if local or _size(path) >= max(log.sizes[-1:], default=0) else None
+        return (
+            Source(name, path, number)
+            if local or (os.path.exists(path) and size_of(path) >= max(log.sizes[-1:], default=0))
+            else None
+        )
     if not saved:
         return None if log.replaced else Source(name, path, number, end=max(log.sizes[-1:], default=0))
     copy = attempt.saved_log(number, saved.size)
@@ -50,11 +64,11 @@ def _source(attempt: Attempt, recording: Recording, log: RecordedLog, local: boo
     return Source(name, copy, number, copy=saved)
 
 
-def _size(path: Path) -> int:
+def size_of(path: Path) -> int:
     try:
         return path.stat().st_size
     except OSError:
-        return -1
+        return 0
 
 
 def _still_holds(path: Path, copy: Path, saved: LogSaved) -> bool:

@@ -30,7 +30,7 @@ class Tail:
         if end != self.end:
             self.end, self._state = end, None
 
-    def read(self) -> bytes:
+    def read(self, most: int | None = None) -> bytes:
         """The next block, or nothing at the end."""
         try:
             found = self.path.stat()
@@ -40,9 +40,18 @@ class Tail:
             with self.path.open("rb") as file:
                 # A rerun can truncate the file and outgrow our offset between two polls.
                 file.seek(self.offset - len(self._last_bytes))
-                if file.read(len(self._last_bytes)) != self._last_bytes:
+                before = file.read(len(self._last_bytes))
+                is_hole = (
+                    len(before) == _REMEMBERED
+                    and not before[:1].strip(b"\0")
+                    and self._state
+                    and self._state[0] == found.st_ino
+                    and found.st_size >= self._state[1]
+                )
+                if before != self._last_bytes and not is_hole:
                     raise Replaced
-                data = file.read(_BLOCK if self.end is None else max(0, min(_BLOCK, self.end - self.offset)))
+                size = most or _BLOCK - self.offset % _BLOCK
+                data = file.read(size if self.end is None else max(0, min(size, self.end - self.offset)))
         except OSError as error:
             self.problem, self.unread, self._state = reason(error), 0, None
             return b""

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ from rich.console import RenderableType
 from textual import events
 from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
@@ -22,6 +23,7 @@ from textual.widgets import Footer
 from dstui.logbook.library import Library
 from dstui.model.errors import InputError
 from dstui.model.findings import Fix
+from dstui.model.frozen import frozen
 from dstui.model.snapshot import Snapshot
 from dstui.model.watch import Orders
 from dstui.parse.text import one_line, plain
@@ -36,19 +38,18 @@ from dstui.ui.attention import Attention
 from dstui.ui.clipboard import copy_elsewhere
 from dstui.ui.confirm import Confirm
 from dstui.ui.dashboard import Dashboard
-from dstui.ui.dialogs import help_page
+from dstui.ui.dialogs import Prompt, help_page
 from dstui.ui.feed import Feed
 from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
 from dstui.ui.navigation import Navigation
-from dstui.ui.rerun import ChooseFix
-from dstui.ui.stacks import stacks_page
 from dstui.ui.themes import Themes
 
 _LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
+_PROMPTS = ("search", "rank")  # taken before the next key, which over a slow link may be their text already
 
 
-@dataclass(frozen=True)
+@frozen
 class Habits:
     lifeline: str | None = None  # why leaving would end the job
     orders: Orders = field(default_factory=Orders)  # for a rerun
@@ -67,7 +68,14 @@ class Monitor(Navigation):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
-            Binding(name, key.action, key.footer, show=bool(key.footer) and not number, key_display=label_of(key))
+            Binding(
+                name,
+                key.action,
+                key.footer,
+                show=bool(key.footer) and not number,
+                key_display=label_of(key),
+                priority=key.action in _PROMPTS,
+            )
             for key in ALL_KEYS
             for number, name in enumerate(key.keys.split(","))
             if key.action
@@ -123,7 +131,7 @@ class Monitor(Navigation):
         fixes = self.snapshot.diagnosis.fixes if self.snapshot else ()
         alive = bool(self.snapshot and self.snapshot.alive)
         offered = {"rerun": any(fix.rerun for fix in fixes), "copy": bool(fixes), "stop": alive, "stacks": alive}
-        return offered.get(action, True)
+        return offered.get(action, action not in _PROMPTS or not isinstance(self.screen, Prompt | CommandPalette))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for key in ALL_KEYS:
@@ -150,6 +158,7 @@ class Monitor(Navigation):
 
     def action_rerun(self) -> None:
         from dstui.alerts.launch import rerun_on_request, rerun_warnings
+        from dstui.ui.rerun import ChooseFix
 
         def ask(session: Session) -> None:
             fixes, warnings = session.verdict().diagnosis.fixes, rerun_warnings(session)
@@ -167,6 +176,7 @@ class Monitor(Navigation):
 
     def action_stacks(self) -> None:
         from dstui.probes.stacks import take_stacks
+        from dstui.ui.stacks import stacks_page
 
         def take(session: Session) -> None:
             recording = session.recording
@@ -188,7 +198,11 @@ class Monitor(Navigation):
             return
         text, attempt = plain(fix.command or "\n".join(fix.diff) or f"{fix.title}. {fix.detail}"), self._session.attempt
         self.copy_to_clipboard(text)
-        folder = Path(fix_folder(attempt.run if attempt else None))
+        folder = Path(
+            fix_folder(
+                attempt.run if attempt and (recording := self._session.recording) and recording.trusted else None
+            )
+        )
         threading.Thread(target=lambda: self._tell(copy_elsewhere(text, folder), fix.title), daemon=True).start()
 
     def action_report(self, suffix: str) -> None:
@@ -231,7 +245,7 @@ class Monitor(Navigation):
             self._warn(f"Not stopped: {error}.")
 
     def _tell(self, text: str, about: str) -> None:
-        self.notify(f"{one_line(about)}\n{one_line(text)}", timeout=12, markup=False)
+        self.notify(f"{one_line(about)}\n{plain(text)}", timeout=12, markup=False)
 
     def _warn(self, text: str) -> None:
         self.notify(one_line(text), severity="warning", timeout=15, markup=False)

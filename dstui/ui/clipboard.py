@@ -23,4 +23,7 @@ def copy_elsewhere(text: str, folder: Path) -> str:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(folder / "copied.txt", f"{text}\n".encode())
         places.append(f"in {folder / 'copied.txt'}")
-    return "Sent to the terminal's clipboard." + f" It is also {' and '.join(places)}" * bool(places)
+    sent = (
+        "Sent to the terminal's clipboard. A tmux on your side of SSH passes it on only with `set -g set-clipboard on`."
+    )
+    return f"It is {' and '.join(places)}\n" * bool(places) + sent

@@ -107,6 +107,6 @@ class Dashboard(Container):
         if not (snapshot := self.snapshot):
             return Needs()
         gauges, gpus = len(snapshot.gauges), sum(gauge.label.startswith("GPU ") for gauge in snapshot.gauges)
-        table, grid = self._ranks.heights(width - 2) if snapshot.ranks else (0, 0)
+        table, grid = self._ranks.heights(width - 2) if any(row.state for row in snapshot.ranks) else (0, 0)
         has_room = width >= TWO_COLUMNS and not BESIDE <= width < TWO_COLUMNS * 5 // 3
         return Needs(gauges, gauges - gpus // 2 * has_room, len(snapshot.curves), table, grid, len(snapshot.ranks) + 1)

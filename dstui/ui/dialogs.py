@@ -66,11 +66,14 @@ class Prompt(ModalScreen[str | None]):
 
     def __init__(self, label: str, allowed: str | None = None) -> None:
         super().__init__()
-        self._label, self._input = label, Input(restrict=allowed, compact=True)
+        self._label, self._input = label, Input(restrict=allowed, compact=True, select_on_focus=False)
         self._input.cursor_blink = False
 
     def compose(self) -> ComposeResult:
         yield Horizontal(Static(Content(self._label)), self._input)
+
+    def on_mount(self) -> None:
+        self.set_focus(self._input)
 
     def on_input_submitted(self, typed: Input.Submitted) -> None:
         self.dismiss(typed.value)

@@ -1,10 +1,10 @@
 """The one thread that reads, and hands frozen snapshots to the screen."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from dstui.logbook.library import Librarian, Library
 from dstui.model import words
@@ -13,9 +13,11 @@ from dstui.model.snapshot import Snapshot
 from dstui.recorder.keeper import Keeper
 from dstui.session.session import Session
 from dstui.session.snapshot import take_snapshot
-from dstui.store.waker import Waker
 
-_POLL, _SHORTEST_PAUSE = 1.0, 0.9
+if TYPE_CHECKING:
+    from dstui.store.waker import Waker
+
+_POLL = 1.0
 
 
 class Feed(threading.Thread):
@@ -34,6 +36,8 @@ class Feed(threading.Thread):
         self._requests: SimpleQueue[Callable[[Session], object]] = SimpleQueue()
         self._last: tuple[Snapshot, Library] | None = None
         self._librarian = Librarian()
+        self._waker: Waker | None = None
+        self._changed = False
         self._cursor: float | None = None
         self._asked = threading.Event()
 
@@ -55,13 +59,11 @@ class Feed(threading.Thread):
             self.join(3)
 
     def run(self) -> None:
-        waker = None
-        with suppress(OSError):
-            waker = Waker(self._wake)
+        is_first = True
         complaints: set[str] = set()
         while not self._closing.is_set():
             try:
-                self._refresh(waker)
+                self._refresh()
                 problem = self._keeper.problem
             except Exception as error:  # the screen keeps its last state, and `q` and `s` keep working
                 problem = f"dstui could not read this run ({type(error).__name__}: {error}). The job is not affected."
@@ -69,14 +71,18 @@ class Feed(threading.Thread):
                 complaints.add(problem)
                 self._complain(problem)
             if not self._session.unread or problem:
-                self._asked.wait(_SHORTEST_PAUSE)
-                self._wake.wait(_POLL - _SHORTEST_PAUSE)
+                # What changes all the time is drawn once a second, and a first line after silence at once.
+                is_busy = self._changed or bool(self._session.recording and self._session.alive)
+                self._asked.wait(_POLL if is_busy else 0.05)
+                self._wake.wait(0 if is_busy else _POLL * (1 + bool(self._last and self._last[0].is_done)))
                 self._wake.clear()
-            time.sleep(0.01)  # lets the keys in while a long log is read
-        if waker:
-            waker.close()
+            # Lets the first screen be drawn, and later the keys in, while a long log is read.
+            self._asked.wait(0.3 if is_first else 0.01)
+            is_first = False
+        if self._waker:
+            self._waker.close()
 
-    def _refresh(self, waker: Waker | None) -> None:
+    def _refresh(self) -> None:
         session = self._session
         was_alive, asked = session.alive, self._asked.is_set()
         self._asked.clear()
@@ -86,18 +92,28 @@ class Feed(threading.Thread):
             except InputError as error:
                 self._complain(f"{words.capitalised(str(error))}.")
         changed = session.poll(seconds=0.5 if self._last and not asked else 0)
-        attempt = self._keeper.tend(session.attempt, session.recording, session.found)
+        is_large = (
+            not self._last and session.unread > 1 << 24
+        )  # then its first screen comes before the search for writers
+        attempt = session.attempt if is_large else self._keeper.tend(session.attempt, session.recording, session.found)
         if attempt and attempt == session.attempt and session.watch.retried:
             attempt, session.paths = attempt.sibling(session.watch.retried.attempt), []
         if attempt != session.attempt:
             session.show(attempt)
             changed = session.poll(seconds=0.3)
         session.writers_alive = self._keeper.writers_alive and not session.recording
-        if waker:
-            own = [session.attempt.folder] if session.attempt else []
-            waker.watch([*own, *(reader.source.path.parent for reader in session.readers)])
+        self._changed = changed
+        if self._last and not session.recording:
+            self._listen()
         if changed or asked or was_alive or session.alive or not self._last or not self._last[0].is_done:
             seen = take_snapshot(session, self._cursor), self._librarian.library(session)
             if seen != self._last:
                 self._last = seen
                 self._deliver(*seen)
+
+    def _listen(self) -> None:
+        from dstui.store.waker import Waker
+
+        with suppress(OSError):
+            self._waker = self._waker or Waker(self._wake)
+            self._waker.watch(reader.source.path.parent for reader in self._session.readers[:64])

@@ -1,9 +1,9 @@
 """Every key of the main screen. The bindings, the help and the command palette are made from this."""
 
-from dataclasses import dataclass
+from dstui.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     keys: str
     action: str  # empty for one that a pane binds itself

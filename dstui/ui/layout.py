@@ -1,12 +1,12 @@
 """Share the terminal among the panes. A failure's diagnosis comes first, then the gauges, the ranks and the log."""
 
-from dataclasses import dataclass
+from dstui.model.frozen import frozen
 
 _BORDER, _LEAST_CHARTS = 2, 7
 BESIDE, THREE_COLUMNS = 104, 170
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """In rows, without borders."""
 
@@ -18,7 +18,7 @@ class Needs:
     tall_table: int = 0  # in one column
 
 
-@dataclass(frozen=True)
+@frozen
 class Arrangement:
     """Heights include the borders. A pane of height 0 is hidden."""
 

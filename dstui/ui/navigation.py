@@ -26,9 +26,10 @@ class Navigation(ThemedApp[str]):
     @property
     def _pane(self) -> LogPane:
         self.board.reveal_log()
+        self.board.log_pane.focus()
         return self.board.log_pane
 
-    def action_search(self) -> None:
+    async def action_search(self) -> None:
         def search(text: str | None) -> None:
             def begin(pager: Pager) -> None:
                 pager.search = text or ""
@@ -39,7 +40,7 @@ class Navigation(ThemedApp[str]):
                 pane.ask(begin)
 
         pane = self._pane
-        self.push_screen(Prompt("/"), search)
+        await self.push_screen(Prompt("/"), search)
 
     def action_find(self, forwards: bool) -> None:
         self._pane.ask(lambda pager: pager.find(forwards))
@@ -67,12 +68,12 @@ class Navigation(ThemedApp[str]):
         now = pane.page.filters.file
         self.push_screen(Choice("Files", options, files.index(now) if now in files else 0), chosen)
 
-    def action_rank(self) -> None:
+    async def action_rank(self) -> None:
         def typed(text: str | None) -> None:
             if text is not None:
                 self._pane.change_filters(lambda filters: replace(filters, rank=int(text) if text else None))
 
-        self.push_screen(Prompt("Rank, or nothing for all: ", "[0-9]{0,6}"), typed)
+        await self.push_screen(Prompt("Rank, or nothing for all: ", "[0-9]{0,6}"), typed)
 
     def action_level(self) -> None:
         self._pane.change_filters(lambda filters: replace(filters, level=(filters.level + 1) % (ERROR + 1)))

@@ -1,6 +1,6 @@
 """Load the bundled themes and the user's own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from textual.color import Color, ColorParseError
@@ -8,6 +8,7 @@ from textual.theme import BUILTIN_THEMES, Theme
 
 from dstui.model import toml
 from dstui.model.errors import InputError, reason
+from dstui.model.frozen import frozen
 from dstui.store.configuration import configuration_folder
 
 DEFAULT, WITHOUT_RGB = "dark", "16-colour"
@@ -25,7 +26,7 @@ _COLOURS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Themes:
     all: dict[str, Theme]
     chosen: str

@@ -127,3 +127,10 @@ def test_it_can_leave_by_itself_when_the_job_ends(lab, terminal):
     lab.finish()
     terminal.shows("finished without a failure", "status=0")
     assert terminal.fact("alternate_on") == "0"
+
+
+def test_keys_that_arrive_together_reach_the_prompt(lab, terminal):
+    terminal.open([DSTUI, lab.write("a.log", "a squid\n" + "other\n" * 99)])
+    terminal.shows("other")
+    terminal.press("/squid", "Enter")
+    terminal.shows("»a squid")

@@ -9,6 +9,7 @@ from dstui.probes import procfs
 from dstui.recorder.journal import Journal
 from dstui.store.event_file import EventWriter
 from dstui.store.run_directory import Attempt, new_attempt
+from dstui.store.seal import make_seal
 
 BEGAN = 1_740_816_000
 COMMAND = ("deepspeed", "main.py", "--model_name_or_path", "opt-1.3b", "--zero_stage", "2")
@@ -25,7 +26,18 @@ class Simulation:
         self.pids, self.gpus = range(4000, 4000 + ranks), gpus
         self._console = self.attempt.console.open("ab", buffering=0)
         write = self.events.write
-        write(events.Started(began, host, procfs.machine(), procfs.identify(os.getpid()), 0, "/work", COMMAND))
+        write(
+            events.Started(
+                began,
+                host,
+                procfs.machine(),
+                procfs.identify(os.getpid()),
+                0,
+                "/work",
+                COMMAND,
+                seal=make_seal(self.attempt.folder),
+            )
+        )
         write(events.Seen(began, events.ProcessId(3999, 1), "job", 1, COMMAND))
         write(events.LogFound(began, 0, "console.log"))
         write(events.Placed(began, "docker"))

@@ -1,11 +1,10 @@
 """Other processes on the GPU that ran out of memory."""
 
-from dataclasses import dataclass
-
 from dstui.diagnose.case import Case
 from dstui.model import words
 from dstui.model.events import GpuProcess
 from dstui.model.findings import Evidence, Fix
+from dstui.model.frozen import frozen
 from dstui.parse.oom_message import OomMessage
 
 _OVERHEAD = 4 * words.GIB  # a rank's CUDA context and NCCL buffers, which torch does not count, stay below this
@@ -13,7 +12,7 @@ _NOTABLE, _LARGE = 0.05, 0.25  # of the GPU
 _LIST = "nvidia-smi --query-compute-apps=gpu_bus_id,pid,used_memory,name --format=csv"
 
 
-@dataclass(frozen=True)
+@frozen
 class Neighbours:
     evidence: Evidence
     fix: Fix

@@ -1,6 +1,8 @@
 """Files that are missing, and checkpoints that do not load."""
 
 import os
+import re
+from dataclasses import replace
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
@@ -11,6 +13,15 @@ from dstui.model.findings import RESULT, Alternative, Finding, Fix
 
 def input_missing(case: Case) -> Finding:
     path = field(case, "path")
+    message = case.fault.error.message if case.fault.error else ""
+    if re.search("base64|padding|existing deepspeed config", message) and (config := case.job.config_path):
+        check = Fix(
+            f"Check the path {config}",
+            "A relative path starts at the job's working directory.",
+            f"ls -l -- {quoted(config)}",
+        )
+        found = stated(case, "input_missing", "", [check])
+        return replace(found, summary=f"The DeepSpeed config {config} was not found{case.when}.")
     if field(case, "hub") is not None:
         detail = (
             "Check the name, accept the model's licence on its page, and log in on every node. A local path must exist."

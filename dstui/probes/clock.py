@@ -1,0 +1,41 @@
+"""The recording's clock: the time of day at its start, plus the time since. Setting the system's clock leaves it be."""
+
+import struct
+import time
+from contextlib import suppress
+
+from dstui.model.recording import Recording
+
+_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+_UNSYNCHRONISED = 5
+_offset = time.time() - time.clock_gettime(_BOOT)
+
+
+def now() -> float:
+    return _offset + time.clock_gettime(_BOOT)
+
+
+def offset() -> float:
+    return _offset
+
+
+def adopt(recording: Recording) -> None:
+    """For a process that goes on with a recording of this machine."""
+    global _offset
+    _offset = recording.started.boot_time or _offset
+
+
+def on(boot_time: float | None) -> float:
+    """Now, on the clock of a recording of this machine."""
+    return boot_time + time.clock_gettime(_BOOT) if boot_time else time.time()
+
+
+def error_bound() -> float | None:
+    """How far from the true time NTP says that this machine can be. None where it is not synchronised."""
+    import ctypes
+
+    with suppress(OSError, AttributeError):
+        state = ctypes.create_string_buffer(512)
+        if 0 <= ctypes.CDLL(None).adjtimex(state) < _UNSYNCHRONISED:
+            return float(struct.unpack_from("illl", state)[3] / 1e6)
+    return None
