@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from dstui.probes.cgroup import cgroup_of
+from tests.support.cluster import Cluster
 from tests.support.harness import JOBS, ROOT, Lab, wait_for
 from tests.support.launchers import BIN
 from tests.support.terminal import Terminal
@@ -90,3 +91,10 @@ def torch_environment(lab, request):
     lab.env |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
     for script in ("train.py", "rank.py", "trainer.py"):
         shutil.copy(JOBS / script, lab.folder)
+
+
+@pytest.fixture
+def cluster(lab):
+    made = Cluster(lab)
+    yield made
+    made.close()

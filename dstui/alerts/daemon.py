@@ -31,7 +31,7 @@ def main() -> None:
     from dstui.alerts.watcher import Watcher
     from dstui.session.session import Session
 
-    session = Session(attempt=attempt, metered=True)
+    session = Session(attempt=attempt, metered=True, with_fellows=False)
     session.poll()
     if session.recording and is_local(session.recording):
         clock.adopt(session.recording)

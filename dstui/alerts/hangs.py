@@ -33,6 +33,7 @@ class Signs:
     output: int
     progress: Progress
     may_buffer: bool = False  # Python holds their output back unless they flush it
+    trains_elsewhere: bool = False  # another host of the job shows its progress, and watches it
 
 
 class HangWatch:
@@ -76,7 +77,7 @@ class HangWatch:
                 self._longest = max(self._longest, 0 if self.hung else now - self._moved)
             self._training, self._advanced = True, now
             self._resume(now)
-        elif signs.stirrings != last.stirrings:
+        elif signs.stirrings != last.stirrings or (signs.trains_elsewhere and not self._training):
             self._resume(now)
         elif not self._training or was_a_bar:
             self._look_at_start(now, signs, hang_after)

@@ -57,10 +57,12 @@ def rerun_warnings(session: Session) -> list[str]:
         raise InputError("it is being run again already")
     if left := ranks_left(session):
         raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
+    if any(peer.is_alive_here for peer in session.peers.sessions):
+        raise InputError("the job still runs on other hosts: stop it first")
     warnings = []
     if case and (checkpoint := checkpoint_at_risk(case, recording)):
         warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
-    if case and case.job.nodes > 1:
+    if case and case.job.nodes > 1 and not session.watch.spread:
         warnings.append("This starts the command on this node only.")
     is_ours = recording.started.command and recording.started.time >= procfs.began(procfs.identify(os.getpid()))
     return warnings + ["It gets this terminal's environment, not the one that it first had."] * (not is_ours)

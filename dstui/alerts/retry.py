@@ -6,6 +6,7 @@ from dataclasses import replace
 from dstui.alerts.checkpoints import checkpoint_at_risk
 from dstui.alerts.launch import ranks_left, rerun
 from dstui.job.command import shell_line
+from dstui.job.launchers import spans_nodes
 from dstui.model.errors import InputError, reason
 from dstui.model.findings import Fix
 from dstui.model.watch import Orders
@@ -13,6 +14,7 @@ from dstui.recorder.stop import stop_job
 from dstui.session.session import Session
 
 _PATIENCE = 300  # seconds for the old ranks to go
+SEVERAL_NODES = "it runs on several nodes, and one of them cannot decide that alone"
 
 
 def try_again(session: Session, orders: Orders, environment: dict[str, str] | None) -> str | None:
@@ -48,11 +50,11 @@ def _choice(session: Session, orders: Orders) -> Fix | str:
         return "it was stopped"
     if not orders.retries:
         return "all retries are used up"
+    if session.hosts or (case and (case.job.nodes > 1 or spans_nodes(case.job.typed or ()))):
+        return SEVERAL_NODES
     safe = [fix for fix in diagnosis.fixes if fix.unattended and fix.rerun]
     if not safe or not case or not recording or diagnosis.confidence == "possible":
         return "no fix is known to keep the model, the data and the global batch"
-    if case.job.nodes > 1:
-        return "it runs on several nodes, and one of them cannot decide that alone"
     if any(word.startswith("/dev/fd/") or "=/dev/fd/" in word for word in recording.started.command or ()):
         return "its command reads a pipe, which can be read only once"
     whole = [fix for fix in safe if fix.rerun and not fix.rerun.leaves_out]

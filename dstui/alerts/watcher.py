@@ -9,6 +9,7 @@ from contextlib import suppress
 from dstui.alerts import retry
 from dstui.alerts.board import Board
 from dstui.alerts.checkpoint_watch import CheckpointWatch
+from dstui.alerts.crew import Crew
 from dstui.alerts.gauge_warnings import GaugeWarnings
 from dstui.alerts.hangs import HangWatch, Signs
 from dstui.alerts.notify import Notifier
@@ -19,13 +20,12 @@ from dstui.model.errors import InputError
 from dstui.model.events import Event
 from dstui.model.recording import Recording
 from dstui.model.watch import Hung, NotRetried, StoppingHang, Warned, WatchEnded
+from dstui.nodes.links import Links
 from dstui.probes import clock, procfs
-from dstui.probes.stacks import take_stacks
 from dstui.probes.work import Work, buffers_output
+from dstui.recorder.everywhere import stacks_everywhere, stop_everywhere
 from dstui.recorder.keeper import resume
-from dstui.recorder.stop import stop_job
 from dstui.report.as_json import to_json
-from dstui.session.gauges import gpu_of
 from dstui.session.ranks import live_ranks
 from dstui.session.session import Session
 from dstui.session.status import status_of
@@ -56,11 +56,13 @@ class Watcher:
         self._board = Board(self._write, session.watch.warnings)
         self._gauges, self._training = GaugeWarnings(self._board), TrainingWarnings(self._board)
         self._checkpoints = CheckpointWatch(self._write, self._board, session.watch.checkpoint)
+        self._crew = Crew(session, attempt, recording, self._write)
+        self._links = Links(attempt, recording, self._events.write)
         work = Work()
         self._hangs = HangWatch(
             self._write,
-            lambda signs: take_stacks(signs.ranks),
-            lambda signs: work.goes_on([pid for _, pid in signs.ranks], signs.output),
+            lambda _: stacks_everywhere(self._crew.whole()),
+            lambda signs: work.goes_on([pid for _, pid in live_ranks(recording)], signs.output),
             was_hung=session.watch.hung is not None,
         )
         self._sampled = self._due = self._trained_on = self._advances = 0.0
@@ -92,29 +94,36 @@ class Watcher:
 
     def _look(self, now: float) -> None:
         session, recording = self._session, self._recording
+        self._orders = read_orders(self._attempt)
+        if not any(process.seen.role == "rank" for process in recording.unfinished):
+            self._links.look(self._orders.remote)
+        self._crew.look(now)
         if session.unread > 4 << 20:  # the log's past is no progress of now
             return
-        self._orders = read_orders(self._attempt)
         meter, meters, ranks = session.meter, [reader.meter for reader in session.readers], live_ranks(recording)
+        own, linked = ranks, [one.recording for one in session.peers.sessions if one.recording]
+        ranks = tuple(rank for one in linked for rank in live_ranks(one) if rank[0] is not None) or own
         advances, stirrings = sum(one.advances for one in meters), sum(one.stirrings for one in meters)
+        stirrings += self._links.withheld
         if advances != self._advances:
             self._advances, self._trained_on = advances, time.time() - 1.5 * _PAUSE
         may_buffer = False
         if not set(ranks) & self._ranks:
-            may_buffer = any(buffers_output(pid) for _, pid in ranks[:1])
+            may_buffer = any(buffers_output(pid) for _, pid in own[:1] if not session.watch.spread)
             for one in meters if self._has_had_ranks and ranks else ():
                 one.start_again()
             self._has_had_ranks |= any(rank is not None for rank, _ in ranks)
         self._ranks = set(ranks)
         output = sum(reader.offset for reader in session.readers)
         self._hangs.look(
-            now, Signs(ranks, advances, stirrings, output, meter.progress, may_buffer), self._orders.hang_after
+            now,
+            Signs(ranks, advances, stirrings, output, meter.progress, may_buffer, self._crew.trains_elsewhere),
+            self._orders.hang_after,
         )
         self._training.look(now, meter)
-        devices = {process.pid: process.seen.device for process in recording.unfinished if process.seen.role == "rank"}
         for sample in [sample for sample in recording.samples[-30:] if sample.time > self._sampled]:
-            gpus = set(filter(None, (gpu_of(pid, device, sample) for pid, device in devices.items())))
-            self._gauges.add(sample, meter.progress.phase, meter.advances > 0, gpus)
+            trains = meter.advances > 0 or self._crew.trains_elsewhere
+            self._gauges.add(sample, meter.progress.phase, trains, recording.gpus_in(sample))
             self._sampled = sample.time
         if now >= self._due or self._news:
             self._look_closely(now)
@@ -146,42 +155,42 @@ class Watcher:
         if news:
             session.poll(seconds=1)
         for event in news:
-            self._notify(
-                *(("alert", f"{event.text} {event.evidence}") if isinstance(event, Warned) else ("hang", None))
-            )
+            self._notify("alert" if isinstance(event, Warned) else "hang", event if isinstance(event, Warned) else None)
         if stops:
             with suppress(InputError):
-                stop_job(self._attempt)
+                stop_everywhere(self._attempt)
         self._failed_since = (self._failed_since or now) if verdict.diagnosis.outcome == "failed" else None
         if self._failed_since and now - self._failed_since > _CLEAN_UP and not self._told_failure:
             self._told_failure = True
             self._notify("failure")
-        write_status(self._attempt, status_of(session))
+        write_status(self._attempt, status_of(self._crew.whole() if verdict.diagnosis.failed else session))
 
     def _finish(self) -> None:
-        session = self._session
+        self._session.poll()
+        session = self._crew.whole()
         session.poll()
+        session.settle()
         self._orders, outcome = read_orders(self._attempt), session.verdict().diagnosis.outcome
         may_retry = outcome == "failed" and (self._orders.retries or self._orders.tried)
         if may_retry and (why := retry.try_again(session, self._orders, self._environment)):
             self._write(NotRetried(clock.now(), why))
         session.poll()
-        write_status(self._attempt, status_of(session, final=True))
+        write_status(self._attempt, status_of(session, final=not session.peers.are_unfinished))
+        if (account := session.accountant.account) and account.ended:
+            self._write(account)
         if outcome != "hung" and not (outcome == "failed" and self._told_failure):
             self._notify("failure" if outcome == "failed" else "finish")
         self._notifier.finish()
         with suppress(OSError):
             self._attempt.orders.unlink()
         self._write(WatchEnded(clock.now()))
+        self._links.close()
 
-    def _notify(self, about: str, text: str | None = None) -> None:
-        if not self._orders.notify:
+    def _notify(self, about: str, warning: Warned | None = None) -> None:
+        if not self._orders.notify or not self._crew.may_send(about, warning.kind if warning else ""):
             return
-        diagnosis, host, retried = (
-            self._session.verdict().diagnosis,
-            self._recording.started.host,
-            self._session.watch.retried,
-        )
+        diagnosis, host = self._crew.whole().verdict().diagnosis, self._recording.started.host
+        text, retried = warning and f"{warning.text} {warning.evidence}", self._session.watch.retried
         advice = (
             f" Run again: {retried.fix}."
             if retried

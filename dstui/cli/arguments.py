@@ -125,6 +125,9 @@ def _watch_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--exit-on-end", action="store_true", help="leave the full screen when the job ends")
     parser.add_argument(
+        "--no-remote", action="store_true", help="start no recorder on the other hosts of a deepspeed hostfile"
+    )
+    parser.add_argument(
         "--retry",
         type=_count,
         metavar="N",
@@ -181,12 +184,13 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "dstui doctor [--json] [--collective] [-- CMD...]"
+    parser.usage = "dstui doctor [--json] [--collective] [--no-remote] [-- CMD...]"
     parser.description = "Check this machine, and CMD's settings, without starting it. Exits 1 if a check fails."
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--collective", action="store_true", help="also run a small real all-reduce through CMD's launcher"
     )
+    parser.add_argument("--no-remote", action="store_true", help="do not check the other hosts of CMD's hostfile")
 
 
 def _stop(parser: argparse.ArgumentParser) -> None:

@@ -14,11 +14,14 @@ from dstui.report.as_json import SCHEMA, fix_record
 from dstui.report.paragraphs import Paragraph
 
 
-def doctor_command(command: Sequence[str], as_json: bool, with_collective: bool) -> int:
+def doctor_command(command: Sequence[str], as_json: bool, with_collective: bool, remote: bool) -> int:
     from dstui.doctor.collective import collective, launcher_for
+    from dstui.doctor.hosts import check_hosts
 
     launcher = launcher_for(command) if with_collective else None
     outcomes = run_checks(command)
+    if remote and command:
+        outcomes = check_hosts(command, outcomes)
     if launcher:
         say("running an all-reduce through the launcher...")
         outcomes["collective"] = collective(launcher)

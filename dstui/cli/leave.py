@@ -1,6 +1,7 @@
 """What dstui prints when it leaves, and the exit status of `dstui -- CMD`."""
 
 import math
+import os
 from contextlib import suppress
 
 from dstui.cli.diagnose import final_diagnosis
@@ -20,9 +21,13 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
     try:
         session.poll(seconds=0)
         session.poll(seconds=min(patience, 2) if session.alive else patience)
+        if patience == math.inf and session.recording and is_over(session.recording):
+            session.settle()
         diagnosis = final_diagnosis(session)
         failed = diagnosis.failed
-        if diagnosis.outcome != "running":
+        if session.hosts and os.environ.get("SLURM_PROCID", "0") != "0":  # srun puts every task's words in one file
+            say(diagnosis.summary)
+        elif diagnosis.outcome != "running":
             print_diagnosis(descriptor, diagnosis)
             write_line(descriptor, "")
     except Exception as error:  # the job's exit status matters more
@@ -34,7 +39,7 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
         return 0
     run = quoted(str(session.attempt.run))
     watch = session.watch
-    if watch.stopped_hang and is_over(session.recording):
+    if any(member.watch.stopped_hang for member in session.members) and is_over(session.recording):
         write_line(descriptor, f"See it again:  dstui {run}")
         return _STOPPED_HANG
     if (

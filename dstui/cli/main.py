@@ -21,6 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
+    if argv == ["--node"]:
+        from dstui.cli import node
+
+        node.main()
+        return 0
     arguments = parse_arguments(argv)
     if arguments.action == "diagnose":
         from dstui.cli.diagnose import diagnose_command
@@ -33,7 +38,7 @@ def _dispatch(argv: list[str]) -> int:
     if arguments.action == "doctor":
         from dstui.cli.doctor import doctor_command
 
-        return doctor_command(arguments.command, arguments.json, arguments.collective)
+        return doctor_command(arguments.command, arguments.json, arguments.collective, not arguments.no_remote)
     if arguments.action == "completion":
         from dstui.cli.completion import completion_command
 

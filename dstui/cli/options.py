@@ -35,6 +35,7 @@ def options_from(arguments: Namespace) -> Options:
     given = Orders(0, arguments.notify, arguments.hang_after, arguments.on_hang)
     orders = Orders(0, settings.get("notify"), settings.get("hang_after"), settings.get("on_hang")).updated(given)
     orders = replace(orders, retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry)
+    orders = replace(orders, remote=settings.get("remote", True) and not arguments.no_remote)
     if orders.on_hang == "stop" and not orders.hang_after:
         raise InputError("--on-hang stop needs --hang-after: dstui ends no job on a limit that it has only guessed")
     if given.on_hang == "stop":

@@ -19,6 +19,7 @@ from dstui.report.as_json import SCHEMA
 from dstui.report.one_line import facts, state_word
 from dstui.store import run_directory
 from dstui.store.event_file import read_recording, read_watch
+from dstui.store.fellows import first_attempt
 from dstui.store.liveness import is_watched
 
 NOTHING = "No running job and no recorded run. Start one with `dstui -- deepspeed ...`, or try `dstui demo`."
@@ -39,7 +40,7 @@ def status_command(run: Path | None) -> int:
     if run:
         if not run_directory.is_run_directory(run := run_directory.resolved(run)):
             raise InputError(f"{run} is no run directory")
-        attempt = run_directory.latest_attempts(run)[0]
+        attempt = first_attempt(run)
         if not (recording := read_recording(attempt.events, processes_only=True)):
             raise InputError(f"the recording in {run} is empty or damaged")
         shown = [entry_of(attempt, recording)]

@@ -6,9 +6,12 @@ from pathlib import Path
 from dstui.cli.output import say
 from dstui.model import words
 from dstui.model.errors import InputError
-from dstui.recorder.stop import GRACE, stop_job, what_would_stop
+from dstui.recorder.everywhere import stop_everywhere, what_would_stop_everywhere
+from dstui.recorder.stop import GRACE
+from dstui.session.session import Session
 from dstui.store import run_directory
 from dstui.store.discovery import check_readable
+from dstui.store.fellows import first_attempt
 
 
 def stop_command(run: Path, yes: bool, grace: float | None) -> int:
@@ -16,8 +19,10 @@ def stop_command(run: Path, yes: bool, grace: float | None) -> int:
     check_readable(run)
     if not run_directory.is_run_directory(run):
         raise InputError(f"{run} is no run directory")
-    attempt = run_directory.latest_attempts(run)[0]
-    lines = what_would_stop(attempt)
+    attempt = first_attempt(run)
+    session = Session(attempt=attempt)
+    session.poll(seconds=0)
+    lines = what_would_stop_everywhere(session)
     for line in lines:
         say(line)
     if lines and not yes and sys.stdin and sys.stdin.isatty():
@@ -25,6 +30,8 @@ def stop_command(run: Path, yes: bool, grace: float | None) -> int:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             say("The job runs on.")
             return 1
-    stopped = stop_job(attempt, GRACE if grace is None else grace)
-    say(f"Stopped {words.plural(stopped, 'process', 'processes')}." if stopped else "The job had already ended.")
+    here, hosts = stop_everywhere(attempt, GRACE if grace is None else grace)
+    stopped = [words.plural(here, "process", "processes")] * bool(here)
+    stopped += [f"the job on {words.plural(hosts, 'host')}"] * bool(hosts)
+    say(f"Stopped {', and '.join(stopped)}." if stopped else "The job had already ended.")
     return 0

@@ -15,6 +15,7 @@ from dstui.cli.leave import announce_rerun, leave
 from dstui.cli.options import Options
 from dstui.cli.output import STDERR, STDOUT, say
 from dstui.cli.signals import FORWARDED, Signals
+from dstui.job.launchers import spans_nodes
 from dstui.model import words
 from dstui.model.errors import reason
 from dstui.model.watch import Checked, Orders
@@ -50,6 +51,8 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
         say(f"warning: {warning.detail}")
     if warnings:
         say("starting all the same; `dstui doctor -- CMD` shows the fixes")
+    if options.orders.retries and spans_nodes(command):
+        say("warning: --retry does not run a job on several nodes again")
     signals = Signals()
     lifeline = why_leaving_ends_the_job()
     signals.catch(on_screen=bool(themes) and not lifeline)

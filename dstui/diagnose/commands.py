@@ -19,13 +19,13 @@ _TRY_NUMBER = re.compile(r"(?:attempt|retry|try|run)[-_.]?\d*|[\d:T_-]{8,}")
 _STEP_NAME = re.compile(r"(?:step|stage|phase)[-_]?\d+", re.IGNORECASE)
 
 
-def command_of(launch: Launch, recording: Recording | None) -> JobCommand | None:
+def command_of(launch: Launch, recording: Recording | None, runner: Process | None = None) -> JobCommand | None:
     script = _script(launch)
     if not recording:
         return _rebuilt(launch, script)
     typed = recording.started.command or ()
     script = script[1:] if script[:1] == ("-m",) and launch.launchers else script  # deepspeed spells it --module
-    outermost = next(iter(launch.launchers), launch.solo)
+    outermost = runner or next(iter(launch.launchers), launch.solo)
     if start := next((n + 1 for n, word in enumerate(typed) if os.path.basename(word) in FACTORY_PROGRAMS), None):
         return JobCommand(typed[: start - 1], typed[start - 1 :])
     if not script and outermost:
@@ -47,7 +47,10 @@ def same_work(one: Launch, other: Launch) -> bool:
         return True  # the launcher restarted its ranks
     places = {launch.ranks[0].seen.cwd for launch in (one, other) if launch.ranks}
     scripts = [_essentials(_script(launch)) for launch in (one, other)]
-    names = [[log.name for log in launch.logs if not log.name.startswith(CONSOLE_NAME)] for launch in (one, other)]
+    names = [
+        [log.name for log in launch.logs if not os.path.basename(log.name).startswith(CONSOLE_NAME)]
+        for launch in (one, other)
+    ]
     redirected = [set(map(_purpose, group)) for group in names]
     same_log = not all(redirected) or bool(redirected[0] & redirected[1])
     return len(places) <= 1 and (not all(scripts) or scripts[0] == scripts[1]) and same_log

@@ -99,7 +99,8 @@ def _with_comparison(
         )
     diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, *evidence))
     if comparison.is_clear:
-        return replace(diagnosis, ranks=comparison.odd_ranks, suspects=(), hosts=(recording.started.host,))
+        hosts = {stack.host or recording.started.host for group in comparison.odd for stack in group.stacks}
+        return replace(diagnosis, ranks=comparison.odd_ranks, suspects=(), hosts=tuple(sorted(hosts)))
     suspects = tuple(Suspect(rank, "Its stack differs from the others'.") for rank in comparison.odd_ranks[:8])
     return diagnosis if diagnosis.ranks else replace(diagnosis, suspects=suspects or diagnosis.suspects)
 
@@ -107,15 +108,24 @@ def _with_comparison(
 def _looks(comparison: Comparison, taken: StacksTaken | None) -> list[Fix]:
     fixes = []
     for group in (comparison.odd or comparison.groups)[:2]:
-        pids = " ".join(str(stack.pid) for stack in group.stacks)
+        host = group.stacks[0].host
+        pids = " ".join(str(stack.pid) for stack in group.stacks if stack.host == host)
         if group.stacks[0].state == "T":
             fixes.append(
-                Fix("Let it go on", "Ctrl-Z, SIGSTOP or a scheduler's suspend stops a process.", f"kill -CONT {pids}")
+                Fix(
+                    "Let it go on",
+                    "Ctrl-Z, SIGSTOP or a scheduler's suspend stops a process.",
+                    _on(host, f"kill -CONT {pids}"),
+                )
             )
         elif group.stacks[0].state == "D":
             detail = "A network file system that does not answer is the usual reason; the GPU driver is another."
             fixes.append(
-                Fix("See what it waits for", detail, f"ls -l /proc/{group.stacks[0].pid}/fd; sudo dmesg -T | tail")
+                Fix(
+                    "See what it waits for",
+                    detail,
+                    _on(host, f"ls -l /proc/{group.stacks[0].pid}/fd; sudo dmesg -T | tail"),
+                )
             )
         elif frame := group.own_frame:
             lines = f"sed -n {max(1, frame.line - 8)},{frame.line + 3}p {quoted(frame.path)}"
@@ -124,3 +134,8 @@ def _looks(comparison: Comparison, taken: StacksTaken | None) -> list[Fix]:
             )
             fixes.append(Fix(f"Look at {frame.path}:{frame.line}", why, lines))
     return fixes + [ALLOW_PTRACE] * bool(taken and any(stack.problem == REFUSED for stack in taken.stacks))
+
+
+def _on(host: str | None, command: str) -> str:
+    """A pid means another process on any other host."""
+    return f"ssh -t -- {quoted(host)} {quoted(command)}" if host else command

@@ -18,7 +18,7 @@ _CHAT_RENAME = date(2023, 8, 17)
 
 
 def job_of(launch: Launch, state: RunState) -> Job:
-    recording, command = state.recording, command_of(launch, state.recording)
+    recording, command = state.recording, command_of(launch, state.recording, state.runner)
     stated: dict[str, int] = {}
     for line in launch.all(Stated):
         stated = line.values | stated  # of several models, the first is the one in training

@@ -47,8 +47,11 @@ def diagnose(state: RunState) -> Verdict:
     if open_cases:
         beside = (case for case in open_cases[1:] if case.launch.ranks or case.launch.reports)  # and no mere wrapper
         case = next((case for case in (open_cases[0], *beside) if not _may_follow_from_another(case)), open_cases[0])
+        joint = replace(case.fault, errors=case.fault.errors + state.errors_elsewhere)
+        cases = [other for other in open_cases if other is not case]
+        case = replace(case, fault=joint) if state.errors_elsewhere else case
         verdict = Verdict(explain(case), case.launch, case)
-        notes = ([] if state.watch.stopped_hang else _aftermath(case, open_cases)) + notes
+        notes = ([] if state.watch.stopped_hang else _aftermath(case, cases)) + notes
     else:
         current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
         verdict = Verdict(_without_failure(state, launches), current)

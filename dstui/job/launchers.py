@@ -61,6 +61,12 @@ def asked_ranks(command: JobCommand) -> tuple[int | None, int | None]:
     return None, None
 
 
+def spans_nodes(argv: Sequence[str]) -> bool:
+    """As far as the typed command shows it."""
+    command = split_command(argv)
+    return (asked_ranks(command)[1] or 1) > 1 or command.launcher_flags.has("--no_ssh")
+
+
 def asked_gpus(command: JobCommand, visible: str | None) -> list[str] | None:
     """The GPUs of this node that the ranks get, in order. None stands for all, from 0."""
     options = command.launcher_flags

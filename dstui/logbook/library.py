@@ -51,7 +51,9 @@ class Librarian:
     def library(self, session: Session) -> Library:
         verdict, state = session.verdict(), session.state()
         last = verdict.launch.logs[0].name if verdict.launch.logs else None
-        readers = sorted(session.readers, key=lambda reader: reader.source.name == last)
+        # An opened host shows its own logs, unless its lines are in those of the host that started it.
+        own = session.shown.own_readers if session.opened and not session.shown.loan.logs else session.readers
+        readers = sorted(own, key=lambda reader: reader.source.name == last)
         self._logs = {reader.pages: self._logs.get(reader.pages) or Log(reader.pages) for reader in readers}
         for log in self._logs.values():
             log.recorded, log.rank = state.recorded_log(log.name), rank_in_name(log.name)
@@ -87,7 +89,7 @@ class Librarian:
 
 
 def _failure(session: Session, shelf: Library, evidence: tuple[Place, ...]) -> tuple[Place | None, bool]:
-    case, hung = session.verdict().case, session.watch.hung if session.verdict().diagnosis.failed else None
+    case, hung = session.verdict().case, session.source.watch.hung if session.verdict().diagnosis.failed else None
     error, time = case.fault.error if case else None, case.time if case else hung.since if hung else None
     first = (
         (error.began or error.at)

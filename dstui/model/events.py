@@ -87,6 +87,7 @@ class Started(Event):
     boot_time: float | None = None  # on the recording's clock
     clock_error: float | None = None  # NTP's bound, in seconds
     seal: int | None = None  # shows that the folder is the one that this user recorded into, and no copy
+    relayed: bool = False  # it was recorded on another host over ssh, and its times are on the starting host's clock
 
 
 @frozen
@@ -151,6 +152,18 @@ class Sample(Event):
     loads: tuple[Load, ...] = ()
     missing: dict[str, str] = field(default_factory=dict)  # gauge -> why
     span: float = 0  # if it stands for this many seconds before it: then its peaks and GPU memory are their highest
+
+    def gpu_of(self, pid: int, device: str | None) -> str | None:
+        """The NVML index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
+        held = [(user.memory or 0, gpu.index) for gpu in self.gpus for user in gpu.processes or () if user.pid == pid]
+        if held:
+            return str(max(held)[1])
+        for gpu in self.gpus if device else ():
+            if device == str(gpu.index) or (
+                device and device.startswith("GPU-") and (gpu.uuid or "").startswith(device)
+            ):
+                return str(gpu.index)
+        return None
 
 
 @frozen

@@ -170,6 +170,15 @@ class Recording:
     def samples_before(self, time: float) -> list[events.Sample]:
         return [sample for sample in self.samples if time - _LEAD_UP <= sample.time <= time]
 
+    def gpus_in(self, sample: events.Sample) -> set[str]:
+        """Those of the running ranks."""
+        ranks = (process for process in self.unfinished if process.seen.role == "rank")
+        return set(filter(None, (sample.gpu_of(process.pid, process.seen.device) for process in ranks)))
+
+    def keep_only(self, sample: events.Sample) -> None:
+        if not self.samples or sample.time > self.samples[-1].time:
+            self.samples, self.last_time = [sample], max(self.last_time, sample.time)
+
     def _add_sample(self, sample: events.Sample) -> None:
         for name, value in peaks_of(sample).items():
             if name not in self.histories:

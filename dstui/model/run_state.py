@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import field
 from functools import cached_property
 
-from dstui.model.clues import Location, ParsedLog
+from dstui.model.clues import Error, Location, ParsedLog
 from dstui.model.frozen import frozen
-from dstui.model.recording import RecordedLog, Recording
+from dstui.model.recording import Process, RecordedLog, Recording
 from dstui.model.watch import Watch
 
 
@@ -21,11 +21,15 @@ class RunState:
     folders: tuple[str, ...] = ()  # where the job's files may lie, when no recording says so
     fix_folder: str | None = None  # where a changed configuration can be written
     busy_ports: Callable[[], Collection[int]] = frozenset
+    recorded_elsewhere: dict[str, RecordedLog] = field(default_factory=dict)  # those of `logs` that another host timed
+    errors_elsewhere: tuple[Error, ...] = ()  # of the job's other hosts
+    runner: Process | None = None  # on another host, which started this one's launcher
 
     @cached_property
     def _recorded(self) -> dict[str, RecordedLog]:
         known = self.recording.logs if self.recording else {}
-        return {log.name: known[log.log] for log in self.logs if log.log is not None and log.log in known}
+        own = {log.name: known[log.log] for log in self.logs if log.log is not None and log.log in known}
+        return own | self.recorded_elsewhere
 
     def recorded_log(self, name: str) -> RecordedLog | None:
         return self._recorded.get(name)

@@ -46,6 +46,16 @@ class RankRow:
 
 
 @frozen
+class HostRow:
+    name: str
+    ranks: str = ""
+    worst: Gauge | None = None
+    state: str = ""
+    mark: str = ""  # as a rank's
+    is_shown: bool = False
+
+
+@frozen
 class Moment:
     kind: str  # "launch", "phase", "checkpoint", "warning", "failure", "death" or "end"
     text: str
@@ -77,3 +87,4 @@ class Snapshot:
     timeline: Timeline
     notices: tuple[str, ...] = ()
     is_done: bool = False  # and no attempt will follow
+    hosts: tuple[HostRow, ...] = ()  # of a job on several, the odd ones first

@@ -8,6 +8,7 @@ from dstui.model.events import Event, ProcessId
 from dstui.model.frozen import frozen
 
 REFUSED = "ptrace is not allowed"
+CONNECTED, LOST, UNRECORDED = "connected", "lost", "unrecorded"
 
 
 @frozen
@@ -17,6 +18,7 @@ class Orders:
     hang_after: float | None = None
     on_hang: str | None = None
     tried: tuple[str, ...] = ()  # the commands and the changes of earlier attempts
+    remote: bool = True  # record the hosts that pdsh starts the job on
 
     @property
     def outlast_the_job(self) -> bool:
@@ -78,6 +80,7 @@ class Stack:
     frames: tuple[Frame, ...] = ()  # of the main thread, outermost first
     waits_in: str | None = None  # the kernel's function
     problem: str | None = None  # why there are no frames
+    host: str | None = None  # in a job on several
 
 
 @frozen
@@ -114,6 +117,9 @@ class Warned(Event):
     advice: str = ""
     seconds_left: float | None = None
 
+    def on(self, host: str) -> "Warned":
+        return replace(self, text=f"{host}: {self.text}")
+
 
 @frozen
 class Cleared(Event):
@@ -131,6 +137,37 @@ class CheckpointSeen(Event):
 class Notified(Event):
     about: str
     problem: str | None = None
+
+
+@frozen
+class Spread(Event):
+    """The deepspeed runner with this pid has started a launcher on each of these hosts."""
+
+    hosts: tuple[str, ...]
+    runner: int
+
+
+@frozen
+class Linked(Event):
+    """The state of the ssh connection to one of them. A lost one has the time of its last answer."""
+
+    host: str
+    state: str
+    problem: str = ""
+    remedy: str = ""
+    clock_error: float | None = None  # seconds
+
+
+@frozen
+class Accounted(Event):
+    """What Slurm says about the job."""
+
+    job: str
+    state: str
+    began: float
+    ended: float | None = None
+    limit: str = ""
+    folder: str = ""
 
 
 @frozen
@@ -157,6 +194,9 @@ class Watch:
     checkpoint: CheckpointSeen | None = None
     notified: set[str] = field(default_factory=set)
     undelivered: str | None = None
+    spread: Spread | None = None
+    links: dict[str, tuple[Linked, ...]] = field(default_factory=dict)  # the latest states of each host
+    account: Accounted | None = None
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Hung | Moved | Warned | Cleared | CheckpointSeen):
@@ -191,5 +231,15 @@ class Watch:
                 self.declined = event.why
             case Cancelled():
                 self.cancelled = True
+            case Spread():
+                self.spread = event
+                self.links = {host: (Linked(event.time, host, UNRECORDED),) for host in event.hosts} | self.links
+            case Linked():
+                known = self.links.get(event.host, ())
+                if known and known[-1].state == event.state == CONNECTED:
+                    event, known = replace(event, time=known[-1].time), known[:-1]
+                self.links[event.host] = (*known[-8:], event)
+            case Accounted():
+                self.account = event
             case WatchEnded():
                 self.ended = True

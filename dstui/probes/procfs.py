@@ -134,6 +134,7 @@ def open_file_limits(pid: int) -> tuple[int, ...]:
 
 
 @cache
+@cache
 def machine() -> str:
     """Equal for two processes if they mean the same by a pid. Empty without /proc."""
     boot = (read("/proc/sys/kernel/random/boot_id") or "").strip()

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -31,9 +32,15 @@ def main() -> None:
         os._exit(0)
     outlast_signals()
     attempt = Attempt(Path(request["attempt"]))
+    signal.signal(signal.SIGTERM, lambda *_: _note_sigterm(attempt))
     if take_lock(attempt.lock):
         _record(attempt, request)
     os._exit(0)
+
+
+def _note_sigterm(attempt: Attempt) -> None:
+    with suppress(OSError):
+        attempt.sigterm.touch(0o600)
 
 
 def _record(attempt: Attempt, request: dict[str, Any]) -> None:

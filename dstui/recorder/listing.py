@@ -14,6 +14,7 @@ from dstui.probes import procfs
 from dstui.recorder import membership
 from dstui.store import run_directory
 from dstui.store.event_file import read_recording, read_watch
+from dstui.store.fellows import first_attempt
 from dstui.store.liveness import is_local, is_watched, liveness
 from dstui.store.run_directory import Attempt
 from dstui.store.status_file import read_status
@@ -37,7 +38,7 @@ def entries(most_finished: int | None = None) -> list[Entry]:
     recorded: set[int] = set()
     for run in run_directory.known_runs():
         with suppress(InputError, OSError):
-            attempt = run_directory.latest_attempts(run)[0]
+            attempt = first_attempt(run)
             is_full = most_finished is not None and sum(not entry.alive for entry in found) >= most_finished
             if is_full and not attempt.orders.exists():  # which it does while it is watched
                 continue

@@ -99,8 +99,10 @@ def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
     if number in (signal.SIGUSR1, signal.SIGUSR2):
         send_signal(job.seen.process, number)
         return
-    append_event(attempt.events, StopAsked(now_in(recording), number, forwarded=True))
     append_event(attempt.watch, Cancelled(now_in(recording)))
+    if number == signal.SIGTERM and "SLURM_JOB_ID" in os.environ and _reached_everyone(attempt):
+        return
+    append_event(attempt.events, StopAsked(now_in(recording), number, forwarded=True))
     live = [process.seen.process for process in recording.unfinished if procfs.alive(process.seen.process)]
     with suppress(OSError):
         if any(os.getpgid(process.pid) == job.pid for process in live):
@@ -108,3 +110,14 @@ def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
             return
     for process in live:  # orphaned ranks in sessions of their own
         send_signal(process, number)
+
+
+def _reached_everyone(attempt: Attempt) -> bool:
+    """Slurm signals a step's whole cgroup, the recorder too. A second SIGTERM would cut the job's clean-up short."""
+    deadline = time.monotonic() + 1
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            attempt.sigterm.unlink()
+            return True
+        time.sleep(0.02)
+    return False

@@ -26,7 +26,7 @@ class Chart:
 
 
 def charts_of(session: Session) -> list[Chart]:
-    verdict, recording = session.verdict(), session.recording
+    verdict, recording = session.verdict(), session.source.recording
     found: list[Chart | None] = []
     if recording and machine.measured_the_job(recording, verdict):
         for name, title in ((MEMORY, "Host memory"), (SHM, "/dev/shm")):

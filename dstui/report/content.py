@@ -26,7 +26,7 @@ _SEARCHED, _MOST_LOGS = 4 * words.MIB, 16  # for secrets and versions: of all lo
 
 
 def content_of(session: Session) -> list[Block]:
-    verdict, recording = session.verdict(), session.recording
+    verdict, recording = session.verdict(), session.source.recording
     job = verdict.case.job if verdict.case else job_of(verdict.launch, session.state())
     measured = recording if recording and machine.measured_the_job(recording, verdict) else None
     excerpts = excerpts_of(session)
@@ -62,7 +62,7 @@ def _log_texts(session: Session, quoted_logs: list[str]) -> list[str]:
 
 def _uncut(session: Session, job: Job) -> Iterator[str]:
     """What the diagnosis took its quotes from, and whatever else may name a secret that stands bare in the report."""
-    verdict, recording = session.verdict(), session.recording
+    verdict, recording = session.verdict(), session.source.recording
     clues = [clue for clue in verdict.launch.clues if isinstance(clue, Error | Launched | Spawned | WorkerFailed)]
     yield from {clue.at.text for clue in (*clues[:300], *clues[-300:])}
     yield from (evidence.text or "" for evidence in verdict.diagnosis.evidence)
@@ -93,8 +93,8 @@ def _reasoning(diagnosis: Diagnosis) -> list[Block]:
 
 def _gaps(session: Session) -> list[Block]:
     found = [f"Cannot read {reader.source.name}: {reader.problem}." for reader in session.readers if reader.problem]
-    if session.other_hosts:
-        found.append(f"Also recorded, and not in this report: {', '.join(session.other_hosts)}.")
+    if session.hosts and (recording := session.source.recording):
+        found.append(f"Of the job's hosts, the hardware, limits and charts here are those of {recording.started.host}.")
     return [Block("item", text) for text in found[:5]]
 
 
@@ -119,7 +119,7 @@ def _command(job: Job) -> list[Block]:
 
 def _config(job: Job, session: Session) -> list[Block]:
     """What the job had comes before a file of that name, which may have changed."""
-    recording, config = session.recording, job.config
+    recording, config = session.source.recording, job.config
     name = "/" + config.name.rpartition("../")[2].removeprefix("./").lstrip("/") if config else None
     if config and recording and name and any(path.endswith(name) for path in recording.copies):
         source = f"{config.name}, as recorded at the start."

@@ -32,8 +32,8 @@ def write_report(session: Session, path: Path) -> None:
 
 def _inputs(session: Session) -> list[Path]:
     found = [*session.found, *(reader.source.path for reader in session.readers)]
-    if session.attempt:
-        found += [session.attempt.run / "run.json", *session.attempt.run.glob("hosts/*/*/*")]
+    for run in {member.attempt.run for member in session.members if member.attempt}:
+        found += [run / "run.json", *run.glob("hosts/*/*/*")]
     if session.recording:
         found += [Path(log.found.path) for log in session.recording.logs.values() if os.path.isabs(log.found.path)]
     return found

@@ -26,7 +26,7 @@ def gauges_of(
             gauge = Gauge(label, usage.used, usage.total, detail="cgroup limit" if limited else "")
         gauges.append(_with_history(replace(gauge, blamed=_BLAMED.get(cause or "") == name), name, recording, case, at))
     culprits = [p for p in case.launch.ranks if p.seen.rank in case.blame.ranks] if case and cause == "gpu_oom" else []
-    blamed = {gpu_of(process.pid, process.seen.device, sample) for process in culprits}
+    blamed = {sample.gpu_of(process.pid, process.seen.device) for process in culprits}
     for gpu in sample.gpus:
         gauge = Gauge(
             f"GPU {gpu.index}",
@@ -44,17 +44,6 @@ def gauges_of(
     if "kernel log" in sample.missing:
         notes.append(f"kernel log: {sample.missing['kernel log'].lower()}")
     return gauges, notes
-
-
-def gpu_of(pid: int, device: str | None, sample: Sample) -> str | None:
-    """The NVML index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
-    held = [(user.memory or 0, gpu.index) for gpu in sample.gpus for user in gpu.processes or () if user.pid == pid]
-    if held:
-        return str(max(held)[1])
-    for gpu in sample.gpus if device else ():
-        if device == str(gpu.index) or (device and device.startswith("GPU-") and (gpu.uuid or "").startswith(device)):
-            return str(gpu.index)
-    return None
 
 
 def _with_history(gauge: Gauge, name: str, recording: Recording, case: Case | None, at: float | None) -> Gauge:

@@ -9,7 +9,6 @@ from dstui.model import words
 from dstui.model.events import Sample
 from dstui.model.recording import Process, Recording
 from dstui.model.snapshot import RankRow
-from dstui.session.gauges import gpu_of
 
 
 def rank_rows(
@@ -80,7 +79,7 @@ def _recorded(
         process.seen.rank,
         recording.started.host,
         process.pid,
-        gpu_of(process.pid, process.seen.device, sample) if sample else None,
+        sample.gpu_of(process.pid, process.seen.device) if sample else None,
         load.memory if load else None,
         load.cpu if load and (verdict.case or at or not process.exit) else None,
         state,

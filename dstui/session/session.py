@@ -1,55 +1,47 @@
-"""Follow a run's files, live or finished, and keep its verdict current."""
+"""Follow a whole job: the host that the user came through, and the others that have recorded it."""
 
 import math
-import os
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dstui.diagnose.verdict import Verdict, diagnose
+from dstui.diagnose.hosts import Host, offset
+from dstui.diagnose.joint import FINE, OWN, Joint, first_to_fail, joint_verdict, kind_of
+from dstui.diagnose.silence import AFTER_A_FAILURE
+from dstui.diagnose.verdict import Verdict
 from dstui.model.errors import InputError
-from dstui.model.events import Sample
-from dstui.model.recording import Recording
 from dstui.model.run_state import RunState
-from dstui.model.watch import Watch
 from dstui.parse.meter import Meter
-from dstui.probes import ports
+from dstui.session.accountant import Accountant
+from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
+from dstui.session.peers import Peers
 from dstui.store import discovery, run_directory
-from dstui.store.event_file import EventReader, WatchReader
-from dstui.store.fix_files import fix_folder, with_files_written
-from dstui.store.liveness import Liveness, is_local, liveness
+from dstui.store.event_file import Detail
+from dstui.store.fellows import Fellows
+from dstui.store.fix_files import with_files_written
 from dstui.store.run_directory import Attempt
-from dstui.store.sources import Source, display_name, recorded_sources, size_of
-from dstui.store.user_signatures import load_catalog
-
-_PASTED_LOGS, _SMALL_REST = 32, 1 << 18
 
 
-class Session:
+class Session(HostSession):
     def __init__(
         self,
         paths: Sequence[Path] = (),
         attempt: Attempt | None = None,
         keep_lines: bool = False,
         metered: bool = False,
+        with_fellows: bool = True,
     ) -> None:
-        self.paths = list(paths)
-        self.attempt = attempt
-        self.found: list[Path] = []  # the logs at and below `paths`
-        self.names: dict[Path, str] = {}  # for logs whose path means nothing to the user
-        self.readers: list[LogReader] = []
-        self.liveness = Liveness()
-        self.writers_alive = False  # set by whoever has looked for the writers of unrecorded logs
-        self.other_hosts: list[str] = []
-        self._catalog, self.problems = load_catalog()
-        self._keep_lines, self._metered = keep_lines, metered or keep_lines
-        self._events = EventReader(attempt.events) if attempt else None
-        self._watch = WatchReader(attempt.watch) if attempt else None
-        self._search_due = 0.0
-        self._verdict: tuple[RunState, Verdict] | None = None
+        """Without fellows it leaves out the hosts that have a watcher of their own."""
+        super().__init__(paths, attempt, keep_lines, metered)
+        self.peers = Peers(
+            self, lambda one: HostSession((), one, keep_lines, metered, Detail.LATEST, self._catalog), with_fellows
+        )
+        self.opened: str | None = None  # the host that the user has chosen
+        self.accountant = Accountant()
+        self._whole: tuple[Verdict, Joint | None, list[Host]] | None = None
+        self._state: RunState | None = None
 
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
@@ -57,34 +49,39 @@ class Session:
         paths = list(map(run_directory.resolved, paths))
         for path in paths:
             discovery.check_readable(path)
-        runs = [path for path in paths if run_directory.is_run_directory(path)]
-        if not runs:
+        runs = list({path.resolve(): path for path in paths if run_directory.is_run_directory(path)}.values())
+        if runs and not all(map(run_directory.is_run_directory, paths)):
+            raise InputError(f"{runs[0]} is a run directory: give it alone, or with those of the job's other hosts")
+        fellows = Fellows(runs or (run_directory.runs_in(paths[0]) if len(paths) == 1 else []))
+        if not runs and not fellows.are_one_job():
             return cls(paths, keep_lines=keep_lines)
-        if len(paths) > 1:
-            raise InputError(f"{runs[0]} is a run directory: give it alone")
-        first, *others = run_directory.latest_attempts(runs[0])
-        session = cls(attempt=first, keep_lines=keep_lines)
-        session.other_hosts = [attempt.folder.parent.name for attempt in others]
+        if len(runs) > 1 and not fellows.are_one_job():
+            raise InputError("these run directories are not those of one job's hosts: give one alone")
+        session = cls(attempt=fellows.first(), keep_lines=keep_lines)
+        session.peers.fellows = fellows
         return session
 
     @property
-    def recording(self) -> Recording | None:
-        return self._events.recording if self._events else None
+    def members(self) -> list[HostSession]:
+        return [self, *self.peers.sessions]
 
     @property
-    def watch(self) -> Watch:
-        return self._watch.watch if self._watch else Watch()
+    def readers(self) -> list[LogReader]:
+        return [reader for member in self.members for reader in member.own_readers]
 
     @property
     def alive(self) -> bool:
-        return self.liveness.job or self.writers_alive
+        return any(member.is_alive_here for member in self.members)
+
+    @property
+    def unread(self) -> int:
+        return sum(reader.unread for reader in self.readers)
 
     @property
     def meter(self) -> Meter:
         """Of the log that has last shown training, and of the ranks' own logs rank 0's."""
-        training = [reader for reader in self.readers if reader.meter.advances] or [
-            reader for reader in self.readers if reader.meter.stirrings
-        ]
+        readers = self.readers
+        training = [one for one in readers if one.meter.advances] or [one for one in readers if one.meter.stirrings]
         latest = max((reader.modified for reader in training), default=0)
         recent = [reader.meter for reader in training if reader.modified >= latest - 30]
         return max(
@@ -94,112 +91,100 @@ class Session:
         )
 
     @property
-    def unread(self) -> int:
-        return sum(reader.unread for reader in self.readers)
+    def hosts(self) -> list[Host]:
+        """Empty for a job that one host has recorded."""
+        return self._judge()[2]
 
     @property
-    def disk_is_full(self) -> bool:
-        """That of the run directory, which takes the job's output."""
-        try:
-            space = shutil.disk_usage(self.attempt.folder) if self.attempt else None
-        except OSError:
-            return False
-        return space is not None and space.total > 0 and space.free < 1 << 16
+    def source(self) -> HostSession:
+        """The host whose launch and case the verdict has."""
+        joint = self._judge()[1]
+        return self.member(joint.source) if joint else self
 
-    def require_logs(self) -> None:
-        """Call after a first poll."""
-        if self.attempt and not self.recording:
-            raise InputError(f"the recording in {self.attempt.run} is empty or damaged")
-        if not self.attempt and not self.found:
-            raise InputError(f"no log files in {', '.join(map(str, self.paths))}")
+    @property
+    def shown(self) -> HostSession:
+        """The host whose gauges matter: the chosen one, the one that failed, or else the first with ranks."""
+        _, joint, hosts = self._judge()
+        if not joint:
+            return self
+        with_ranks = [host for host in (joint.source, *hosts) if host.ranks]
+        chosen = [host for host in (*with_ranks, *hosts) if host.name == self.opened]
+        return self.member(next(filter(None, (*chosen, joint.culprit, *with_ranks)), joint.source))
+
+    def member(self, host: Host) -> HostSession:
+        return next(member for member in self.members if member.recording is host.recording)
+
+    def clock_ahead(self, member: HostSession) -> float:
+        """Of the source's clock, on which the verdict's times are."""
+        by_recording = {host.recording: host for host in self.hosts}
+        if member.recording not in by_recording or not (source := self.source.recording) or not member.recording:
+            return 0
+        return offset(by_recording[member.recording], by_recording[source]).seconds
 
     def show(self, attempt: Attempt | None) -> None:
         if attempt != self.attempt:
-            self.attempt, self._events = attempt, EventReader(attempt.events) if attempt else None
-            self._watch, self._verdict = WatchReader(attempt.watch) if attempt else None, None
+            super().show(attempt)
+            self.peers.forget()
+            self.accountant, self._whole, self._state = Accountant(), None, None
+
+    def open_host(self, name: str | None) -> None:
+        self.opened, self._whole, self._state = name, None, None
 
     def poll(self, seconds: float = math.inf) -> bool:
-        """Read what is new, for about this long at most. Whether anything changed."""
         deadline = time.monotonic() + seconds
-        changed = self._poll_events() | self._update_readers()
-        # No further than the sizes at the start, or a job that prints fast would never let this return.
-        for reader in self.readers:
-            changed |= (more := reader.read())
-            blocks_left = reader.unread // (1 << 20) + 3
-            while more and blocks_left and (time.monotonic() < deadline or 0 < reader.unread < _SMALL_REST):
-                more, blocks_left = reader.read(), blocks_left - 1
-        if changed:
-            self._verdict = None
+        prefix = self.prefix
+        changed = super().poll(seconds) | self.peers.poll(deadline)
+        if self.prefix != prefix:
+            super().poll(seconds)
+        if changed or self.accountant.is_due or self.peers.are_unfinished:  # then time alone can make one silent
+            self._whole = self._state = None
         return changed
 
-    def sample_at(self, moment: float) -> Sample | None:
-        return self._events.sample_at(moment) if self._events else None
+    def settle(self) -> None:
+        """After this host's end: give the others the time to show theirs, or to be found silent."""
+        deadline = time.monotonic() + AFTER_A_FAILURE + 4
+        while self.peers.sessions and time.monotonic() < deadline:
+            joint = self._judge()[1]
+            is_told = joint and kind_of(joint.source) == OWN and joint.source.verdict.case and joint.source.ranks
+            awaited = [host for host in self.hosts if not host.recording.ended and host.quiet <= AFTER_A_FAILURE]
+            is_fine = not joint or kind_of(joint.source) == FINE
+            if not awaited or ((is_told or is_fine) and deadline - time.monotonic() < AFTER_A_FAILURE):
+                return
+            time.sleep(0.2)
+            self.poll(seconds=1)
 
     def state(self) -> RunState:
-        return self._current()[0]
+        """The source's, with every host's logs."""
+        if not self.peers.sessions:
+            return self.own()[0]
+        if not self._state:
+            pairs = [(member, reader) for member in self.members for reader in member.own_readers]
+            recorded = {
+                reader.source.name: member.recording.logs[reader.source.log]
+                for member, reader in pairs
+                if member.recording and reader.source.log in member.recording.logs and reader.source.log is not None
+            }
+            logs = tuple(reader.parsed() for _, reader in pairs)
+            self._state = replace(self.source.own()[0], logs=logs, recorded_elsewhere=recorded)
+        return self._state
 
     def verdict(self) -> Verdict:
-        return self._current()[1]
+        return self._judge()[0]
 
-    def _current(self) -> tuple[RunState, Verdict]:
-        if not self._verdict or self._verdict[0].alive != self.alive:
-            state = RunState(
-                tuple(reader.parsed() for reader in self.readers),
-                self.recording,
-                self.alive,
-                self.disk_is_full,
-                self.watch,
-                str(self.attempt.run) if self.attempt else None,
-                self._folders(),
-                fix_folder(self.attempt.run if self.attempt and self.recording and self.recording.trusted else None),
-                ports.listening if self.recording and is_local(self.recording) else frozenset,
-            )
-            verdict = diagnose(state)
-            diagnosis = replace(verdict.diagnosis, fixes=with_files_written(verdict.diagnosis.fixes))
-            self._verdict = state, replace(verdict, diagnosis=diagnosis)
-        return self._verdict
-
-    def _folders(self) -> tuple[str, ...]:
-        """A log usually lies in the job's working directory or a little below it."""
-        logs = [Path(os.path.abspath(path)) for path in self.found[:1] if path not in self.names]
-        return *(str(folder) for log in logs for folder in list(log.parents)[:3]), "."
-
-    def _poll_events(self) -> bool:
-        before = self.liveness
-        changed = bool(self._watch and self._watch.poll()) | bool(self._events and self._events.poll())
-        self.liveness = liveness(self.recording) if self.recording else Liveness()
-        if self._events and self.recording and not self.liveness.recorder:
-            changed |= self._events.poll()  # it may have written its end just now
-        return changed or self.liveness != before
-
-    def _update_readers(self) -> bool:
-        began = time.monotonic()
-        if self.paths and began >= self._search_due:
-            self.found = discovery.find_logs(self.paths)
-            self._search_due = time.monotonic() + max(1, 30 * (time.monotonic() - began))
-        known = {reader.source.name: reader for reader in self.readers}
-        before, self.readers = self.readers, []
-        sources = self._sources()
-        is_many = len(sources) > _PASTED_LOGS and any(source.name not in known for source in sources)
-        bulk = 1 + sum(size_of(source.path) for source in sources) if is_many else 0
-        for source in sources:
-            reader = known.get(source.name)
-            if not reader or reader.source.log != source.log or not reader.continues_as(source):
-                reader = LogReader(source, self._catalog, self._keep_lines, self._metered, bulk)
-            self.readers.append(reader)
-        return self.readers != before
-
-    def _sources(self) -> list[Source]:
-        recording = self.recording
-        if self.attempt and recording and self.paths and recording.ended and _outgrown(recording, self.found):
-            self.show(None)  # a job that no local process runs has taken over these logs
-        elif self.attempt and recording and recording.logs:
-            return recorded_sources(self.attempt, recording, is_local(recording))
-        return [Source(self.names.get(path) or display_name(path, self.paths), path) for path in self.found]
-
-
-def _outgrown(recording: Recording, logs: list[Path]) -> bool:
-    try:
-        return any(os.stat(log).st_mtime > recording.last_time + 30 for log in logs)
-    except OSError:
-        return False
+    def _judge(self) -> tuple[Verdict, Joint | None, list[Host]]:
+        if self._whole and self._verdict and self._verdict[0].alive == self.is_alive_here:
+            return self._whole
+        verdict, joint, hosts = self.own()[1], None, self.peers.hosts()
+        if hosts:
+            # Only the hosts that matter are read with all their samples, which can sharpen their verdicts.
+            first = first_to_fail(hosts)
+            hosts = self.peers.hosts() if first and self.peers.read_closely(self.member(first)) else hosts
+            joint = joint_verdict(hosts, self.peers.unrecorded())
+            self._whole = joint.verdict, joint, hosts
+            if self.peers.read_closely(self.shown):
+                joint = joint_verdict(hosts := self.peers.hosts(), self.peers.unrecorded())
+            verdict = joint.verdict
+        diagnosis = self.accountant.settled(verdict, self.members)
+        verdict = replace(verdict, diagnosis=replace(diagnosis, fixes=with_files_written(diagnosis.fixes)))
+        self._whole = verdict, joint, hosts
+        return self._whole

@@ -4,19 +4,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dstui.diagnose.case import Case
 from dstui.diagnose.verdict import Verdict
 from dstui.job.command import shell_line
 from dstui.model import words
 from dstui.model.clues import Progress
 from dstui.model.events import Sample
 from dstui.model.recording import CONSOLE_NAME
-from dstui.model.snapshot import Gauge, Snapshot
+from dstui.model.snapshot import Gauge, RankRow, Snapshot
 from dstui.session.gauges import gauges_of
+from dstui.session.host_rows import host_rows
+from dstui.session.host_session import HostSession
 from dstui.session.progress import curves_of, progress_of
 from dstui.session.ranks import rank_rows
 from dstui.session.session import Session
 from dstui.session.timeline import timeline_of
-from dstui.store.liveness import is_over, is_watched, now_in
+from dstui.store.liveness import is_over, is_watched, now_in, quiet_for
 
 
 def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
@@ -26,14 +29,11 @@ def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
     timeline = timeline_of(session, at)
     if at and case and case.time and abs(at - case.time) < 0.002:  # the failure has readings of its own
         at = None
-    samples = case.lead_up if case and case.lead_up else recording.samples if recording else ()
-    sample = session.sample_at(at) if at else samples[-1] if samples else None
-    gauges, gauges_notes = gauges_of(recording, sample, case, diagnosis.cause, at) if recording and sample else ([], [])
-    if recording and at and not sample and samples:  # the rows stay, so that the screen does not jump
-        gauges = [
-            Gauge(one.label, detail="not recorded then")
-            for one in gauges_of(recording, samples[-1], None, None, None)[0]
-        ]
+    gauges, gauges_notes, gauges_title, ranks = _of_the_shown_host(session, at)
+    if session.hosts and not session.opened:
+        others = [one for one in session.members if one is not session.shown and one.own()[1].launch.ranks]
+        ranks += [row for one in others for row in _ranks_of(session, one, None, at)]
+        ranks.sort(key=lambda row: row.rank or 0)
     command = (
         recording.started.command or next((p.seen.argv for p in recording.processes if not session.paths), None)
         if recording
@@ -49,17 +49,50 @@ def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
         elapsed=_elapsed(session, verdict),
         progress=progress,
         gauges=tuple(gauges),
-        gauges_title=_gauges_title(session, verdict, sample, at),
+        gauges_title=gauges_title,
         gauges_notes=tuple(gauges_notes),
-        ranks=tuple(rank_rows(verdict, recording, session.alive, sample, at)),
+        ranks=tuple(ranks),
         curves=tuple(curves_of(session, progress, at)),
         timeline=timeline,
         notices=tuple([*warnings, *notices(session), *_news(session, verdict, progress)][:3]),
         is_done=(is_over(recording) if recording else not session.alive)
+        and not any(peer.is_alive_here for peer in session.peers.sessions)
         and not session.unread
         and not is_watched(session.watch)
         and not session.watch.retried,
+        hosts=tuple(host_rows(session)) if session.hosts else (),
     )
+
+
+def _of_the_shown_host(session: Session, at: float | None) -> tuple[list[Gauge], list[str], str, list[RankRow]]:
+    verdict, shown = session.verdict(), session.shown
+    recording, case = shown.recording, verdict.case if shown is session.source else None
+    sample: Sample | None
+    if not at and not case and verdict.case and verdict.case.time and recording and recording.samples:
+        at_the_failure = verdict.case.time + session.clock_ahead(shown)
+        sample = shown.sample_at(at_the_failure) or recording.samples[-1]
+    elif at:
+        sample = shown.sample_at(at + session.clock_ahead(shown))
+    else:
+        sample = next(reversed((case.lead_up if case else ()) or (recording.samples if recording else ())), None)
+    gauges, notes = (
+        gauges_of(recording, sample, case, verdict.diagnosis.cause, at) if recording and sample else ([], [])
+    )
+    if recording and not sample and recording.samples:  # the rows stay, so that the screen does not jump
+        latest = gauges_of(recording, recording.samples[-1], None, None, None)[0]
+        gauges = [Gauge(one.label, detail="not recorded then") for one in latest]
+    title = _gauges_title(shown, case, sample, at)
+    if session.hosts and recording and not title.startswith("live"):
+        title = f"{recording.started.host}, {title}"
+    return gauges, notes, title, _ranks_of(session, shown, sample, at)
+
+
+def _ranks_of(session: Session, member: HostSession, sample: Sample | None, at: float | None) -> list[RankRow]:
+    verdict, recording = session.verdict(), member.recording
+    own = verdict if member is session.source else replace(member.own()[1], diagnosis=verdict.diagnosis)
+    if recording and recording.samples and not sample and not at:
+        sample = recording.samples[-1]
+    return rank_rows(own, recording, member.is_alive_here, sample, at)
 
 
 def _title(command: Sequence[str]) -> str:
@@ -96,9 +129,6 @@ def notices(session: Session) -> list[str]:
         found.append("No log has been found: this job's output goes to a terminal or a pipe, which dstui cannot read.")
     if session.disk_is_full:
         found.append("The run directory's disk is full, so the job's output and the recording may be cut short.")
-    if session.other_hosts and session.recording:
-        others = words.shortened(", ".join(session.other_hosts), 80)
-        found.append(f"This is {session.recording.started.host} alone. Also recorded here, and not read: {others}.")
     return (session.problems + found)[:3]
 
 
@@ -109,7 +139,9 @@ def _news(session: Session, verdict: Verdict, progress: Progress) -> list[str]:
         return ["It will be run again if a fix is safe, once its ranks are gone."] * bool(may_retry)
     # What was wrong before the start matters until the job shows that it trains.
     starting = session.alive and progress.step is None and (_elapsed(session, verdict) or 0) < 600
-    return [*watch.earlier[-1:], *(f"Check {one.check}: {one.detail}" for one in watch.checks)] if starting else []
+    checks = [*watch.earlier[-1:], *(f"Check {one.check}: {one.detail}" for one in watch.checks)] if starting else []
+    unrecorded = [link for link in session.peers.unrecorded() if link.problem and session.alive]
+    return [*(f"{one.host}: logs only, as {one.problem}. {one.remedy}" for one in unrecorded[:1]), *checks]
 
 
 def _elapsed(session: Session, verdict: Verdict) -> float | None:
@@ -129,15 +161,15 @@ def _progress(session: Session, verdict: Verdict, at: float | None) -> Progress:
     return replace(progress, step=verdict.diagnosis.step) if verdict.case else progress
 
 
-def _gauges_title(session: Session, verdict: Verdict, sample: Sample | None, at: float | None) -> str:
-    recording, case = session.recording, verdict.case
+def _gauges_title(shown: HostSession, case: Case | None, sample: Sample | None, at: float | None) -> str:
+    recording = shown.recording
     if not recording or not recording.samples:
-        return "waiting for the first sample" if session.liveness.recorder else "not recorded"
-    if at:
+        return "waiting for the first sample" if shown.liveness.recorder else "not recorded"
+    if at or (sample and not case and sample is not recording.samples[-1]):
         over = f", peaks of {words.roughly(sample.span)}" if sample and sample.span >= 3 else ""
-        return f"at {recording.moment(at):%H:%M:%S}{over}"
+        return f"at {recording.moment(at or (sample.time if sample else 0)):%H:%M:%S}{over}"
     if case and case.lead_up and case.moment:
         return f"held at the failure, {case.moment:%H:%M:%S}"
-    if session.liveness.recorder and now_in(recording) - recording.samples[-1].time < 15:
+    if shown.liveness.recorder and quiet_for(recording) + recording.last_time - recording.samples[-1].time < 15:
         return f"live on {recording.started.host}"
     return f"last recorded at {recording.moment(recording.samples[-1].time):%H:%M:%S}"

@@ -20,7 +20,7 @@ _STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?")
 
 
 def timeline_of(session: Session, at: float | None) -> Timeline:
-    recording, diagnosis = session.recording, session.verdict().diagnosis
+    recording, diagnosis = session.source.recording, session.verdict().diagnosis
     moments = [*(_recorded(session, recording) if recording else ()), *_logged(session)]
     if diagnosis.failed and diagnosis.moment:
         moments.insert(0, Moment("failure", diagnosis.summary, diagnosis.moment))
@@ -50,14 +50,18 @@ def _recorded(session: Session, recording: Recording) -> Iterator[Moment]:
     for first in [process for process in ranks if not process.seen.local_rank][-_MOST_OF_A_KIND:]:
         size = first.seen.world_size
         yield Moment("launch", f"{words.plural(size, 'rank') if size else 'The ranks'} started.", when(first.seen.time))
-    for process in [process for process in ranks if process.exit and process.status != 0][:_MOST_OF_A_KIND]:
-        assert process.exit
-        yield Moment("death", f"Rank {process.seen.rank} {words.ending(process.status)}.", when(process.exit.time))
+    deaths = [(process.exit.time, process) for process in ranks if process.exit and process.status != 0]
+    for host in (host for host in session.hosts if host.recording is not recording and host.verdict.case):
+        ahead = session.clock_ahead(session.member(host)) if len(deaths) < _MOST_OF_A_KIND else None
+        ended = [process for process in host.verdict.launch.ranks if process.status != 0 and ahead is not None]
+        deaths += [(process.exit.time - (ahead or 0), process) for process in ended if process.exit]
+    for time, process in deaths[:_MOST_OF_A_KIND]:
+        yield Moment("death", f"Rank {process.seen.rank} {words.ending(process.status)}.", when(time))
     name, log = metered_log(session)
     for offset, phase in session.meter.phases:
         if log and (began := log.time_at(offset)):
             yield Moment("phase", f"{words.capitalised(phase)}.", when(began), name, offset)
-    for event in session.watch.past:
+    for event in dict.fromkeys([*session.watch.past, *session.source.watch.past]):
         if isinstance(event, Warned | Hung | Moved):
             said = (
                 event.text

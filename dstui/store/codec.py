@@ -35,7 +35,7 @@ def decode(line: bytes) -> Event | None:
 
 
 def encode_record(record: object) -> bytes:
-    return json.dumps(_fields(record)).encode()
+    return json.dumps(record, default=_fields).encode()
 
 
 def read_record(path: Path, kind: type[R]) -> R | None:

@@ -1,5 +1,6 @@
 """Append to events.jsonl and watch.jsonl, and follow them."""
 
+import io
 import os
 import stat
 import threading
@@ -7,16 +8,18 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from enum import Enum, auto
 from pathlib import Path
 
-from dstui.model.events import Event, Sample, Started
+from dstui.model.events import Event, LogMark, Sample, Started
 from dstui.model.recording import Recording
 from dstui.model.watch import Watch
 from dstui.store import codec
 from dstui.store.seal import is_sealed
 
 _LONGEST_LINE = 1 << 22
+_SAMPLE, _MARK = b'{"event":"Sample"', b'{"event":"LogMark"'
+_LATEST_MARKS = 200
 
 
 class EventWriter:
@@ -42,57 +45,76 @@ def recent_files(events: Path) -> tuple[Path, Path]:
     return events.with_name("recent.1.jsonl"), events.with_name("recent.jsonl")
 
 
-class _Lines:
-    """The events that are new in a file since the last look. A file that was replaced is read from its start."""
+class Lines:
+    """What is new in a file since the last look. A file that was replaced is read from its start."""
 
-    def __init__(self, path: Path, skipped: tuple[bytes, ...] = ()) -> None:
-        self.offset = 0  # of the end of the last event given
-        self._path, self._skipped = path, skipped
+    def __init__(self, path: Path) -> None:
+        self.offset = 0  # of the end of the last line given
+        self._path = path
         self._inode = 0
 
-    def new(self) -> Iterator[tuple[int, Event]]:
-        """Each with its offset."""
-        with suppress(OSError):
-            found = self._path.stat()
+    def raw(self) -> Iterator[tuple[int, bytes]]:
+        """Each line with its offset."""
+        # Opened each time, because NFS answers a bare stat from its cache for up to a minute.
+        with suppress(OSError), open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as handle:
+            found = os.fstat(handle.fileno())
             if not stat.S_ISREG(found.st_mode) or (found.st_ino, found.st_size) == (self._inode, self.offset):
                 return
             if found.st_ino != self._inode or found.st_size < self.offset:
                 self._inode, self.offset = found.st_ino, 0
-            with self._path.open("rb") as file:
-                file.seek(self.offset)
-                while (line := file.readline(_LONGEST_LINE)).endswith(b"\n") or len(line) == _LONGEST_LINE:
-                    self.offset += len(line)
-                    if not line.startswith(self._skipped) and (event := codec.decode(line)):
-                        yield self.offset - len(line), event
+            handle.seek(self.offset)
+            file = io.BufferedReader(handle, min(1 << 18, found.st_size - self.offset + 1))
+            while (line := file.readline(_LONGEST_LINE)).endswith(b"\n") or len(line) == _LONGEST_LINE:
+                self.offset += len(line)
+                yield self.offset - len(line), line
+
+
+class Detail(Enum):
+    ALL = auto()
+    LATEST = auto()  # of the samples only the last, and few of the old marks: for one host among hundreds
+    PROCESSES = auto()  # neither, so that a signal does not wait for the bulk of a long recording
 
 
 class EventReader:
-    def __init__(self, path: Path, processes_only: bool = False) -> None:
-        """`processes_only` passes over the bulk of a long recording, so that a signal does not wait for it."""
+    def __init__(self, path: Path, detail: Detail = Detail.ALL) -> None:
         self.recording: Recording | None = None
+        self.detail = detail
+        self.news = 0  # counts the events other than samples and marks
         self._path = path
-        self._lines = _Lines(path, (b'{"event":"Sample"', b'{"event":"LogMark"') if processes_only else ())
-        self._recent = [] if processes_only else list(map(_Lines, recent_files(path)))
+        self._files = [Lines(path), *map(Lines, recent_files(path) if detail is not Detail.PROCESSES else ())]
         self._times, self._offsets = array("d"), array("q")  # of the samples
 
     def poll(self) -> bool:
         """Read what is new, and say whether there was anything."""
-        changed = False
-        for offset, event in self._lines.new():
-            changed = True
-            if isinstance(event, Sample) and event.time > (self._times[-1] if self._times else 0):
-                self._times.append(event.time)
-                self._offsets.append(offset)
-            if self.recording:
-                self.recording.apply(event)
-            elif isinstance(event, Started):
-                self.recording = Recording(event, is_sealed(self._path.parent, event.seal))
-        for _, event in chain.from_iterable(lines.new() for lines in self._recent):
-            if self.recording:
-                self.recording.apply(event)
+        changed, samples, marks = False, {}, []
+        for file in self._files:
+            for offset, line in file.raw():
                 changed = True
-        del self._recent[:-1]  # what moves into the older file has been read in the newer
+                if self.detail is Detail.ALL or not line.startswith((_SAMPLE, _MARK)):
+                    self._apply(codec.decode(line), offset if file is self._files[0] else None)
+                elif self.detail is Detail.PROCESSES:
+                    continue
+                elif line.startswith(_SAMPLE):
+                    samples[file] = line
+                else:
+                    marks.append(line)
+        del self._files[1:-1]  # what moves into the older file has been read in the newer
+        old = marks[:-_LATEST_MARKS]
+        for line in (*old[:: 1 + len(old) // _LATEST_MARKS], *marks[-_LATEST_MARKS:], *samples.values()):
+            self._apply(codec.decode(line), None)
         return changed
+
+    def _apply(self, event: Event | None, offset: int | None) -> None:
+        if not self.recording and isinstance(event, Started):
+            self.recording = Recording(event, is_sealed(self._path.parent, event.seal))
+        elif self.recording and isinstance(event, Sample) and self.detail is Detail.LATEST:
+            self.recording.keep_only(event)
+        elif self.recording and event:
+            self.recording.apply(event)
+        self.news += not isinstance(event, Sample | LogMark)
+        if isinstance(event, Sample) and offset is not None and event.time > (self._times[-1] if self._times else 0):
+            self._times.append(event.time)
+            self._offsets.append(offset)
 
     def sample_at(self, time: float) -> Sample | None:
         """The one that covers this moment. Old samples are not kept in memory."""
@@ -111,12 +133,17 @@ class EventReader:
 class WatchReader:
     def __init__(self, path: Path) -> None:
         self.watch = Watch()
-        self._lines = _Lines(path)
+        self._lines = Lines(path)
+
+    @property
+    def offset(self) -> int:
+        return self._lines.offset
 
     def poll(self) -> bool:
         before = self._lines.offset
-        for _, event in self._lines.new():
-            self.watch.apply(event)
+        for _, line in self._lines.raw():
+            if event := codec.decode(line):
+                self.watch.apply(event)
         return self._lines.offset != before
 
 
@@ -127,7 +154,7 @@ def read_watch(path: Path) -> Watch:
 
 
 def read_recording(path: Path, processes_only: bool = False) -> Recording | None:
-    reader = EventReader(path, processes_only)
+    reader = EventReader(path, Detail.PROCESSES if processes_only else Detail.ALL)
     reader.poll()
     return reader.recording
 

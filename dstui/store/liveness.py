@@ -2,6 +2,7 @@
 
 import time
 
+from dstui.model.clocks import drift_of
 from dstui.model.frozen import frozen
 from dstui.model.recording import Recording
 from dstui.model.watch import Watch
@@ -40,11 +41,16 @@ def not_worth_waiting_for(recording: Recording) -> bool:
     return bool(failed) and all(process.seen.role == "rank" for process in recording.unfinished)
 
 
+def quiet_for(recording: Recording) -> float:
+    """Seconds since its last event."""
+    return now_in(recording) - recording.last_time + (0 if is_local(recording) else drift_of(recording.started))
+
+
 def liveness(recording: Recording) -> Liveness:
     if recording.ended:
         return Liveness()
     if not is_local(recording):
-        recent = time.time() - recording.last_time < _SILENCE
+        recent = quiet_for(recording) < _SILENCE
         return Liveness(recent, recent)
     recorder = procfs.alive(recording.recorders[-1].recorder)
     return Liveness(recorder or any(procfs.alive(process.seen.process) for process in recording.unfinished), recorder)

@@ -9,6 +9,7 @@ import tempfile
 import time
 import zlib
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from dstui import __version__
@@ -61,8 +62,21 @@ class Attempt:
         return self.folder / "status.json"
 
     @property
+    def sigterm(self) -> Path:
+        """There while a SIGTERM that the recorder has received is unclaimed."""
+        return self.folder / "sigterm"
+
+    @property
     def number(self) -> int:
         return int(self.folder.name)
+
+    @property
+    def host(self) -> str:
+        return self.folder.parent.name
+
+    def mirror(self, host: str) -> "Attempt":
+        """Where this attempt keeps what it has recorded on that host over ssh."""
+        return Attempt(self.run / "hosts" / f"{_safe(host)}@{self.host}" / self.folder.name)
 
     def sibling(self, number: int) -> "Attempt":
         return Attempt(self.folder.with_name(str(number)))
@@ -98,7 +112,7 @@ def is_run_directory(path: Path) -> bool:
     return os.path.isfile(path / "run.json") and _manifest(path).get("application") == "dstui"
 
 
-def new_attempt(run: Path | None) -> Attempt:
+def new_attempt(run: Path | None, listed: bool = True) -> Attempt:
     """Raises OSError when it cannot be written."""
     if run is None:
         runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -109,8 +123,9 @@ def new_attempt(run: Path | None) -> Attempt:
         with suppress(OSError):
             run.chmod(0o700)  # a folder that holds the user's own files keeps its mode
     _write_manifest(run)
-    _register(run)
-    host = run / "hosts" / _host_name()
+    if listed:
+        _register(run)
+    host = run / "hosts" / host_name()
     for folder in (host.parent, host):
         folder.mkdir(mode=0o700, exist_ok=True)
     number = max(_attempt_numbers(host), default=0)
@@ -127,17 +142,39 @@ def latest_attempts(run: Path) -> list[Attempt]:
     if version != FORMAT:
         raise InputError(f"{run} has format {version}, and this dstui reads format {FORMAT}: upgrade dstui")
     try:
-        hosts = sorted((run / "hosts").iterdir(), key=lambda host: (host.name != _host_name(), host.name))
-        numbers = {host: _attempt_numbers(host) for host in hosts if host.is_dir()}
+        hosts = sorted(_host_folders(run), key=lambda host: (host.name != host_name(), host.name))
+        attempts = [attempt for host in hosts for attempt in attempts_in(host)[-1:]]
     except OSError as error:
         raise InputError(f"cannot read the recording in {run}: {reason(error)}") from error
-    attempts = []
-    for host, found in numbers.items():
-        candidates = (Attempt(host / str(number)) for number in sorted(found, reverse=True))
-        attempts += [attempt for attempt in candidates if attempt.events.exists()][:1]
     if not attempts:
         raise InputError(f"{run} holds no recording")
     return attempts
+
+
+def host_folders(run: Path) -> list[Path]:
+    """Without the mirrors, which belong to an attempt of the host that started them."""
+    with suppress(OSError):
+        return _host_folders(run)
+    return []
+
+
+def attempts_in(host: Path) -> list[Attempt]:
+    """Raises OSError."""
+    candidates = (Attempt(host / str(number)) for number in sorted(_attempt_numbers(host)))
+    return [attempt for attempt in candidates if attempt.events.exists()]
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The run directories directly in a folder, or one level down."""
+    with suppress(OSError):
+        children = [Path(entry) for entry in islice(os.scandir(folder), 2000) if entry.is_dir(follow_symlinks=False)]
+        deeper = (found.parent for child in children[:200] for found in child.glob("*/run.json"))
+        return sorted(filter(is_run_directory, children)) or sorted(filter(is_run_directory, deeper))
+    return []
+
+
+def _host_folders(run: Path) -> list[Path]:
+    return [host for host in (run / "hosts").iterdir() if "@" not in host.name and host.is_dir()]
 
 
 def open_private(path: Path, flags: int) -> int:
@@ -195,5 +232,9 @@ def _attempt_numbers(host: Path) -> list[int]:
     return [int(entry.name) for entry in host.iterdir() if re.fullmatch(r"[1-9][0-9]*", entry.name)]
 
 
-def _host_name() -> str:
-    return re.sub(r"[^\w.-]|^\.", "_", socket.gethostname()) or "host"
+def host_name() -> str:
+    return _safe(socket.gethostname())
+
+
+def _safe(host: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", host)[:120] or "host"

@@ -21,6 +21,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "retry": (lambda value: type(value) is int and value >= 0, "a count"),
     "theme": (lambda value: isinstance(value, str), "text"),
     "exit_on_end": (lambda value: isinstance(value, bool), "true or false"),
+    "remote": (lambda value: isinstance(value, bool), "true or false"),
     "bell": (lambda value: isinstance(value, bool), "true or false"),
 }
 

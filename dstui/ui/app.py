@@ -28,11 +28,9 @@ from dstui.model.snapshot import Snapshot
 from dstui.model.watch import Orders
 from dstui.parse.text import one_line, plain
 from dstui.recorder.keeper import Keeper
-from dstui.recorder.stop import GRACE, stop_job, what_would_stop
-from dstui.session.ranks import live_ranks
+from dstui.recorder.stop import GRACE
 from dstui.session.session import Session
 from dstui.store.fix_files import fix_folder
-from dstui.store.liveness import is_local
 from dstui.store.settings import remember_theme
 from dstui.ui.attention import Attention
 from dstui.ui.clipboard import copy_elsewhere
@@ -118,7 +116,7 @@ class Monitor(Navigation):
         self._attention.show(snapshot)
         self.board.show(snapshot)
         self.board.log_pane.show(message.library)
-        if not before or (before.alive, before.diagnosis.fixes) != (snapshot.alive, snapshot.diagnosis.fixes):
+        if not before or _offers(before) != _offers(snapshot):
             self.refresh_bindings()
         if (
             self._habits.exit_on_end
@@ -131,6 +129,7 @@ class Monitor(Navigation):
         fixes = self.snapshot.diagnosis.fixes if self.snapshot else ()
         alive = bool(self.snapshot and self.snapshot.alive)
         offered = {"rerun": any(fix.rerun for fix in fixes), "copy": bool(fixes), "stop": alive, "stacks": alive}
+        offered["hosts"] = bool(self.snapshot and self.snapshot.hosts)
         return offered.get(action, action not in _PROMPTS or not isinstance(self.screen, Prompt | CommandPalette))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
@@ -151,7 +150,9 @@ class Monitor(Navigation):
         self.push_screen(help_page())
 
     def action_stop(self) -> None:
-        lines = what_would_stop(self._session.attempt) if self._session.attempt else []
+        from dstui.recorder.everywhere import what_would_stop_everywhere
+
+        lines = what_would_stop_everywhere(self._session)
         detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
         stopper = threading.Thread(target=self._stop_job)  # no daemon: leaving must not cut the stop short
         self.push_screen(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
@@ -175,17 +176,13 @@ class Monitor(Navigation):
         self.feed.ask(ask)
 
     def action_stacks(self) -> None:
-        from dstui.probes.stacks import take_stacks
+        from dstui.recorder.everywhere import stacks_everywhere
         from dstui.ui.stacks import stacks_page
 
         def take(session: Session) -> None:
-            recording = session.recording
-            if not recording or not is_local(recording) or not (ranks := live_ranks(recording)):
-                raise InputError("no rank of this job is known to run on this machine")
-            stacks, title = (
-                take_stacks(ranks),
-                f"Stacks at {recording.moment(time.time()):%H:%M:%S}, innermost call first",
-            )
+            if not session.recording or not (stacks := stacks_everywhere(session)):
+                raise InputError("no rank of this job is known to run on this machine, and no other host answers")
+            title = f"Stacks at {session.recording.moment(time.time()):%H:%M:%S}, innermost call first"
             self.call_later(lambda: self.push_screen(stacks_page(stacks, title)))
 
         self.feed.ask(take)
@@ -237,10 +234,12 @@ class Monitor(Navigation):
             self.notify(one_line(f"Theme: {self.theme}"), timeout=2, markup=False)
 
     def _stop_job(self) -> None:
+        from dstui.recorder.everywhere import stop_everywhere
+
         try:
             if not self._session.attempt:
                 raise InputError("this job has no recording, so dstui does not know all its processes")
-            stop_job(self._session.attempt)
+            stop_everywhere(self._session.attempt)
         except InputError as error:
             self._warn(f"Not stopped: {error}.")
 
@@ -263,6 +262,11 @@ class Monitor(Navigation):
             last_resort = threading.Timer(5, os._exit, [0])
             last_resort.daemon = True
             last_resort.start()
+
+
+def _offers(snapshot: Snapshot) -> tuple[object, ...]:
+    """What decides which keys the footer shows."""
+    return snapshot.alive, snapshot.diagnosis.fixes, bool(snapshot.hosts)
 
 
 def run_screen(session: Session, keeper: Keeper, themes: Themes, habits: Habits) -> str:

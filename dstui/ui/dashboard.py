@@ -7,9 +7,10 @@ from textual.widgets import Static
 
 from dstui.model.snapshot import Snapshot
 from dstui.parse.text import one_line
-from dstui.ui.layout import BESIDE, Arrangement, Needs, arrange
+from dstui.ui.layout import BESIDE, Arrangement, Needs, arrange, height_of_hosts
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane
+from dstui.ui.widgets.hosts import HostsPane
 from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.ranks import RanksPane
 from dstui.ui.widgets.status import StatusLine
@@ -33,6 +34,7 @@ class Dashboard(Container):
         self._gauges, self._training = GaugesPane(classes="pane"), TrainingPane(classes="pane")
         self._ranks_beside, self._ranks = RanksPane(classes="pane"), RanksPane(classes="pane")
         self._top = Container(self._gauges, self._training, self._ranks_beside, id="top")
+        self._hosts: HostsPane | None = None  # made when a job turns out to have several
         self._held = Needs()
         self._placed: tuple[object, ...] = ()
 
@@ -55,6 +57,11 @@ class Dashboard(Container):
         self._training.show(snapshot)
         self._ranks.show(snapshot.ranks)
         self._ranks_beside.show(snapshot.ranks)
+        if snapshot.hosts and not self._hosts:
+            self._hosts = HostsPane(classes="pane")
+            self.mount(self._hosts, before=self._top)
+        if self._hosts:
+            self._hosts.show(snapshot.hosts)
         self.timeline.show(snapshot.timeline)
         self.diagnosis.show(snapshot.diagnosis)
         if not before or before.notices != snapshot.notices:
@@ -81,6 +88,8 @@ class Dashboard(Container):
         if snapshot and snapshot.timeline.moments:
             timeline = 2 if snapshot.timeline.cursor else int(height >= _ROOM_FOR_THE_TIMELINE and not self.zoomed)
         room = height - 1 - notices - timeline
+        wanted = self._hosts.wanted_rows(width - 2) if self._hosts and not self.zoomed else 0
+        room -= (hosts := height_of_hosts(wanted, room, self.diagnosis_open))
         if not (snapshot and snapshot.timeline.cursor):  # the panes keep their places while the cursor moves
             self._held = self._needs(width)
         plan = arrange(width, room, self._held, self.diagnosis_open)
@@ -88,7 +97,7 @@ class Dashboard(Container):
             plan = Arrangement(0, False, False, 0, room * self.diagnosis_open, room * (not self.diagnosis_open), False)
         has_gauges = bool(snapshot and (snapshot.gauges or not plan.charts_beside))
         ranks_width = min(self._ranks.table_width, width * 2 // 5)
-        if (placed := (plan, notices, timeline, has_gauges, ranks_width)) == self._placed:
+        if (placed := (plan, notices, hosts, timeline, has_gauges, ranks_width)) == self._placed:
             return
         self._placed = placed
         self.set_class(plan.wide, "wide")
@@ -97,6 +106,8 @@ class Dashboard(Container):
             plan.charts_beside,
             plan.ranks_beside,
         )
+        if self._hosts:
+            self._hosts.display, self._hosts.styles.height = hosts > 0, hosts
         self._ranks_beside.styles.width = ranks_width
         panes = (self._notices, self._top, self._ranks, self.timeline, self.diagnosis, self.log_pane)
         for pane, rows in zip(panes, (notices, plan.top, plan.ranks, timeline, plan.diagnosis, plan.log), strict=True):

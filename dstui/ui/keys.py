@@ -21,6 +21,7 @@ KEYS = {
         Key("d", "diagnosis", "Open or close the diagnosis", "Diagnosis"),
         Key("s", "stop", "Stop the job, after asking", "Stop"),
         Key("p", "stacks", "Show every rank's Python stack", "Stacks"),
+        Key("H", "hosts", "Open one host of a job on several", "Hosts"),
         Key("w", "report('md')", "Write a report as Markdown", "Report"),
         Key("W", "report('html')", "Write a report as an HTML page"),
         Key("1,2,3,4,5,6,7,8,9", "", "Choose that fix", label="1-9"),

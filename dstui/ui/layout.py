@@ -61,3 +61,9 @@ def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arra
         return Arrangement(top, charts, beside, ranks, left * diagnosis_open, left, wide)
     log = left * 2 // 5 if left >= 18 else 0
     return Arrangement(top, charts, beside, ranks, left - log, log, wide)
+
+
+def height_of_hosts(rows: int, room: int, diagnosis_open: bool) -> int:
+    """They come before the gauges, but not before a diagnosis, whose headline names the host."""
+    rows = min(rows, max(2, room // 6), room - (13 if diagnosis_open else 6))
+    return rows + _BORDER if rows > 0 else 0

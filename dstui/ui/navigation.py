@@ -14,6 +14,7 @@ from dstui.ui.dashboard import Dashboard
 from dstui.ui.dialogs import Choice, Prompt
 from dstui.ui.feed import Feed
 from dstui.ui.widgets.diagnosis import DiagnosisPane
+from dstui.ui.widgets.hosts import host_lines
 from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.timeline import TimelineStrip, described
 
@@ -67,6 +68,19 @@ class Navigation(ThemedApp[str]):
         options = [Content(one_line(file or "All, merged by time")) for file in files]
         now = pane.page.filters.file
         self.push_screen(Choice("Files", options, files.index(now) if now in files else 0), chosen)
+
+    def action_hosts(self) -> None:
+        hosts = self.board.snapshot.hosts if self.board.snapshot else ()
+        names = [None, *(host.name for host in hosts)]
+
+        def chosen(index: int | None) -> None:
+            if index and not hosts[index - 1].worst:
+                self.notify(one_line(f"{names[index]} has no gauges: {hosts[index - 1].state}."), markup=False)
+            elif index is not None:
+                self.feed.ask(lambda session: session.open_host(names[index]))
+
+        options = [Content(" The whole job"), *host_lines(hosts, min(100, self.size.width) - 6)]
+        self.push_screen(Choice("Hosts", options, 1), chosen)
 
     async def action_rank(self) -> None:
         def typed(text: str | None) -> None:

@@ -19,6 +19,8 @@ def stacks_page(stacks: Sequence[Stack], title: str) -> TextPage:
     comparison, rows = compare(stacks), []
     for group in comparison.groups:
         lines = [(words.capitalised(group.clause), "bold $warning" if group in comparison.odd else "bold")]
+        hosts = sorted({stack.host for stack in group.stacks if stack.host})
+        lines += [(f"  on {words.shortened(', '.join(hosts), 80)}", "")] * bool(hosts)
         for frame in reversed(group.frames):
             place = frame.path.rpartition("-packages/")[2]
             lines.append((f"  {frame.function}  {place}:{frame.line}", "dim" if frame.in_library else ""))

@@ -6,10 +6,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import hostile, live, reading
+from tests.benchmarks import hostile, hosts, live, reading
 from tests.support.harness import ROOT
 
-ROWS = reading.ROWS | live.ROWS | hostile.ROWS
+ROWS = reading.ROWS | live.ROWS | hosts.ROWS | hostile.ROWS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", help=f"default: all of {' '.join(ROWS)}")

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from dstui.probes import procfs
-from tests.support.harness import DSTUI, is_running, sh, small_job, unshared, wait_for, with_tmpfs
+from tests.support.harness import DSTUI, RANK, is_running, sh, small_job, unshared, wait_for, with_tmpfs
 
 
 @pytest.mark.parametrize(("script", "status"), [("true", 0), ("exit 7", 7), ("kill -9 $$", 137), ("no-such-tool", 127)])
@@ -185,3 +185,19 @@ def test_the_demo_really_fails(lab):
     assert (done.returncode, diagnosis["ranks"], diagnosis["confidence"]) == (1, [2], "certain")
     assert diagnosis["cause"] == {-7: "shm_exhausted", -11: "native_crash"}[diagnosis["exit_code"]]
     assert "step 60/200" in done.stdout
+
+
+@pytest.mark.parametrize("to_everyone", [True, False])
+def test_under_slurm_the_job_gets_a_sigterm_once(lab, to_everyone):
+    lab.env["SLURM_JOB_ID"] = "0"
+    viewer = lab.start(RANK, ranks=1)
+    lab.order(0, "import signal; signal.signal(15, lambda *_: print('TERM')); publish('ready', 1)")
+    wait_for(lambda: lab.read("ready"))
+    for pid in [viewer.pid, *[lab.pid(0), lab.recording().started.recorder.pid] * to_everyone]:
+        os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: "TERM" in viewer.output.read_text())
+    # Signals are passed on in order, so this one shows that dstui is done with the first.
+    lab.order(0, "signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0)); publish('ready', 2)")
+    wait_for(lambda: lab.read("ready") == "2")
+    viewer.send_signal(signal.SIGUSR1)
+    assert viewer.wait(60) == 0 and viewer.output.read_text().count("TERM\n") == 1

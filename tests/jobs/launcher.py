@@ -6,8 +6,9 @@ import sys
 import time
 
 count, command = int(sys.argv[1]), sys.argv[2:]
+first, world = int(os.environ.get("NODE_RANK", 0)) * count, int(os.environ.get("NNODES", 1)) * count
 ranks = [
-    subprocess.Popen(command, env=os.environ | {"RANK": str(n), "LOCAL_RANK": str(n), "WORLD_SIZE": str(count)})
+    subprocess.Popen(command, env=os.environ | {"RANK": str(first + n), "LOCAL_RANK": str(n), "WORLD_SIZE": str(world)})
     for n in range(count)
 ]
 while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 
 from dstui.model import events
 from dstui.model.words import GIB, MIB
@@ -10,33 +11,28 @@ from dstui.recorder.journal import Journal
 from dstui.store.event_file import EventWriter
 from dstui.store.run_directory import Attempt, new_attempt
 from dstui.store.seal import make_seal
+from tests.support import logs
 
 BEGAN = 1_740_816_000
 COMMAND = ("deepspeed", "main.py", "--model_name_or_path", "opt-1.3b", "--zero_stage", "2")
 
 
 class Simulation:
-    def __init__(self, run, ranks=8, gpus=8, host="node-0", first_rank=0, world=None, began=BEGAN):
+    def __init__(self, run, ranks=8, gpus=8, host="node-0", first_rank=0, world=None, began=BEGAN, **started):
+        """`started` overrides fields of the first event."""
         if not run.exists():
             new_attempt(run).folder.rmdir()
-        self.attempt = Attempt(run / "hosts" / host / "1")
+        self.attempt = Attempt(run / "hosts" / host / str(1 + len(list(run.glob(f"hosts/{host}/*")))))
         self.attempt.folder.mkdir(parents=True)
         self.events, self.time, self.step = EventWriter(self.attempt.events), began, 0
         self.journal = Journal(self.attempt, self.events, began)
+        self.first_rank = first_rank
         self.pids, self.gpus = range(4000, 4000 + ranks), gpus
         self._console = self.attempt.console.open("ab", buffering=0)
         write = self.events.write
+        recorder, seal = procfs.identify(os.getpid()), make_seal(self.attempt.folder)
         write(
-            events.Started(
-                began,
-                host,
-                procfs.machine(),
-                procfs.identify(os.getpid()),
-                0,
-                "/work",
-                COMMAND,
-                seal=make_seal(self.attempt.folder),
-            )
+            replace(events.Started(began, host, procfs.machine(), recorder, 0, "/work", COMMAND, seal=seal), **started)
         )
         write(events.Seen(began, events.ProcessId(3999, 1), "job", 1, COMMAND))
         write(events.LogFound(began, 0, "console.log"))
@@ -92,3 +88,27 @@ class Simulation:
         self.events.write(events.Ended(self.time))
         self._console.close()
         return self
+
+    def lose_peer(self, message=logs.LOST_PEER):
+        self.time += 1
+        for number in range(len(self.pids)):
+            self.print(logs.traceback(message, self.first_rank + number))
+        return self.end(others=1)
+
+
+def simulated_hosts(run, count, ranks=8, began=BEGAN, **started):
+    """Machines of their own, whose clocks NTP holds to 5 ms."""
+    return [
+        Simulation(
+            run,
+            ranks,
+            ranks,
+            f"node-{n}",
+            n * ranks,
+            count * ranks,
+            began,
+            machine=f"boot-{n}",
+            **{"clock_error": 0.005} | started,
+        )
+        for n in range(count)
+    ]

@@ -13,6 +13,12 @@ def scheduler_kill(case: Case) -> Finding:
     reason, job = (field(case, "reason") or "").lower(), number(case, "job")
     error = case.fault.error
     is_slurm = bool(error and error.signature and error.signature.id.startswith("slurm"))
+    headline, fix = explained(reason, job, is_slurm)
+    crash = Alternative("peer_lost", "Slurm also cancels a step when a task on another node has failed.")
+    return stated(case, "scheduler_kill", headline, [fix], crash)
+
+
+def explained(reason: str, job: int | str | None, is_slurm: bool) -> tuple[str, Fix]:
     account = f"sacct -j {job or 'JOB_ID'} -o JobID,State%30,Elapsed,Timelimit,NodeList" if is_slurm else None
     if re.search("time|limit|wall|deadline|cput", reason):
         headline = "The job reached its time limit"
@@ -30,5 +36,4 @@ def scheduler_kill(case: Case) -> Finding:
     else:
         headline = "The scheduler cancelled the job"
         fix = Fix("See who cancelled it", f"The accounting names the user, or the limit. {_RESUME}", account)
-    crash = Alternative("peer_lost", "Slurm also cancels a step when a task on another node has failed.")
-    return stated(case, "scheduler_kill", headline, [fix], crash)
+    return headline, fix

@@ -13,7 +13,7 @@ from dstui.ui.widgets.chart import joined
 _COLUMNS = ("rank", "host", "pid", "GPU", "memory", "CPU", "state")
 _DROPPED_FIRST = ("host", "CPU", "GPU", "pid")
 # In the order of their urgency: the character in the table and in the grid, and the style.
-_MARKS = {
+MARKS = {
     "failed": ("▶", "✕", "bold reverse $error"),
     "suspect": ("?", "?", "bold $warning"),
     "odd": ("!", "!", "$warning"),
@@ -36,7 +36,7 @@ class RanksPane(Canvas):
     def heights(self, width: int) -> tuple[int, int]:
         """The rows that the whole table needs, and the grid."""
         columns = max(1, min(width // (self.table_width - 2), len(self._ranks) // 2))
-        urgent = min(3, sum(row.mark in _MARKS for row in self._ranks))
+        urgent = min(3, sum(row.mark in MARKS for row in self._ranks))
         return 1 + -(-len(self._ranks) // columns), urgent + -(-len(self._ranks) // _per_row(width))
 
     def show(self, ranks: tuple[RankRow, ...]) -> None:
@@ -55,9 +55,7 @@ class RanksPane(Canvas):
             each = width // max(1, len(parts))
             columns = [_table(part, self._ranks, each) for part in parts]
             return [Content("").join(column[y] for column in columns if y < len(column)) for y in range(table)]
-        urgent = sorted(
-            (row for row in self._ranks if row.mark in _MARKS), key=lambda row: list(_MARKS).index(row.mark)
-        )
+        urgent = sorted((row for row in self._ranks if row.mark in MARKS), key=lambda row: list(MARKS).index(row.mark))
         shown = urgent[: max(1, min(3, height - 1)) + max(0, height - grid)]
         return [*map(_in_words, shown), *_grid(self._ranks, width, max(1, height - len(shown)))]
 
@@ -69,13 +67,13 @@ def _table(rows: Sequence[RankRow], everything: Sequence[RankRow], width: int) -
             del widths[column]
     lines = [(" " + _joined(dict(zip(_COLUMNS, _COLUMNS, strict=True)), widths), "dim")]
     for row in rows:
-        glyph, _, style = _MARKS.get(row.mark, (" ", "", ""))
+        glyph, _, style = MARKS.get(row.mark, (" ", "", ""))
         lines.append((glyph + _joined(_cells(row), widths), style))
     return [Content.styled(text.ljust(width - 1)[: width - 1], style) + " " for text, style in lines]
 
 
 def _in_words(row: RankRow) -> Content:
-    glyph, _, style = _MARKS[row.mark]
+    glyph, _, style = MARKS[row.mark]
     facts = [row.pid and f"pid {row.pid}", row.gpu and f"GPU {row.gpu}", row.host and one_line(row.host)]
     return Content.styled(f"{glyph}rank {row.rank}: {row.state}  {', '.join(map(str, filter(None, facts)))} ", style)
 
@@ -86,7 +84,7 @@ def _per_row(width: int) -> int:
 
 def _grid(ranks: Sequence[RankRow], width: int, height: int) -> list[Content]:
     """Where even that is too small, a cell stands for several ranks and shows the most urgent."""
-    each, order = -(-len(ranks) // (_per_row(width) * height)), [*_MARKS, "", "running"]
+    each, order = -(-len(ranks) // (_per_row(width) * height)), [*MARKS, "", "running"]
     marks = [
         min((row.mark for row in ranks[start : start + each]), key=order.index)
         for start in range(0, len(ranks), max(1, each))
@@ -95,7 +93,7 @@ def _grid(ranks: Sequence[RankRow], width: int, height: int) -> list[Content]:
     for start in range(0, len(marks), _per_row(width)):
         cells = [(f"{ranks[start * each].rank or 0:>5}", "dim")]
         for index, mark in enumerate(marks[start : start + _per_row(width)]):
-            glyph, style = _MARKS[mark][1:] if mark in _MARKS else _CELLS[mark]
+            glyph, style = MARKS[mark][1:] if mark in MARKS else _CELLS[mark]
             cells += [(" ", "")] * (index % _GROUP == 0) + [(glyph, style)]
         rows.append(joined(cells))
     return rows

@@ -1,0 +1,107 @@
+"""What a watcher does for the sake of the job's other hosts."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from dstui.alerts.board import Board
+from dstui.alerts.gauge_warnings import GaugeWarnings
+from dstui.diagnose.silence import is_silent, silence_warning
+from dstui.model.errors import InputError
+from dstui.model.events import Event
+from dstui.model.recording import Recording
+from dstui.model.watch import Cleared, StacksTaken, Warned
+from dstui.probes import clock
+from dstui.probes.stacks import take_stacks
+from dstui.recorder.stop import stop_job
+from dstui.session.ranks import live_ranks
+from dstui.session.session import Session
+from dstui.store import asks
+from dstui.store.claims import claim
+from dstui.store.fellows import Fellows
+from dstui.store.orders import read_orders
+from dstui.store.run_directory import Attempt, host_folders
+from dstui.store.status_file import read_status
+
+
+class Crew:
+    def __init__(
+        self, session: Session, attempt: Attempt, recording: Recording, write: Callable[[Event], None]
+    ) -> None:
+        self.trains_elsewhere = False  # often only one rank of a job prints its progress
+        self._session, self._attempt, self._recording, self._write = session, attempt, recording, write
+        self._fellows = Fellows([attempt.run])
+        self._whole: Session | None = None
+        self._board = Board(write, session.watch.warnings)
+        self._gauges: dict[str, tuple[GaugeWarnings, float]] = {}
+        self._due = 0.0
+
+    @property
+    def is_shared(self) -> bool:
+        return len(host_folders(self._attempt.run)) > 1
+
+    def whole(self) -> Session:
+        """With the hosts that watch themselves. It is read only when needed, or each of N hosts would follow N."""
+        if not self.is_shared:
+            return self._session
+        self._whole = self._whole or Session(attempt=self._attempt, metered=True)
+        self._whole.poll(seconds=5)
+        return self._whole
+
+    def look(self, now: float) -> None:
+        self._answer()
+        self._warn_of_the_linked()
+        if now >= self._due and not self.trains_elsewhere and not self._session.meter.advances:
+            statuses = (read_status(other) for other in self._fellows.of(self._attempt))
+            self.trains_elsewhere = any(status and status.step is not None for status in statuses)
+            self._due = now + max(2, (clock.now() - self._recording.started.time) / 10)
+
+    def may_send(self, about: str, kind: str = "") -> bool:
+        """Whether this host is the one to send that notification."""
+        if not self.is_shared or not (whole := self.whole()).peers.sessions:
+            return True
+        if about == "finish":  # the last to end knows how the job did
+            running = [one.attempt for one in whole.peers.sessions if one.is_alive_here and one.attempt]
+            if any(read_orders(attempt).notify for attempt in running):
+                return False
+        return claim(self._attempt, f"{about} {kind}", recurs=about in ("hang", "alert"))
+
+    def _answer(self) -> None:
+        asked = asks.take_asks(self._attempt)
+        if asks.STACKS in asked:
+            host = self._recording.started.host
+            stacks = tuple(replace(stack, host=host) for stack in take_stacks(live_ranks(self._recording)))
+            asks.answer(self._attempt, StacksTaken(time.time(), stacks, 0))
+        if asks.STOP in asked:
+            threading.Thread(target=self._stop, args=(asked[asks.STOP],)).start()
+
+    def _stop(self, grace: float) -> None:
+        with suppress(InputError):
+            stop_job(self._attempt, grace)
+
+    def _warn_of_the_linked(self) -> None:
+        """They have a recorder, but no watcher."""
+        if not self._session.watch.links:
+            return
+        meter = self._session.meter
+        for host in (host for host in self._session.hosts if host.links):
+            warning = silence_warning(host)
+            if is_silent(host):
+                self._board.warn(warning.kind, warning.text, warning.evidence, warning.advice)
+            else:
+                self._board.clear(warning.kind)
+            gauges, last = self._gauges.get(host.name) or (GaugeWarnings(Board(self._writer_for(host.name))), 0)
+            for sample in (sample for sample in host.recording.samples[-1:] if sample.time > last):
+                gauges.add(sample, meter.progress.phase, meter.advances > 0, host.recording.gpus_in(sample))
+                self._gauges[host.name] = gauges, sample.time
+
+    def _writer_for(self, host: str) -> Callable[[Event], None]:
+        def write(event: Event) -> None:
+            if isinstance(event, Warned | Cleared):
+                self._write(
+                    replace(event.on(host) if isinstance(event, Warned) else event, kind=f"{event.kind}@{host}")
+                )
+
+        return write

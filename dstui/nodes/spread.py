@@ -1,0 +1,45 @@
+"""Find the pdsh through which the deepspeed runner starts its nodes. Its arguments are the job's real host list."""
+
+import base64
+import json
+import os
+from contextlib import suppress
+
+from dstui.model.commands import launcher_in
+from dstui.model.frozen import frozen
+from dstui.model.recording import Recording
+from dstui.nodes.ssh import pdsh_options
+from dstui.probes import procfs
+from dstui.recorder.membership import MARKER
+
+
+@frozen
+class Pdsh:
+    pid: int
+    runner: int
+    began: float
+    hosts: tuple[str, ...]  # in the order of their node ranks
+    words: tuple[str, ...]  # by which the launcher is known on each
+    options: tuple[str, ...]
+    environment: dict[str, str]
+
+
+def find_pdsh(recording: Recording) -> Pdsh | None:
+    runners = [process.pid for process in recording.unfinished if launcher_in(process.seen.argv) == "deepspeed"]
+    for process in procfs.with_descendants(runners):
+        argv = procfs.argv(process.id.pid) if process.name.startswith("pdsh") else ()  # Debian's is pdsh.bin
+        words = tuple(word for word in argv if word.startswith(("--world_info=", "--master_port=")))[:2]
+        if "deepspeed.launcher.launch" in argv and words and (hosts := _hosts_in(words[0])):
+            environment = procfs.environment(process.id.pid) or dict(os.environ)
+            environment.pop(MARKER, None)  # or `dstui stop` would take the links for part of the job
+            own = argv[: argv.index("deepspeed.launcher.launch")]
+            options = (*pdsh_options(environment), *(own[own.index("-l") :][:2] if "-l" in own else ()))
+            return Pdsh(process.id.pid, process.parent, procfs.began(process.id), hosts, words, options, environment)
+    return None
+
+
+def _hosts_in(world_info: str) -> tuple[str, ...]:
+    """pdsh cuts up its own -w list in place."""
+    with suppress(ValueError, TypeError):
+        return tuple(map(str, json.loads(base64.urlsafe_b64decode(world_info.partition("=")[2]))))
+    return ()

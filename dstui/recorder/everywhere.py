@@ -1,0 +1,80 @@
+"""Stop a job, or take its stacks, on all its hosts."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from dstui.model import words
+from dstui.model.errors import InputError
+from dstui.model.watch import LOST, Stack
+from dstui.probes.stacks import take_stacks
+from dstui.recorder.stop import GRACE, stop_job, what_would_stop
+from dstui.session.host_session import HostSession
+from dstui.session.ranks import live_ranks
+from dstui.session.session import Session
+from dstui.store import asks
+from dstui.store.liveness import is_local
+from dstui.store.run_directory import Attempt
+
+_TO_BE_HEARD, _TO_END = 3.0, 20.0  # seconds
+
+
+def stacks_everywhere(session: Session) -> tuple[Stack, ...]:
+    here = session.recording
+    ranks = live_ranks(here) if here and is_local(here) and not _only_starts_others(session) else ()
+    lost = {host.name for host in session.hosts if host.links and host.links[-1].state == LOST}
+    far = [one.attempt for one in _elsewhere(session) if one.attempt and _name(one) not in lost]
+    with ThreadPoolExecutor(1) as pool:
+        others = pool.submit(
+            asks.gather_stacks, [one for one in far if one != session.attempt or not session.watch.links]
+        )
+        own = take_stacks(ranks)
+    return (*(replace(stack, host=_name(session)) if session.hosts else stack for stack in own), *others.result())
+
+
+def what_would_stop_everywhere(session: Session) -> list[str]:
+    lines = what_would_stop(session.attempt) if session.attempt else []
+    if names := list(map(_name, _elsewhere(session))):
+        lines.append(f"Its processes on {words.plural(len(names), 'host')}: {words.shortened(', '.join(names), 200)}")
+    return lines
+
+
+def stop_everywhere(attempt: Attempt, grace: float = GRACE) -> tuple[int, int]:
+    """The number of processes here, and of other hosts. Raises InputError for a host that has not stopped."""
+    session = Session(attempt=attempt)
+    session.poll(seconds=0)
+    far = _elsewhere(session)
+    asked = [one.attempt for one in far if one.attempt]
+    for other in asked:
+        asks.ask(other, asks.STOP, grace)
+    # They hear it first, or their ranks would fail for the loss of this host's.
+    deadline = time.monotonic() + _TO_BE_HEARD
+    while time.monotonic() < deadline and any((other.folder / asks.STOP).exists() for other in asked):
+        time.sleep(0.05)
+    count = stop_job(attempt, grace) if session not in far else 0
+    deadline = time.monotonic() + grace + _TO_END
+    while (left := [one for one in far if one.recording and not one.recording.ended]) and time.monotonic() < deadline:
+        time.sleep(0.2)
+        session.poll(seconds=0)
+    silent = [host.name for host in session.hosts if not host.recording.ended and not host.state.alive and host.quiet]
+    if names := words.shortened(", ".join(dict.fromkeys([*map(_name, left), *silent * bool(count or far)])), 200):
+        raise InputError(f"no word from {names}: the job may still run there; end its launcher by hand", exit_status=1)
+    return count, len(far)
+
+
+def _elsewhere(session: Session) -> list[HostSession]:
+    """The live hosts whose processes this one cannot signal."""
+    return [
+        one
+        for one in session.members
+        if one.is_alive_here and one.recording and one.recording.trusted
+        if one is not session or not is_local(one.recording)
+    ]
+
+
+def _only_starts_others(session: Session) -> bool:
+    return bool(session.watch.spread and not session.own()[1].launch.ranks)
+
+
+def _name(session: HostSession) -> str:
+    return session.recording.started.host if session.recording else ""

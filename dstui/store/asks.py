@@ -1,0 +1,60 @@
+"""Ask another host of the job for its stacks or to stop, through a file in its folder. Its watcher does the rest."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dstui.model.watch import Stack, StacksTaken
+from dstui.store import codec
+from dstui.store.run_directory import Attempt, write_private
+
+STACKS, STOP = "ask-stacks", "ask-stop"
+_ANSWER = "stacks.json"
+_PATIENCE = 12.0
+
+
+def ask(attempt: Attempt, what: str, seconds: float = 0) -> None:
+    """`seconds` is a stop's grace time."""
+    with suppress(OSError):
+        write_private(attempt.folder / what, str(seconds).encode())
+
+
+def take_asks(attempt: Attempt) -> dict[str, float]:
+    """Each is given once. Listing the folder, unlike a stat, gets past NFS's memory of a missing file."""
+    found = {}
+    with suppress(OSError):
+        for what in {STACKS, STOP}.intersection(os.listdir(attempt.folder)):
+            with suppress(OSError, ValueError):
+                text = (attempt.folder / what).read_text()
+                (attempt.folder / what).unlink()
+                found[what] = float(text)
+    return found
+
+
+def answer(attempt: Attempt, taken: StacksTaken) -> None:
+    with suppress(OSError):
+        write_private(attempt.folder / _ANSWER, codec.encode_record(taken))
+
+
+def gather_stacks(attempts: Sequence[Attempt]) -> tuple[Stack, ...]:
+    """Of the hosts that answer in time."""
+    waiting = {attempt: _last_answer(attempt) for attempt in attempts}
+    for attempt in waiting:
+        ask(attempt, STACKS)
+    stacks: list[Stack] = []
+    deadline = time.monotonic() + _PATIENCE
+    while waiting and time.monotonic() < deadline:
+        time.sleep(0.1)
+        for attempt, before in list(waiting.items()):
+            if (taken := _last_answer(attempt)) and taken != before:
+                stacks += taken.stacks
+                del waiting[attempt]
+    return tuple(stacks)
+
+
+def _last_answer(attempt: Attempt) -> StacksTaken | None:
+    with suppress(OSError):
+        if _ANSWER in os.listdir(attempt.folder):
+            return codec.read_record(attempt.folder / _ANSWER, StacksTaken)
+    return None
