@@ -7,10 +7,10 @@ demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
 
 test: install .venv-jobs/.installed
-	$(BIN)/pytest -n 2 --require-torch
+	$(BIN)/pytest -n 3 --dist worksteal --require-torch
 
 test-quick: install
-	$(BIN)/pytest -n 5 -m "not torch"
+	$(BIN)/pytest -n 5 --dist worksteal -m "not torch"
 
 bench: install .venv-jobs/.installed
 	$(BIN)/python -m tests.benchmarks $(ROWS)

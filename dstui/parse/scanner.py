@@ -6,12 +6,14 @@ from typing import Any
 
 _ZEROS = bytes.maketrans(b"\r0123456789", b"\n" + b"0" * 10)
 _WORTH_COMPILING = 8 << 20  # bytes of log
+_SHORT = 1024
 
 
 class Scanner:
     def __init__(self, literals: Iterable[str]) -> None:
         encoded = sorted({literal.encode() for literal in literals})
         self._literals = [(literal, literal.translate(_ZEROS)) for literal in encoded]
+        self._candidates = lru_cache(maxsize=256)(self._possible_in)  # a live log repeats its shapes read after read
 
     def hits(self, block: bytes) -> list[int]:
         """The offsets at which a literal occurs, in order."""
@@ -34,12 +36,15 @@ class Scanner:
             return []
         # A training log has few distinct lines once every digit is 0, so most literals are ruled out on those.
         shapes = b"\n".join(set(block.translate(_ZEROS).split(b"\n")))
-        for literal, shape in self._literals:
-            position = block.find(literal) if shape in shapes and literal not in without else -1
+        for literal in (self._candidates if len(shapes) < _SHORT else self._possible_in)(shapes):
+            position = block.find(literal) if literal not in without else -1
             while position >= 0:
                 found.append((position, literal))
                 position = block.find(literal, position + 1)
         return sorted(found)
+
+    def _possible_in(self, shapes: bytes) -> list[bytes]:
+        return [literal for literal, shape in self._literals if shape in shapes]
 
 
 @lru_cache(maxsize=2)

@@ -163,4 +163,7 @@ def _labels(files: list[str], room: int) -> dict[str, str]:
         names = {file: file.removesuffix(".log") for file in files}
         shared = [file for file in files if os.path.basename(file) == os.path.basename(files[-1])]
         names |= {file: os.path.dirname(file) or names[file] for file in shared if len(shared) >= len(files) - 1}
+    names = {
+        file: re.sub(r"^hosts/([^/@]+)[^/]*/\d+(?:/console$|(?=/)|$)", r"\1", name) for file, name in names.items()
+    }
     return {file: one_line(name if len(name) <= room else "…" + name[1 - room :]) for file, name in names.items()}
