@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import field
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from textual import events
 from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.command import CommandPalette
+from textual.containers import Container
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
@@ -84,20 +86,24 @@ class Monitor(Navigation):
     def __init__(self, session: Session, keeper: Keeper, themes: Themes, habits: Habits | None = None) -> None:
         super().__init__(themes)
         self.snapshot: Snapshot | None = None
-        self.board = Dashboard()
+        self.board, self._bottom_row = Dashboard(), Container(id="keys")
         self.feed = Feed(session, keeper, lambda *seen: self.post_message(Refreshed(*seen)), self._warn)
+        self._unpainted = ExitStack()
         self._session, self._habits = session, habits or Habits()
         self._attention = Attention(lambda text: self._driver.write(text) if self._driver else None, self._habits.bell)
 
     def compose(self) -> ComposeResult:
-        yield from (self.board, Footer(show_command_palette=False))
+        yield from (self.board, self._bottom_row)
 
     def on_mount(self) -> None:
         for problem in self.themes.problems:
             self._warn(problem)
         if not self.is_headless:
             self._handle_signals()
+        self._unpainted.enter_context(self.batch_update())  # empty panes are not worth a frame
+        self.set_timer(0.3, self._unpainted.close)
         self.feed.start()
+        self.set_timer(1, self._add_footer)  # also if reading blocks
 
     def on_resize(self, resized: events.Resize) -> None:
         for footer in self.screen_stack[0].query(Footer):
@@ -116,7 +122,10 @@ class Monitor(Navigation):
         self._attention.show(snapshot)
         self.board.show(snapshot)
         self.board.log_pane.show(message.library)
-        if not before or _offers(before) != _offers(snapshot):
+        if not before:  # the footer takes a tenth of the start-up each time that it is built
+            self.set_timer(0.2, self._add_footer)
+            self._unpainted.close()
+        elif _offers(before) != _offers(snapshot):
             self.refresh_bindings()
         if (
             self._habits.exit_on_end
@@ -232,6 +241,11 @@ class Monitor(Navigation):
             remember_theme(self.theme)
             self.clear_notifications()
             self.notify(one_line(f"Theme: {self.theme}"), timeout=2, markup=False)
+
+    async def _add_footer(self) -> None:
+        if not self._bottom_row.children:
+            await self._bottom_row.mount(Footer(show_command_palette=False, compact=self.size.width < BESIDE))
+            self.screen_stack[0].refresh_bindings()
 
     def _stop_job(self) -> None:
         from dstui.recorder.everywhere import stop_everywhere

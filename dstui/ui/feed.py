@@ -91,10 +91,9 @@ class Feed(threading.Thread):
                 self._requests.get()(session)
             except InputError as error:
                 self._complain(f"{words.capitalised(str(error))}.")
-        changed = session.poll(seconds=0.5 if self._last and not asked else 0)
-        is_large = (
-            not self._last and session.unread > 1 << 24
-        )  # then its first screen comes before the search for writers
+        # The first screen of a large log comes before any more of it is read, and before the search for writers.
+        is_large = not self._last and session.unread > 1 << 24
+        changed = is_large or session.poll(seconds=0.5 if self._last and not asked else 0)
         attempt = session.attempt if is_large else self._keeper.tend(session.attempt, session.recording, session.found)
         if attempt and attempt == session.attempt and session.watch.retried:
             attempt, session.paths = attempt.sibling(session.watch.retried.attempt), []

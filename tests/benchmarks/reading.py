@@ -86,7 +86,7 @@ def folder(arguments):
     yield "1,024 rank logs of 50 kB", found
 
 
-def first_screen(command, text, times=5):
+def first_screen(command, text, times=9):
     seconds = []
     for _ in range(times):
         pane = Pane(command)
@@ -101,7 +101,11 @@ def screen(arguments):
         first_screen([DSTUI, log], "ran out of memory"),
         first_screen([sys.executable, "-c", BARE_APP], "ready"),
     )
-    peers = [f"; {name} {first_screen([name, log], 'loss', 3):.2f} s" for name in ("tl", "lnav") if shutil.which(name)]
+    # toolong draws its frame before any line, and that is what counts for it.
+    awaited = {"tl": "Help", "lnav": "loss"}
+    peers = [
+        f"; {name} {first_screen([name, log], text):.2f} s" for name, text in awaited.items() if shutil.which(name)
+    ]
     yield (
         "first screen of 1 GB, with a verdict",
         f"{ours:.2f} s; bare Textual {bare:.2f} s, ratio {ours / bare:.2f}{''.join(peers)}",

@@ -162,5 +162,7 @@ async def test_stacks_and_stop_on_a_live_job(lab):
 
 
 def test_no_key_is_left_out_here():
-    pressed = set(re.findall(r"[\w+]+", Path(__file__).read_text()))
+    pressed = set(
+        re.findall(r"[\w+]+", Path(__file__).read_text() + Path(__file__).with_name("test_hosts.py").read_text())
+    )
     assert {name for key in ALL_KEYS if key.action for name in key.keys.split(",")} <= pressed
