@@ -51,7 +51,7 @@ class Crew:
         return self._whole
 
     def look(self, now: float) -> None:
-        self._answer()
+        self.answer()
         self._warn_of_the_linked()
         if now >= self._due and not self.trains_elsewhere and not self._session.meter.advances:
             statuses = (read_status(other) for other in self._fellows.of(self._attempt))
@@ -66,9 +66,10 @@ class Crew:
             running = [one.attempt for one in whole.peers.sessions if one.is_alive_here and one.attempt]
             if any(read_orders(attempt).notify for attempt in running):
                 return False
-        return claim(self._attempt, f"{about} {kind}", recurs=about in ("hang", "alert"))
+        launches = sum(process.seen.local_rank == 0 and not process.seen.shell for process in self._recording.processes)
+        return claim(self._attempt, f"{about} {kind} {launches or 1}", recurs=about in ("hang", "alert"))
 
-    def _answer(self) -> None:
+    def answer(self) -> None:
         asked = asks.take_asks(self._attempt)
         if asks.STACKS in asked:
             host = self._recording.started.host

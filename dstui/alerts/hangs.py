@@ -100,6 +100,7 @@ class HangWatch:
         if quiet > limit / 2 and self._is_working(signs):
             self._moved = now
         elif quiet > limit and now >= self._look_due:
+            since = clock.now() - quiet
             before, stacks = self._stacks, self._take_stacks(signs)
             self._stacks, self._look_due = stacks, now + min(5, limit / 5)
             if before is None and not hang_after:
@@ -121,13 +122,13 @@ class HangWatch:
             is_stopped = any(stack.state == "T" for stack in stacks)
             self.hung = quiet > slow or is_stopped or not is_slow
             if self.hung or not self._kept:
-                self._write(StacksTaken(clock.now(), _confirmed(stacks, before), clock.now() - quiet))
+                self._write(StacksTaken(clock.now(), _confirmed(stacks, before), since))
                 self._kept = True
             if self.hung:
                 self._write(
                     Hung(
                         clock.now(),
-                        clock.now() - quiet,
+                        since,
                         limit,
                         progress.step,
                         None if hang_after else pace or printed_pace,

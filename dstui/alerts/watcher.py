@@ -61,7 +61,7 @@ class Watcher:
         work = Work()
         self._hangs = HangWatch(
             self._write,
-            lambda _: stacks_everywhere(self._crew.whole()),
+            lambda _: stacks_everywhere(self._crew.whole(), self._crew.answer),
             lambda signs: work.goes_on([pid for _, pid in live_ranks(recording)], signs.output),
             was_hung=session.watch.hung is not None,
         )
@@ -160,6 +160,7 @@ class Watcher:
             with suppress(InputError):
                 stop_everywhere(self._attempt)
         self._failed_since = (self._failed_since or now) if verdict.diagnosis.outcome == "failed" else None
+        self._told_failure &= verdict.diagnosis.outcome != "running"  # a launcher has restarted its ranks
         if self._failed_since and now - self._failed_since > _CLEAN_UP and not self._told_failure:
             self._told_failure = True
             self._notify("failure")
@@ -191,6 +192,9 @@ class Watcher:
             return
         diagnosis, host = self._crew.whole().verdict().diagnosis, self._recording.started.host
         text, retried = warning and f"{warning.text} {warning.evidence}", self._session.watch.retried
+        text = (
+            "The command has ended without a failure." if (about, diagnosis.outcome) == ("finish", "running") else text
+        )
         advice = (
             f" Run again: {retried.fix}."
             if retried

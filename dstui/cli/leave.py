@@ -24,7 +24,10 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
         if patience == math.inf and session.recording and is_over(session.recording):
             session.settle()
         diagnosis = final_diagnosis(session)
-        failed = diagnosis.failed
+        # Another host's failure is not this command's, unless this command started that host.
+        failed = diagnosis.failed and (
+            not session.hosts or bool(session.watch.spread) or session.own()[1].diagnosis.failed
+        )
         if session.hosts and os.environ.get("SLURM_PROCID", "0") != "0":  # srun puts every task's words in one file
             say(diagnosis.summary)
         elif diagnosis.outcome != "running":

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from dstui.diagnose.causes.scheduler import explained
+from dstui.model import words
 from dstui.model.findings import Diagnosis, Evidence, Fix
 from dstui.model.watch import Accounted
 
@@ -15,7 +16,6 @@ _REASONS = {
     "NODE_FAIL": "node failure",
     "CANCELLED": "",
 }
-_EARLIER = 120  # seconds before the job's end from which a failure is none of the scheduler's doing
 
 
 def leaves_room(diagnosis: Diagnosis) -> bool:
@@ -35,13 +35,19 @@ def with_account(diagnosis: Diagnosis, account: Accounted | None) -> Diagnosis:
     moment = diagnosis.moment or ended
     when = (f" at {moment:%H:%M:%S}" if moment else "") + (f", step {diagnosis.step}" if diagnosis.step else "")
     settled = replace(diagnosis, outcome="failed", confidence="certain", evidence=evidence, alternatives=())
-    if ended and moment and ended.timestamp() - moment.timestamp() > _EARLIER:
+    if ended and moment and ended.timestamp() - moment.timestamp() > _reach(diagnosis, state):
         return diagnosis
     if state == "OUT_OF_MEMORY":
         usage = f"sacct -j {account.job} -o JobID,State%20,ReqMem,MaxRSS,MaxRSSNode"
         more = Fix("Ask Slurm for more memory", "Raise sbatch --mem; --mem=0 asks for all of the node's.", usage)
         fixes = diagnosis.fixes if diagnosis.cause == "host_oom" else (more,)
-        summary = f"Host memory ran out{when}: Slurm saw an OOM kill in the job."
+        who = (
+            words.ranks(diagnosis.ranks)
+            if diagnosis.ranks and diagnosis.cause == "host_oom"
+            else "a process of the job"
+        )
+        place = f" on {words.listing(diagnosis.hosts[:3])}" * bool(diagnosis.hosts and diagnosis.cause == "host_oom")
+        summary = f"Host memory ran out{place}: {who} was killed{when}."
         return replace(settled, cause="host_oom", summary=summary, moment=moment, fixes=fixes, ruled_out=())
     if state not in _REASONS:
         return diagnosis
@@ -58,3 +64,11 @@ def with_account(diagnosis: Diagnosis, account: Accounted | None) -> Diagnosis:
         suspects=(),
         hosts=diagnosis.hosts if state == "NODE_FAIL" and diagnosis.cause == "peer_lost" else (),
     )
+
+
+def _reach(diagnosis: Diagnosis, state: str) -> float:
+    """By how many seconds a failure may precede the job's end, and still be what Slurm says."""
+    if state == "NODE_FAIL":
+        return 600  # Slurm waits some minutes for a node
+    is_warning_signal = diagnosis.cause in ("terminated", "scheduler_kill") and diagnosis.exit_code != -9
+    return 120 if state == "OUT_OF_MEMORY" or (is_warning_signal and state not in ("CANCELLED", "REQUEUED")) else 3

@@ -159,7 +159,8 @@ def _ending(case: Case) -> list[Evidence]:
         name = "The job" if death.seen.rank is None else f"Rank {death.seen.rank}"
         others = [other.exit.time for other in case.launch.ranks if other is not death and other.exit and other.status]
         lead = min(others, default=0) - death.exit.time
-        order = f", {lead:.2f} s before any other rank" if lead >= 0.005 else ""
+        scope = " on its host" * ((case.launch.world_size or 0) > len(case.launch.ranks))
+        order = f", {lead:.2f} s before any other rank{scope}" if lead >= 0.005 else ""
         evidence.append(
             case.measured(f"{name}, pid {death.pid}, {words.ending(death.status)}{order}.", death.exit.time)
         )

@@ -14,6 +14,8 @@ from dstui.model.frozen import frozen
 from dstui.model.recording import Process
 from dstui.model.run_state import RunState
 
+_OUTLIVED = 30  # seconds for which all ranks are seen to go on after an error that was handled
+
 
 @frozen
 class Fault:
@@ -70,6 +72,13 @@ def _fails_by_log_alone(launch: Launch, state: RunState, errors: list[Error]) ->
     """Without any exit status, as in a pasted fragment."""
     if state.alive or (launch.ranks and all(process.status == 0 for process in launch.ranks)):
         return False
+    if (
+        (recording := state.recording)
+        and not recording.ended
+        and launch.ranks
+        and not any(p.exit for p in launch.ranks)
+    ):
+        errors = [error for error in errors if (state.time_of(error.at) or math.inf) > recording.last_time - _OUTLIVED]
     if launch.solo and launch.solo.status == 0:  # a wrapper that hides the end of a training without a launcher
         return any(ended_its_process(error) and error.at.step is not None for error in errors)
     return not all(map(is_hint, errors)) or (bool(launch.kills) and not launch.succeeded)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dstui.diagnose.hosts import Host, lead, offset
+from dstui.diagnose.order import with_the_order
 from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.diagnose.silence import is_silent, silence_warning, with_silence
-from dstui.diagnose.verdict import Verdict, diagnose
+from dstui.diagnose.verdict import Verdict, about_the_attempts, about_the_wrapper, diagnose
 from dstui.model import words
-from dstui.model.findings import Alternative, Diagnosis, Evidence, Suspect
+from dstui.model.findings import Diagnosis
 from dstui.model.frozen import frozen
 from dstui.model.watch import CONNECTED, Linked
 
@@ -38,9 +39,31 @@ def kind_of(host: Host) -> int:
     return ENDED if diagnosis.cause in ("terminated", "scheduler_kill") else OWN
 
 
+def _candidates(hosts: Sequence[Host]) -> list[Host]:
+    restarted = [host for host in hosts if _restart_of(host)]
+    failed = [host for host in hosts if kind_of(host) != FINE and not _is_left_behind(host, restarted)]
+    return [host for host in failed if not _is_aftermath(host, failed) and not _is_told_better(host, failed)]
+
+
+def _restart_of(host: Host) -> float | None:
+    """When its ranks began, if they are not its first."""
+    first = next((process for process in host.recording.processes if process.seen.role == "rank"), None)
+    ranks = host.verdict.launch.ranks
+    return ranks[0].seen.time if ranks and first and not any(first is rank for rank in ranks) else None
+
+
+def _is_left_behind(host: Host, restarted: Sequence[Host]) -> bool:
+    """An elastic job has gone on without it."""
+    return any(
+        host.recording.ended
+        and other.verdict.launch.world_size != host.verdict.launch.world_size
+        and _at(host, other) < (_restart_of(other) or 0)
+        for other in restarted
+    )
+
+
 def first_to_fail(hosts: Sequence[Host]) -> Host | None:
-    failed = [host for host in hosts if kind_of(host) != FINE]
-    failed = [host for host in failed if not _is_aftermath(host, failed) and not _is_told_better(host, hosts)]
+    failed = _candidates(hosts)
     if not failed:
         return None
     best = min(map(kind_of, failed))
@@ -58,15 +81,23 @@ def joint_verdict(hosts: Sequence[Host], unrecorded: Sequence[Linked]) -> Joint:
         )
     verdict, kind = _with_all_errors(first, hosts), kind_of(first)
     diagnosis = verdict.diagnosis
-    if (kind != OWN or diagnosis.cause == "node_unreachable") and (silence := with_silence(diagnosis, first, hosts)):
+    if silence := with_silence(diagnosis, first, hosts, is_own=kind == OWN and diagnosis.cause != "node_unreachable"):
         diagnosis, named = silence[0], [silence[1]]
     else:
         named = [host for host in hosts if set(host.ranks) & set(diagnosis.ranks)]
-        named = named or [host for host in hosts if host is first and host.ranks and kind in (OWN, FOLLOW_ON, MUTE)]
+        stop = verdict.case.fault.stop if verdict.case else None
+        is_alone = kind == ENDED and not (stop and not stop.forwarded) and sum(kind_of(h) == ENDED for h in hosts) == 1
+        named = named or [first] * bool(first.ranks and (is_alone or kind in (OWN, FOLLOW_ON, MUTE)))
         named.sort(key=lambda host: host is not first)
         diagnosis = _placed(diagnosis, named, first, kind)
         if kind in (OWN, ENDED) and named:
-            diagnosis = _with_the_order(diagnosis, first, hosts)
+            diagnosis = with_the_order(diagnosis, first, _rivals(first, hosts, diagnosis), hosts)
+    later = [host for host in hosts if host is not first and host.ranks and kind_of(host) == OWN and kind != OWN]
+    notes = tuple(f"Also on {host.name}, perhaps as a result: {host.verdict.diagnosis.summary}" for host in later[:2])
+    diagnosis = replace(diagnosis, notes=(*diagnosis.notes, *notes))
+    if first.links:
+        notes = (*diagnosis.notes, *about_the_wrapper(hosts[0].state), *about_the_attempts(hosts[0].state))
+        diagnosis = replace(diagnosis, notes=notes)
     diagnosis = _with_the_rest(diagnosis, hosts, unrecorded)
     return Joint(replace(verdict, diagnosis=diagnosis), first, named[0] if named else None)
 
@@ -96,7 +127,9 @@ def _is_aftermath(host: Host, failed: Sequence[Host]) -> bool:
     ]
     if any(offset(host, other).error < 1 and _at(host, other) >= _at(other, other) for other in stoppers):
         return True
-    if kind >= VICTIM or (kind == OWN and (case.fault.error or host.verdict.diagnosis.confidence == "certain")):
+    # A host that thrashes can make the others time out long before its OOM kill.
+    is_proven = (host.verdict.diagnosis.cause, host.verdict.diagnosis.confidence) == ("host_oom", "certain")
+    if kind >= VICTIM or (kind == OWN and (case.fault.error or is_proven)):
         return False
     # A victim can notice a rank's end before its recorder does.
     margin = _CLEAN_UP if kind != ENDED or host.verdict.diagnosis.cause == "unknown" else 1
@@ -107,8 +140,10 @@ def _is_aftermath(host: Host, failed: Sequence[Host]) -> bool:
 
 
 def _is_told_better(host: Host, hosts: Sequence[Host]) -> bool:
-    """The starting host has only the log of what the others' recorders saw."""
-    case = host.verdict.case
+    """It has only read in a log what another host's recorder saw."""
+    case, named = host.verdict.case, set(host.verdict.diagnosis.ranks)
+    if host.ranks and kind_of(host) == OWN and named and named.isdisjoint(host.ranks):
+        return any(kind_of(other) == OWN and named.intersection(other.ranks) for other in hosts)
     if host.links or host.ranks or not case or case.fault.stop:
         return False
     recorded = [other for other in hosts if other.links and kind_of(other) != FINE]
@@ -142,7 +177,7 @@ def _placed(diagnosis: Diagnosis, named: list[Host], first: Host, kind: int) -> 
         return replace(diagnosis, hosts=names, notes=(note, *diagnosis.notes))
     host = named[0]
     gpus = sorted({gpu for rank in diagnosis.ranks if (gpu := _gpu_of(host, rank))})
-    place = host.name + (f", GPU {gpus[0]}" if len(gpus) == 1 else "")
+    place = host.name + (f", GPU {gpus[0]}" if len(gpus) == 1 and "GPU " not in diagnosis.summary else "")
     notes = [f"Commands that look at or change the machine are meant for {host.name}."] * (
         kind == OWN and host is first
     )
@@ -156,50 +191,12 @@ def _gpu_of(host: Host, rank: int) -> str | None:
     return samples[-1].gpu_of(process.pid, process.seen.device) if process and samples else None
 
 
-def _with_the_order(diagnosis: Diagnosis, first: Host, hosts: Sequence[Host]) -> Diagnosis:
-    rivals = [host for host in hosts if host is not first and host.ranks and kind_of(host) == kind_of(first)]
-    rivals = [host for host in rivals if host.name not in diagnosis.hosts and _doubt(host)[0] <= _doubt(first)[0]]
-    tied = [host for host in rivals if not lead(first, host)]
-    if not tied:
-        for host in sorted(rivals, key=lambda host: lead(first, host))[:1]:
-            note = f"{host.name} failed at least {lead(first, host):.2f} s later: {host.verdict.diagnosis.summary}"
-            diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, Evidence(f"{note} {_clocks(first, host)}")))
-        return diagnosis
-    names = (*diagnosis.hosts, *(host.name for host in tied))
-    listed = words.shortened(words.listing(names), 120)
-    diagnosis = replace(
-        diagnosis,
-        hosts=names,
-        summary=f"{diagnosis.summary} It is a tie between {listed}.",
-        notes=(f"Which host failed first cannot be known. {_clocks(first, tied[0])}", *diagnosis.notes),
-    )
-    ranks = sorted({*diagnosis.ranks, *(rank for host in tied for rank in host.verdict.diagnosis.ranks)})
-    others = [host for host in tied if host.verdict.diagnosis.cause != diagnosis.cause]
-    if not others and offset(first, tied[0]).error < 1:
-        return replace(diagnosis, ranks=tuple(ranks))
-    found = {host.verdict.diagnosis.cause or "unknown": host for host in reversed(others)}
-    alternatives = [
-        Alternative(cause, f"{host.name}: {host.verdict.diagnosis.summary}") for cause, host in found.items()
+def _rivals(first: Host, hosts: Sequence[Host], diagnosis: Diagnosis) -> list[Host]:
+    """Those that could have been first just as well."""
+    alike = [
+        host for host in _candidates(hosts) if host is not first and host.ranks and kind_of(host) == kind_of(first)
     ]
-    return replace(
-        diagnosis,
-        ranks=(),
-        suspects=tuple(Suspect(rank, "It was the first to fail on its host.") for rank in ranks[:8]),
-        confidence="possible" if others else diagnosis.confidence,
-        alternatives=(*alternatives[:3], *diagnosis.alternatives),
-    )
-
-
-def _clocks(one: Host, other: Host) -> str:
-    apart = offset(one, other)
-    if apart.error == math.inf:
-        return "Their clocks are not known to agree: NTP does not report both as synchronised."
-    shift = (
-        f"differ by {abs(apart.seconds):.1f} s, which is allowed for and known"
-        if abs(apart.seconds) >= 0.05
-        else "agree"
-    )
-    return f"Their clocks {shift} to within {apart.error * 1000:.0f} ms ({apart.known_from})."
+    return [host for host in alike if host.name not in diagnosis.hosts and _doubt(host)[0] <= _doubt(first)[0]]
 
 
 def _without_failure(hosts: Sequence[Host]) -> Diagnosis:

@@ -32,10 +32,24 @@ def silence_warning(host: Host) -> Warned:
     return Warned(since, f"silent:{host.name}", text, evidence, "Check that the host is up and can be reached.")
 
 
-def with_silence(diagnosis: Diagnosis, witness: Host, hosts: Sequence[Host]) -> tuple[Diagnosis, Host] | None:
-    """For a diagnosis that shows only victims. `witness` is the host that it comes from."""
+def with_silence(
+    diagnosis: Diagnosis, witness: Host, hosts: Sequence[Host], is_own: bool
+) -> tuple[Diagnosis, Host] | None:
+    """`witness` is the host that the diagnosis comes from, and `is_own` says that it has not only lost a peer."""
+    if is_own and diagnosis.cause not in (
+        "user_exception",
+        "native_crash",
+        "cuda_kernel_error",
+    ):  # as a victim's may read
+        return None
     # A signal to the whole job silences some hosts too, but not beforehand.
-    latest = -5 if diagnosis.cause in ("terminated", "scheduler_kill") else 3 if diagnosis.outcome == "hung" else 0.5
+    latest = (
+        -5
+        if is_own or diagnosis.cause in ("terminated", "scheduler_kill")
+        else 3
+        if diagnosis.outcome == "hung"
+        else 0.5
+    )
     silent = [
         host
         for host in hosts

@@ -22,6 +22,8 @@ from dstui.model.findings import Diagnosis, Fix
 from dstui.model.frozen import frozen
 from dstui.model.run_state import RunState
 
+_WENT_WELL = 2400  # seconds: longer than a timeout, so that a second try which lasts so long has trained
+
 
 @frozen
 class Verdict:
@@ -56,7 +58,7 @@ def diagnose(state: RunState) -> Verdict:
         current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
         verdict = Verdict(_without_failure(state, launches), current)
     verdict = _with_the_watch(verdict, state)
-    notes = [*verdict.diagnosis.notes, *notes, *_about_the_attempts(state), *_about_the_recording(state)]
+    notes = [*verdict.diagnosis.notes, *notes, *about_the_attempts(state), *_about_the_recording(state)]
     files = tuple(log.name for log in state.logs)
     return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
 
@@ -114,20 +116,26 @@ def _tried_again(case: Case, launches: list[Launch], cases: list[Case]) -> bool:
             continue
         restarted = bool(later.launchers and launch.launchers) and later.launchers[-1] is launch.launchers[-1]
         by_hand = not restarted and not (recording and recording.started.command)
-        if same_work(launch, later) and (later not in failed or by_hand):
+        lasted = min((p.exit.time for p in later.ranks if p.exit), default=0) - span(later)[0] if later.ranks else 0
+        if same_work(launch, later) and (later not in failed or by_hand or lasted > _WENT_WELL):
             return True
     return False
 
 
-def _aftermath(case: Case, cases: list[Case]) -> list[str]:
-    state, notes = case.state, []
+def about_the_wrapper(state: RunState) -> list[str]:
+    """For a job that has failed."""
     job = state.recording.job if state.recording else None
     notices = [clue for log in state.logs for clue in log.clues if isinstance(clue, Notice) and clue.kind == "finished"]
+    if state.recording and state.recording.started.relayed:  # its "job" is only the first launcher
+        return []
     if job and job.status == 0:
         printed = ' printed "Finished" and' if notices else ""
-        notes.append(f"The command{printed} exited 0, which hid this failure.")
-    elif notices:
-        notes.append(f'"Finished" at {notices[0].at.file}:{notices[0].at.line} only means that a wrapper went on.')
+        return [f"The command{printed} exited 0, which hid this failure."]
+    return [f'"Finished" at {one.at.file}:{one.at.line} only means that a wrapper went on.' for one in notices[:1]]
+
+
+def _aftermath(case: Case, cases: list[Case]) -> list[str]:
+    notes = about_the_wrapper(case.state)
     later = [other for other in cases if other is not case and (other.launch.ranks or other.launch.reports)]
     later = [other for other in later if not other.fault.stop]
     notes += [f"Another launch failed too, perhaps as a result: {explain(other).summary}" for other in later[:3]]
@@ -162,7 +170,7 @@ def _earlier(state: RunState, launch: Launch) -> str:
     return f"Not diagnosed: an earlier run{when}{where} ({ended})."
 
 
-def _about_the_attempts(state: RunState) -> list[str]:
+def about_the_attempts(state: RunState) -> list[str]:
     watch = state.watch
     notes = list(watch.earlier)
     notes += [f"Run again as attempt {watch.retried.attempt}: {watch.retried.fix}."] if watch.retried else []
@@ -184,7 +192,8 @@ def _about_the_recording(state: RunState) -> list[str]:
         )
     if not recording.trusted and any(os.path.isabs(log.found.path) for log in recording.logs.values()):
         notes.append("This run directory is a copy or another user's, so only the files in it were read.")
-    if state.alive and recording.job and recording.job.status == 0 and recording.unfinished:
+    job = None if recording.started.relayed else recording.job
+    if state.alive and job and job.status == 0 and recording.unfinished:
         notes.append("The command has exited, but processes that it started are still running.")
     if state.alive and recording.runs_side_by_side():
         notes.append("Several launchers run side by side here. The table and the gauges are those of one.")

@@ -1,6 +1,7 @@
 """Stop a job, or take its stacks, on all its hosts."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -19,14 +20,14 @@ from dstui.store.run_directory import Attempt
 _TO_BE_HEARD, _TO_END = 3.0, 20.0  # seconds
 
 
-def stacks_everywhere(session: Session) -> tuple[Stack, ...]:
+def stacks_everywhere(session: Session, meanwhile: Callable[[], None] = lambda: None) -> tuple[Stack, ...]:
     here = session.recording
     ranks = live_ranks(here) if here and is_local(here) and not _only_starts_others(session) else ()
     lost = {host.name for host in session.hosts if host.links and host.links[-1].state == LOST}
     far = [one.attempt for one in _elsewhere(session) if one.attempt and _name(one) not in lost]
     with ThreadPoolExecutor(1) as pool:
         others = pool.submit(
-            asks.gather_stacks, [one for one in far if one != session.attempt or not session.watch.links]
+            asks.gather_stacks, [one for one in far if one != session.attempt or not session.watch.links], meanwhile
         )
         own = take_stacks(ranks)
     return (*(replace(stack, host=_name(session)) if session.hosts else stack for stack in own), *others.result())

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from dstui.model.watch import Stack, StacksTaken
@@ -37,8 +37,8 @@ def answer(attempt: Attempt, taken: StacksTaken) -> None:
         write_private(attempt.folder / _ANSWER, codec.encode_record(taken))
 
 
-def gather_stacks(attempts: Sequence[Attempt]) -> tuple[Stack, ...]:
-    """Of the hosts that answer in time."""
+def gather_stacks(attempts: Sequence[Attempt], meanwhile: Callable[[], None]) -> tuple[Stack, ...]:
+    """Of the hosts that answer in time. They may be asking too, so `meanwhile` is the place to answer them."""
     waiting = {attempt: _last_answer(attempt) for attempt in attempts}
     for attempt in waiting:
         ask(attempt, STACKS)
@@ -46,6 +46,7 @@ def gather_stacks(attempts: Sequence[Attempt]) -> tuple[Stack, ...]:
     deadline = time.monotonic() + _PATIENCE
     while waiting and time.monotonic() < deadline:
         time.sleep(0.1)
+        meanwhile()
         for attempt, before in list(waiting.items()):
             if (taken := _last_answer(attempt)) and taken != before:
                 stacks += taken.stacks

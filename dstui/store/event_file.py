@@ -72,7 +72,9 @@ class Lines:
 class Detail(Enum):
     ALL = auto()
     LATEST = auto()  # of the samples only the last, and few of the old marks: for one host among hundreds
-    PROCESSES = auto()  # neither, so that a signal does not wait for the bulk of a long recording
+    PROCESSES = (
+        auto()
+    )  # no marks and no recent samples, so that a signal does not wait for the bulk of a long recording
 
 
 class EventReader:
@@ -92,11 +94,9 @@ class EventReader:
                 changed = True
                 if self.detail is Detail.ALL or not line.startswith((_SAMPLE, _MARK)):
                     self._apply(codec.decode(line), offset if file is self._files[0] else None)
-                elif self.detail is Detail.PROCESSES:
-                    continue
                 elif line.startswith(_SAMPLE):
                     samples[file] = line
-                else:
+                elif self.detail is Detail.LATEST:
                     marks.append(line)
         del self._files[1:-1]  # what moves into the older file has been read in the newer
         old = marks[:-_LATEST_MARKS]
@@ -107,7 +107,7 @@ class EventReader:
     def _apply(self, event: Event | None, offset: int | None) -> None:
         if not self.recording and isinstance(event, Started):
             self.recording = Recording(event, is_sealed(self._path.parent, event.seal))
-        elif self.recording and isinstance(event, Sample) and self.detail is Detail.LATEST:
+        elif self.recording and isinstance(event, Sample) and self.detail is not Detail.ALL:
             self.recording.keep_only(event)
         elif self.recording and event:
             self.recording.apply(event)

@@ -10,6 +10,7 @@ from dstui.model.clocks import drift_of
 from dstui.model.errors import InputError
 from dstui.store import run_directory
 from dstui.store.event_file import Detail, EventReader
+from dstui.store.liveness import quiet_for
 from dstui.store.run_directory import Attempt
 
 _CONSIDERED = 4  # of a host's attempts, the latest
@@ -23,13 +24,14 @@ class _Start:
     began: float  # on the file system's clock, as the other two times
     ended: float
     failed: float
-    ranks: frozenset[int]
-    world_size: int | None
-    slurm_job: str | None
+    is_alive: bool
+    ranks: frozenset[int]  # of its last launch
+    world_sizes: frozenset[int]  # of all: an elastic job's changes
+    slurm_run: tuple[str, str] | None
 
     @property
     def is_whole(self) -> bool:
-        return self.world_size is not None and len(self.ranks) >= self.world_size
+        return bool(self.world_sizes) and len(self.ranks) >= max(self.world_sizes)
 
 
 class Fellows:
@@ -38,12 +40,12 @@ class Fellows:
         self._readers: dict[Attempt, EventReader] = {}
 
     def first(self) -> Attempt:
-        """Of the job that started last: this host's attempt, or else that of its first rank. Raises InputError."""
+        """Of the job that runs, or started last: this host's attempt, or else its first rank's. Raises InputError."""
         latest = [attempt for run in self._runs for attempt in run_directory.latest_attempts(run)]
         hosts = self._hosts() if len(latest) > 1 else []
         if not hosts:
             return latest[0]
-        last = max((starts[-1] for starts in hosts), key=lambda start: start.began)
+        last = max((starts[-1] for starts in hosts), key=lambda start: (start.is_alive, start.began))
         here = run_directory.host_name()
         return min(
             [last, *_beside(last, hosts)],
@@ -81,15 +83,18 @@ class Fellows:
         drift = drift_of(recording.started)
         ranks = {process.seen.local_rank: process for process in recording.processes if process.seen.role == "rank"}
         deaths = (p.exit.time for p in recording.processes if p.exit and p.status)
-        written = max(recording.last_time - drift, attempt.events.stat().st_mtime)
+        # The latest samples are in another file, for up to a 300th of the run's age.
+        written = recording.last_time + 5 + (recording.last_time - recording.started.time) / 300
+        variables = recording.context.variables
         return _Start(
             attempt,
             recording.started.time - drift,
-            recording.ended.time - drift if recording.ended else written,
+            (recording.ended.time if recording.ended else written) - drift,
             min(deaths, default=math.inf) - drift,
+            not recording.ended and quiet_for(recording) < 30 + written - recording.last_time,
             frozenset(process.seen.rank for process in ranks.values() if process.seen.rank is not None),
-            next((process.seen.world_size for process in ranks.values()), None),
-            recording.context.variables.get("SLURM_JOB_ID"),
+            frozenset(filter(None, (process.seen.world_size for process in recording.processes))),
+            (job, variables.get("SLURM_RESTART_COUNT", "0")) if (job := variables.get("SLURM_JOB_ID")) else None,
         )
 
 
@@ -101,10 +106,10 @@ def _beside(own: _Start, hosts: list[list[_Start]]) -> list[_Start]:
         for starts in hosts
         if starts is not mine and (other := _nearest(own, starts)) and _nearest(other, mine) is own
     ]
-    # A host that had the same ranks, and is gone, has been replaced.
+    # Of two with the same ranks, one has been replaced or is of another job.
     kept, taken = [], set(own.ranks)
-    for other in sorted(found, key=lambda start: abs(start.began - own.began)):
-        if not (taken & other.ranks and (other.ended < own.began or other.began > own.ended)):
+    for other in sorted(found, key=lambda start: (start.is_alive != own.is_alive, abs(start.began - own.began))):
+        if not taken & other.ranks:
             kept.append(other)
             taken |= other.ranks
     return sorted(kept, key=lambda start: (min(start.ranks, default=math.inf), start.attempt.host))
@@ -122,9 +127,13 @@ def _nearest(own: _Start, starts: list[_Start]) -> _Start | None:
 
 
 def _may_be_one_job(one: _Start, other: _Start) -> bool:
-    sizes, jobs = {one.world_size, other.world_size} - {None}, {one.slurm_job, other.slurm_job} - {None}
-    gap = max(one.began, other.began) - min(one.ended, other.ended)
-    return not (one.is_whole or other.is_whole) and len(sizes) < 2 and len(jobs) < 2 and gap < _SLOW_START
+    if one.is_whole or other.is_whole or len({one.slurm_run, other.slurm_run} - {None}) > 1:
+        return False
+    if one.world_sizes and other.world_sizes and not one.world_sizes & other.world_sizes:
+        return False
+    first, second = sorted((one, other), key=lambda start: start.began)
+    # A host can fail before a slow one has begun. Only their ranks can show that they belong together.
+    return second.began <= first.ended or bool(one.ranks and other.ranks and second.began - first.began < _SLOW_START)
 
 
 def first_attempt(run: Path) -> Attempt:

@@ -42,8 +42,9 @@ def not_worth_waiting_for(recording: Recording) -> bool:
 
 
 def quiet_for(recording: Recording) -> float:
-    """Seconds since its last event."""
-    return now_in(recording) - recording.last_time + (0 if is_local(recording) else drift_of(recording.started))
+    """Seconds since its last event. Where its clock and the file system's differ, either may be the wrong one."""
+    is_doubtful = not is_local(recording) and recording.started.clock_error is None
+    return now_in(recording) - recording.last_time + min(0, drift_of(recording.started)) * is_doubtful
 
 
 def liveness(recording: Recording) -> Liveness:

@@ -142,3 +142,32 @@ def test_slurms_account_settles_a_bare_signal_of_its_time(lab, state, later, cau
     job.events.write(Context(BEGAN, {"SLURM_JOB_ID": "7"}))
     append_event(job.end().attempt.watch, Accounted(BEGAN, "7", state, BEGAN, job.time + later))
     assert verdict(lab).cause == cause
+
+
+def test_a_job_that_is_still_in_its_rendezvous_does_not_inherit_an_earlier_failure(lab):
+    first, second = trained(lab, 2, seal=None, began=time.time() - 100)
+    second.end(0, status=-11)
+    first.lose_peer()
+    Simulation(lab.run_dir, 0, 2, "node-5", began=time.time() - 5, seal=None, machine="new").train(4)
+    assert verdict(lab).outcome == "running"
+
+
+def test_a_traceback_that_a_silent_host_outlived_is_not_the_cause(lab):
+    first, second = trained(lab, 2)
+    second.print(logs.traceback("ConnectionError: the metrics server is down", 2))
+    second.train(100, printing=False)
+    first.train(101).lose_peer()
+    assert "node-1 (ranks 2 and 3) fell silent" in verdict(lab).summary
+
+
+def test_a_log_that_all_hosts_write_names_one_of_them(lab):
+    for host in trained(lab, clock_error=None):
+        host.print(logs.traceback(logs.CUDA_OOM, 5))
+        host.end(1, status=1)
+    found = verdict(lab)
+    assert (found.cause, found.ranks, found.hosts) == ("gpu_oom", (5,), ("node-2",))
+
+
+def test_a_file_server_with_a_wrong_clock_does_not_silence_the_hosts(lab):
+    trained(lab, 2, began=time.time() - 20, seal=time.time_ns() - 200 * 10**9)
+    assert verdict(lab).outcome == "running"
