@@ -62,6 +62,8 @@ def rerun_warnings(session: Session) -> list[str]:
     warnings = []
     if case and (checkpoint := checkpoint_at_risk(case, recording)):
         warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
+    if session.watch.spread and any(fix.files for fix in session.verdict().diagnosis.fixes):
+        warnings.append("A changed config is a new file on this host. If the others cannot see it, copy it first.")
     if case and case.job.nodes > 1 and not session.watch.spread:
         warnings.append("This starts the command on this node only.")
     is_ours = recording.started.command and recording.started.time >= procfs.began(procfs.identify(os.getpid()))

@@ -16,6 +16,7 @@ from pathlib import Path
 from dstui.cli.output import STDERR, STDOUT, say, write_all, write_line
 from dstui.cli.signals import reap_orphans
 from dstui.diagnose.stack_groups import compare
+from dstui.job.command import quoted
 from dstui.model import words
 from dstui.model.errors import reason
 from dstui.model.events import Event
@@ -26,6 +27,7 @@ from dstui.store.discovery import find_logs
 from dstui.store.event_file import EventReader, WatchReader, read_recording
 from dstui.store.liveness import is_over, is_watched, liveness
 from dstui.store.run_directory import Attempt
+from dstui.store.status_file import read_status
 from dstui.store.tail import Replaced, Tail
 
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,60}|\][^\x07\x1b\n]{0,500})?$")
@@ -89,10 +91,12 @@ class _News:
         self._attempt: Attempt | None = None
         self._reader: WatchReader | None = None
         self._told: set[Event] = set()
+        self._status_due, self._failed_looks = 0.0, 0
 
     def tell(self, attempt: Attempt, output: Passthrough) -> None:
         if attempt != self._attempt or not self._reader:
             self._attempt, self._reader = attempt, WatchReader(attempt.watch)
+        self._tell_of_a_failure(attempt, output)
         if not self._reader.poll():
             return
         watch = self._reader.watch
@@ -104,6 +108,16 @@ class _News:
             output.end_line()
             say(lines[event])
         self._told = set(lines)
+
+    def _tell_of_a_failure(self, attempt: Attempt, output: Passthrough) -> None:
+        """The rest of a failed job can wait for half an hour."""
+        if time.monotonic() < self._status_due:
+            return
+        status, self._status_due = read_status(attempt), time.monotonic() + 5
+        self._failed_looks = self._failed_looks + 1 if status and status.outcome == "failed" else 0
+        if status and self._failed_looks == 4:
+            output.end_line()
+            say(f"{status.summary} Some of the job still runs; see `dstui diagnose {quoted(str(attempt.run))}`")
 
 
 def follow(

@@ -91,7 +91,7 @@ class Case:
         latest = (
             [log.progress.step for log in self.launch.logs] if not self._noticed or len(self.launch.logs) > 1 else []
         )
-        return next((step for step in [*steps, *latest] if step is not None), None)
+        return next((step for step in [*steps, *latest] if step is not None), self.state.step_elsewhere)
 
     @property
     def who(self) -> str:

@@ -1,5 +1,6 @@
 """One host of a job on several, and the order of events between two."""
 
+import shlex
 from functools import cached_property
 
 from dstui.diagnose.verdict import Verdict
@@ -20,6 +21,11 @@ class Host:
     verdict: Verdict  # from what this host alone shows
     quiet: float = 0  # seconds since an unfinished recording last grew
     links: tuple[Linked, ...] = ()  # for one that was recorded over ssh, and so on the starting host's clock
+    ssh_options: tuple[str, ...] = ()
+
+    @property
+    def ssh(self) -> str:
+        return shlex.join(["ssh", *self.ssh_options, "--", self.name])
 
     @cached_property
     def ranks(self) -> tuple[int, ...]:

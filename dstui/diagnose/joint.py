@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dstui.diagnose.host_fixes import for_every_host
 from dstui.diagnose.hosts import Host, lead, offset
 from dstui.diagnose.order import with_the_order
 from dstui.diagnose.ranking import FOLLOW_ONS
-from dstui.diagnose.silence import is_silent, silence_warning, with_silence
+from dstui.diagnose.silence import is_silent, is_unheard, silence_warning, unheard_warning, with_silence
 from dstui.diagnose.verdict import Verdict, about_the_attempts, about_the_wrapper, diagnose
 from dstui.model import words
 from dstui.model.findings import Diagnosis
@@ -84,7 +85,15 @@ def joint_verdict(hosts: Sequence[Host], unrecorded: Sequence[Linked]) -> Joint:
     if silence := with_silence(diagnosis, first, hosts, is_own=kind == OWN and diagnosis.cause != "node_unreachable"):
         diagnosis, named = silence[0], [silence[1]]
     else:
-        named = [host for host in hosts if set(host.ranks) & set(diagnosis.ranks)]
+        alike = _alike(first, hosts)
+        if more := {rank for host in alike for rank in host.verdict.diagnosis.ranks} - set(diagnosis.ranks):
+            summary = f"{diagnosis.summary.rstrip('.')}. So did {words.ranks(more)}."
+            diagnosis = replace(diagnosis, summary=summary, ranks=tuple(sorted({*diagnosis.ranks, *more})), suspects=())
+        named = [
+            host
+            for host in hosts
+            if set(host.ranks) & set(diagnosis.ranks) or (alike and any(host is one for one in (first, *alike)))
+        ]
         stop = verdict.case.fault.stop if verdict.case else None
         is_alone = kind == ENDED and not (stop and not stop.forwarded) and sum(kind_of(h) == ENDED for h in hosts) == 1
         named = named or [first] * bool(first.ranks and (is_alone or kind in (OWN, FOLLOW_ON, MUTE)))
@@ -95,6 +104,7 @@ def joint_verdict(hosts: Sequence[Host], unrecorded: Sequence[Linked]) -> Joint:
     later = [host for host in hosts if host is not first and host.ranks and kind_of(host) == OWN and kind != OWN]
     notes = tuple(f"Also on {host.name}, perhaps as a result: {host.verdict.diagnosis.summary}" for host in later[:2])
     diagnosis = replace(diagnosis, notes=(*diagnosis.notes, *notes))
+    diagnosis = for_every_host(diagnosis, first, hosts[0])
     if first.links:
         notes = (*diagnosis.notes, *about_the_wrapper(hosts[0].state), *about_the_attempts(hosts[0].state))
         diagnosis = replace(diagnosis, notes=notes)
@@ -163,9 +173,23 @@ def _with_all_errors(first: Host, hosts: Sequence[Host]) -> Verdict:
     """Who only waited, and who was behind, shows only across hosts."""
     cases = [case for host in hosts if host is not first and host.ranks and (case := host.verdict.case)]
     errors = tuple(error for case in cases for error in case.fault.errors if error.rank is not None)
-    if not errors or not first.verdict.case or not first.ranks:
+    steps = (log.progress.step for host in hosts if host is not first for log in host.state.logs)
+    step = max((step for step in steps if step is not None), default=None)
+    if not first.verdict.case or not first.ranks:
         return first.verdict
-    return diagnose(replace(first.state, errors_elsewhere=errors))
+    return diagnose(replace(first.state, errors_elsewhere=errors, step_elsewhere=step))
+
+
+def _alike(first: Host, hosts: Sequence[Host]) -> list[Host]:
+    """The other hosts that have raised the very same error. Then it is no host's fault, whichever came first."""
+
+    def error_of(host: Host) -> object:
+        error = host.verdict.case.fault.error if host.verdict.case and host.ranks and kind_of(host) == OWN else None
+        return error and error.exception and (error.exception, error.message, error.frames[-1:], error.signature)
+
+    own = error_of(first)
+    same = [host for host in hosts if own and host is not first and error_of(host) == own]
+    return [host for host in same if set(host.verdict.diagnosis.ranks) <= set(host.ranks)]
 
 
 def _placed(diagnosis: Diagnosis, named: list[Host], first: Host, kind: int) -> Diagnosis:
@@ -227,6 +251,7 @@ def _with_the_rest(diagnosis: Diagnosis, hosts: Sequence[Host], unrecorded: Sequ
     silent = [host for host in hosts if is_silent(host)]
     if len(silent) < len(hosts):
         warnings |= {one.kind: one for one in map(silence_warning, silent)}
+    warnings |= {one.kind: one for one in (unheard_warning(host, hosts[0].name) for host in hosts if is_unheard(host))}
     steps = [host.verdict.diagnosis.step for host in hosts if host.verdict.diagnosis.step is not None]
     steps = steps or [log.progress.step for host in hosts for log in host.state.logs if log.progress.step is not None]
     return replace(

@@ -22,7 +22,12 @@ _LAST_WORDS = 20  # times that a log may grow while a job fails
 def is_silent(host: Host, seconds: float = WHILE_RUNNING) -> bool:
     if host.recording.ended:
         return False
-    return host.quiet > seconds or bool(host.links and host.links[-1].state == LOST)
+    return _is_cut(host) if host.links else host.quiet > seconds
+
+
+def is_unheard(host: Host) -> bool:
+    """Nothing arrives, and nobody has found the link broken. So dstui's own end of it is gone, and not the host."""
+    return bool(host.links) and not host.recording.ended and not _is_cut(host) and host.quiet > WHILE_RUNNING
 
 
 def silence_warning(host: Host) -> Warned:
@@ -30,6 +35,12 @@ def silence_warning(host: Host) -> Warned:
     evidence = f"ssh to it fails: {host.links[-1].problem}." if _is_cut(host) else "Its recording has stopped growing."
     text = f"{host.name} has been silent since {host.recording.moment(since):%H:%M:%S}."
     return Warned(since, f"silent:{host.name}", text, evidence, "Check that the host is up and can be reached.")
+
+
+def unheard_warning(host: Host, starter: str) -> Warned:
+    since = host.recording.last_time
+    text = f"Nothing has come from the hosts since {host.recording.moment(since):%H:%M:%S}: dstui's watcher has died."
+    return Warned(since, "watcher", text, "That says nothing about the job.", f"Open this run on {starter} to go on.")
 
 
 def with_silence(
@@ -102,7 +113,7 @@ def _went_on(state: RunState, log: ParsedLog, time: float) -> bool:
 
 
 def _fell_silent(diagnosis: Diagnosis, host: Host, silent: list[Host]) -> Diagnosis:
-    recording, name = host.recording, quoted(host.name)
+    recording = host.recording
     moment, last = recording.moment(recording.last_time), next(reversed(recording.samples), None)
     who = words.shortened(words.listing([one.name for one in silent]), 80)
     ranks = tuple(sorted(rank for one in silent for rank in one.ranks))
@@ -119,7 +130,7 @@ def _fell_silent(diagnosis: Diagnosis, host: Host, silent: list[Host]) -> Diagno
         Fix(
             f"Check {host.name}",
             "If it does not answer, look at its power and its link, or leave it out. Then resume from a checkpoint.",
-            f"ssh -o BatchMode=yes -- {name} {quoted(look)}",
+            f"{host.ssh} {quoted(look)}",
         )
     ]
     if _is_cut(host):
@@ -159,7 +170,7 @@ def _link_was_down(diagnosis: Diagnosis, host: Host, start: float, end: float) -
     fix = Fix(
         f"Check the network of {host.name}",
         "Look for a link that went down at that time. Then resume from a checkpoint.",
-        f"ssh -- {quoted(host.name)} 'ip -s link; sudo dmesg -T | grep -i link | tail'",
+        f"{host.ssh} 'ip -s link; sudo dmesg -T | grep -i link | tail'",
     )
     return replace(
         diagnosis,

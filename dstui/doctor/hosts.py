@@ -43,12 +43,14 @@ def check_hosts(command: Sequence[str], here: dict[str, Outcome]) -> dict[str, O
         return here
     port = parts.launcher_flags.value("--ssh_port")
     options = [*pdsh_options(os.environ), *(("-p", port) if port else ())]
-    variables = {name: value for name, value in os.environ.items() if name in ("DS_ACCELERATOR", "CUDA_HOME")}
+    variables = {name: value for name, value in os.environ.items() if name in ("PATH", "DS_ACCELERATOR", "CUDA_HOME")}
     request = {"doctor": list(command), "cwd": os.getcwd(), "python": _job_python(), "variables": variables}
     with ThreadPoolExecutor(64) as pool:
         answers = dict(zip(hosts, pool.map(lambda name: _ask(name, options, request), hosts), strict=True))
     reports = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
     merged = {check: _worst(check, reports) or outcome for check, outcome in here.items()}
+    if here["ds_config"].status == FAIL:  # the hostfile, and so the number of ranks, may be only here
+        merged["ds_config"] = here["ds_config"]
     return merged | {"hosts": _reachable(answers, parts.launcher_flags.value("--launcher")), "alike": _alike(reports)}
 
 
@@ -102,9 +104,9 @@ def _ask(name: str, options: list[str], request: dict[str, Any]) -> dict[str, An
             node_command(name, options), input=message, capture_output=True, errors="replace", timeout=_PATIENCE
         )
     except subprocess.TimeoutExpired:
-        return trouble_of(name, None, "")
+        return trouble_of(name, options, None, "")
     except OSError as error:
-        return trouble_of(name, None, f"ssh cannot be started: {error.strerror}")
+        return trouble_of(name, options, None, f"ssh cannot be started: {error.strerror}")
     with suppress(ValueError, LookupError, TypeError):
         report: dict[str, Any] = json.loads(next((line for line in done.stdout.splitlines() if '"checks"' in line), ""))
         # It read its clock at some time during the call.
@@ -113,7 +115,7 @@ def _ask(name: str, options: list[str], request: dict[str, Any]) -> dict[str, An
             f"{words.roughly(abs(ahead))} {'ahead' if ahead > 0 else 'behind'}" if abs(ahead) > 1 else "as here"
         )
         return report
-    return trouble_of(name, done.returncode, done.stderr)
+    return trouble_of(name, options, done.returncode, done.stderr)
 
 
 def _worst(check: str, reports: dict[str, dict[str, Any]]) -> Outcome | None:

@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from dstui.job.command import as_count
 from dstui.job.files import Files
+from dstui.job.hostfile import hosts_of
 from dstui.job.job import Job
 from dstui.job.launchers import asked_gpus, asked_ranks, is_factory, launcher_of, split_command
 from dstui.job.reading import understood
+from dstui.model.errors import InputError
 from dstui.model.events import Gpu
 from dstui.model.findings import Fix
 from dstui.model.frozen import frozen
@@ -107,5 +110,8 @@ def make_plan(command: Sequence[str], gpus: tuple[Gpu, ...], gpu_problem: str | 
         each, nodes = as_count(variables.get("NPROC_PER_NODE")), as_count(variables.get("NNODES")) or 1
     if launcher_of(parts) == "deepspeed" and (parts.launcher_flags.has("--exclude") or os.path.exists("/job/hostfile")):
         nodes = None
+    with suppress(InputError):  # the check of the hosts reports it
+        if hosts := hosts_of(parts):
+            return replace(plan, job=replace(job, local_size=max(hosts.values()), world_size=sum(hosts.values())))
     each = each or len(plan.used_gpus) or None
     return replace(plan, job=replace(job, local_size=each, world_size=each * nodes if each and nodes else None))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dstui.fixes.change import changed
+from dstui.job.command import as_count
 from dstui.job.edits import with_batch, with_config_value, with_option
 from dstui.job.job import MICRO, STEPS, Job
 from dstui.job.stacks import CHAT, FACTORY
@@ -44,6 +45,9 @@ def smaller_batch(job: Job) -> Fix | None:
     else:
         details.append("The global batch stays the same.")
     heeded = bool(stack.batch) or job.script.batch_from_config
+    if (configured := as_count(job.setting(MICRO))) and configured != batch:
+        details.append(f"The config said {configured}: check which of the two the script's loader uses.")
+        kept = False
     if not heeded:
         details.append("If the script builds its own DataLoader, lower that one's batch too.")
     if stack.generation and job.count(stack.generation) != batch:

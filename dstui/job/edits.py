@@ -42,6 +42,15 @@ def with_batch(job: Job, micro: int, steps: int) -> tuple[Job, bool]:
         edited = with_config_value(
             with_config_value(edited, MICRO, micro), STEPS, steps
         )  # a total alone means no accumulation
+    if (
+        config
+        and as_count(config.get(TOTAL))
+        and job.data_parallel
+        and as_count(config.get(MICRO)) not in (None, job.micro_batch)
+    ):
+        edited = with_config_value(
+            edited, TOTAL, micro * steps * job.data_parallel
+        )  # it was the total of another batch
     config_keeps_it = config and (
         as_count(config.get(STEPS)) or (as_count(config.get(TOTAL)) and config.get(STEPS) is None)
     )

@@ -52,7 +52,7 @@ class Librarian:
         verdict, state = session.verdict(), session.state()
         last = verdict.launch.logs[0].name if verdict.launch.logs else None
         # An opened host shows its own logs, unless its lines are in those of the host that started it.
-        own = session.shown.own_readers if session.opened and not session.shown.loan.logs else session.readers
+        own = (session.opened and session.shown.own_readers) or session.readers
         readers = sorted(own, key=lambda reader: reader.source.name == last)
         self._logs = {reader.pages: self._logs.get(reader.pages) or Log(reader.pages) for reader in readers}
         for log in self._logs.values():

@@ -23,6 +23,7 @@ class RunState:
     busy_ports: Callable[[], Collection[int]] = frozenset
     recorded_elsewhere: dict[str, RecordedLog] = field(default_factory=dict)  # those of `logs` that another host timed
     errors_elsewhere: tuple[Error, ...] = ()  # of the job's other hosts
+    step_elsewhere: int | None = None  # often only one host prints it
     runner: Process | None = None  # on another host, which started this one's launcher
 
     @cached_property

@@ -145,6 +145,7 @@ class Spread(Event):
 
     hosts: tuple[str, ...]
     runner: int
+    ssh_options: tuple[str, ...] = ()  # the port and the user
 
 
 @frozen

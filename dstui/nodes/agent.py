@@ -116,7 +116,7 @@ def _in_background(work: Callable[[], object]) -> None:
 
 
 def _attempt_for(name: str) -> Attempt:
-    folder = run_directory.runs_folder().with_name("nodes")
+    folder = run_directory.nodes_folder()
     for old in folder.glob("*"):
         with suppress(OSError, ValueError):
             if time.time() - max(path.stat().st_mtime for path in (old, *old.glob("hosts/*/*/*.jsonl"))) > _KEPT:

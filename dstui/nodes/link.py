@@ -76,7 +76,9 @@ class Link(threading.Thread):
             finally:
                 ssh.kill()
             errors += (ssh.stderr.read(1 << 16) or b"") * (status is not None)
-            return trouble_of(self._host, status, errors.decode(errors="replace") * (status is not None))
+            return trouble_of(
+                self._host, self.pdsh.options, status, errors.decode(errors="replace") * (status is not None)
+            )
 
     def _talk(self, out: int, inbox: Inbox, complaints: IO[bytes], errors: bytearray) -> bool:
         """Whether it has ended as it should."""

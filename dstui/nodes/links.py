@@ -10,6 +10,7 @@ from dstui.model.watch import CONNECTED, UNRECORDED, Linked, Spread
 from dstui.nodes.link import Link
 from dstui.nodes.mirror import Mirror
 from dstui.nodes.spread import Pdsh, find_pdsh
+from dstui.nodes.ssh import port_and_user
 from dstui.probes import clock, procfs
 from dstui.store.run_directory import Attempt
 
@@ -30,7 +31,7 @@ class Links:
         if not pdsh or abs(pdsh.began - self._began) < 1:
             return
         self._began = pdsh.began
-        self._write(Spread(clock.now(), pdsh.hosts, pdsh.runner))
+        self._write(Spread(clock.now(), pdsh.hosts, pdsh.runner, port_and_user(pdsh.options)))
         for host in pdsh.hosts:
             if not wanted:
                 remedy = "Leave out --no-remote to record it."

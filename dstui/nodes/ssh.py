@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from dstui.model import words
 from dstui.model.frozen import frozen
@@ -42,11 +43,16 @@ def node_command(host: str, options: Sequence[str]) -> list[str]:
     return ["ssh", "-Tax", *own, *options, "--", host, shlex.join(["sh", "-c", script])]
 
 
-def trouble_of(host: str, status: int | None, errors: str) -> Trouble:
+def port_and_user(options: Sequence[str]) -> tuple[str, ...]:
+    """The options that may be shown and stored. A proxy command, say, can hold a secret."""
+    return tuple(word for pair in pairwise(options) if pair[0] in ("-p", "-l") for word in pair)
+
+
+def trouble_of(host: str, options: Sequence[str], status: int | None, errors: str) -> Trouble:
     said = words.shortened(next(filter(None, map(str.strip, reversed(errors.splitlines()))), "").rstrip("."), 120)
     if status == 127:
         return Trouble("it has no dstui", "Install dstui there, on the PATH or at the same path as here.", False)
     if status in (255, None) or status < 0:
-        remedy = f"See why: ssh -o BatchMode=yes -- {shlex.quote(host)} true"
+        remedy = "See why: " + shlex.join(["ssh", "-o", "BatchMode=yes", *port_and_user(options), "--", host, "true"])
         return Trouble(said or "it does not answer", remedy, not _REFUSED.search(errors), is_ssh=True)
     return Trouble(f"its dstui failed ({said or f'exit status {status}'})", "Install the same version there.", False)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from dstui.diagnose.silence import is_unheard
 from dstui.model import words
 from dstui.model.errors import InputError
 from dstui.model.watch import LOST, Stack
 from dstui.probes.stacks import take_stacks
+from dstui.recorder.keeper import resume_watcher
 from dstui.recorder.stop import GRACE, stop_job, what_would_stop
 from dstui.session.host_session import HostSession
 from dstui.session.ranks import live_ranks
@@ -35,8 +37,11 @@ def stacks_everywhere(session: Session, meanwhile: Callable[[], None] = lambda: 
 
 def what_would_stop_everywhere(session: Session) -> list[str]:
     lines = what_would_stop(session.attempt) if session.attempt else []
-    if names := list(map(_name, _elsewhere(session))):
-        lines.append(f"Its processes on {words.plural(len(names), 'host')}: {words.shortened(', '.join(names), 200)}")
+    if names := list(dict.fromkeys(map(_name, _elsewhere(session)))):
+        lines.append(
+            f"{'And its' if lines else 'Its'} processes on {words.plural(len(names), 'host')}: "
+            f"{words.shortened(', '.join(names), 200)}"
+        )
     return lines
 
 
@@ -45,6 +50,8 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE) -> tuple[int, int]:
     session = Session(attempt=attempt)
     session.poll(seconds=0)
     far = _elsewhere(session)
+    if session.watch.spread and session.recording:
+        resume_watcher(attempt, session.recording)  # it holds the links
     asked = [one.attempt for one in far if one.attempt]
     for other in asked:
         asks.ask(other, asks.STOP, grace)
@@ -57,18 +64,21 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE) -> tuple[int, int]:
     while (left := [one for one in far if one.recording and not one.recording.ended]) and time.monotonic() < deadline:
         time.sleep(0.2)
         session.poll(seconds=0)
+    for other in asked:  # or it could fire when nobody expects it any more
+        asks.withdraw(other, asks.STOP)
     silent = [host.name for host in session.hosts if not host.recording.ended and not host.state.alive and host.quiet]
     if names := words.shortened(", ".join(dict.fromkeys([*map(_name, left), *silent * bool(count or far)])), 200):
         raise InputError(f"no word from {names}: the job may still run there; end its launcher by hand", exit_status=1)
-    return count, len(far)
+    return count, len(set(map(_name, far)))
 
 
 def _elsewhere(session: Session) -> list[HostSession]:
     """The live hosts whose processes this one cannot signal."""
+    unheard = [session.member(host) for host in session.hosts if is_unheard(host)]
     return [
         one
         for one in session.members
-        if one.is_alive_here and one.recording and one.recording.trusted
+        if (one.is_alive_here or one in unheard) and one.recording and one.recording.trusted
         if one is not session or not is_local(one.recording)
     ]
 

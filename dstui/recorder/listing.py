@@ -36,6 +36,7 @@ def entries(most_finished: int | None = None) -> list[Entry]:
     """Running ones first, and then the latest first."""
     found: list[Entry] = []
     recorded: set[int] = set()
+    starts_others = False
     for run in run_directory.known_runs():
         with suppress(InputError, OSError):
             attempt = first_attempt(run)
@@ -44,12 +45,24 @@ def entries(most_finished: int | None = None) -> list[Entry]:
                 continue
             if recording := read_recording(attempt.events, processes_only=True):
                 found.append(entry_of(attempt, recording))
+                starts_others |= found[-1].alive and read_watch(attempt.watch).spread is not None
                 recorded |= {process.pid for process in recording.unfinished if found[-1].alive and is_local(recording)}
+    relayed = _relayed_pids()
     for job in membership.running_jobs():
-        if job.pid not in recorded:
-            status = Status("running", "It was started without dstui, and is not recorded yet.")
+        if job.pid not in recorded and not (job.pid in relayed and starts_others):
+            is_node = "It is one node of a job that dstui records from the host that started it."
+            status = Status(
+                "running", is_node if job.pid in relayed else "It was started without dstui, and is not recorded yet."
+            )
             found.append(Entry(_shown(procfs.argv(job.pid)), procfs.began(job), status, alive=True, pid=job.pid))
     return sorted(found, key=lambda entry: (not entry.alive, -entry.began))
+
+
+def _relayed_pids() -> set[int]:
+    """Those that are recorded here for a dstui that has come over ssh."""
+    paths = run_directory.nodes_folder().glob(f"*/hosts/{run_directory.host_name()}/*/events.jsonl")
+    recordings = filter(None, (read_recording(path, processes_only=True) for path in paths))
+    return {process.pid for recording in recordings if is_local(recording) for process in recording.unfinished}
 
 
 def entry_of(attempt: Attempt, recording: Recording) -> Entry:

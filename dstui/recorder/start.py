@@ -96,7 +96,7 @@ def _ask(
     try:
         done = subprocess.run(
             python_command(module),
-            input=json.dumps({"attempt": str(attempt.folder), **request}).encode(),
+            input=json.dumps({"attempt": os.path.abspath(attempt.folder), **request}).encode(),
             stdout=subprocess.PIPE,
             stderr=complaints,
             cwd="/",

@@ -4,7 +4,7 @@ from statistics import median
 
 from dstui.diagnose.hosts import Host
 from dstui.diagnose.joint import FINE, VICTIM, kind_of
-from dstui.diagnose.silence import is_silent
+from dstui.diagnose.silence import is_silent, is_unheard
 from dstui.model import words
 from dstui.model.findings import Diagnosis
 from dstui.model.snapshot import Gauge, HostRow
@@ -67,12 +67,16 @@ def _state(host: Host, diagnosis: Diagnosis, stands_out: bool) -> tuple[str, str
     if is_silent(host) or (is_named and not host.verdict.case and host.quiet > 5 and not host.recording.ended):
         since = f"silent since {host.recording.moment(host.recording.last_time):%H:%M:%S}"
         return since, "failed" if is_named else "odd"
+    if is_unheard(host):
+        return "not heard from", ""
     if is_named:
-        return ("hangs" if diagnosis.outcome == "hung" else diagnosis.cause or ""), "failed"
+        return {"hung": "hangs"}.get(
+            diagnosis.outcome, "failed first" if len(diagnosis.hosts) == 1 else "failed"
+        ), "failed"
     if any(suspect.rank in host.ranks for suspect in diagnosis.suspects):
         return "suspect (inferred)", "suspect"
     if host.verdict.case and kind_of(host) != FINE:
-        return "lost or waited for a peer" if kind_of(host) == VICTIM else "ended later", ""
+        return "lost or waited for a peer" if kind_of(host) == VICTIM else "ended", ""
     if not host.state.alive:
         return "finished" if host.verdict.diagnosis.outcome == "succeeded" else "not seen to end", ""
     warned = next((one for one in diagnosis.warnings if one.text.startswith(f"{host.name}: ")), None)

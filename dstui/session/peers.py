@@ -47,7 +47,7 @@ class Peers:
         """The home first."""
         if not self.sessions and not self._home.watch.links:
             return []
-        found, members = [], (self._home, *self.sessions)
+        found, members, spread = [], (self._home, *self.sessions), self._home.watch.spread
         is_healthy = all(session.own()[1].diagnosis.outcome == "running" for session in members)
         for session in members:
             if (recording := session.recording) and session.attempt:
@@ -56,7 +56,17 @@ class Peers:
                 links = self._home.watch.links.get(self._links.get(session.attempt, ""), ())
                 state, verdict = session.own()
                 state = state if is_healthy else session.own_state()  # a healthy host's has its logs as they were
-                found.append(Host(recording.started.host, state, recording, verdict, quiet, links))
+                found.append(
+                    Host(
+                        recording.started.host,
+                        state,
+                        recording,
+                        verdict,
+                        quiet,
+                        links,
+                        spread.ssh_options if spread else (),
+                    )
+                )
         return found
 
     def unrecorded(self) -> list[Linked]:

@@ -11,7 +11,7 @@ from dstui.store.run_directory import Attempt, write_private
 
 STACKS, STOP = "ask-stacks", "ask-stop"
 _ANSWER = "stacks.json"
-_PATIENCE = 12.0
+_PATIENCE, _STALE = 12.0, 60.0
 
 
 def ask(attempt: Attempt, what: str, seconds: float = 0) -> None:
@@ -20,15 +20,22 @@ def ask(attempt: Attempt, what: str, seconds: float = 0) -> None:
         write_private(attempt.folder / what, str(seconds).encode())
 
 
+def withdraw(attempt: Attempt, what: str) -> None:
+    with suppress(OSError):
+        (attempt.folder / what).unlink()
+
+
 def take_asks(attempt: Attempt) -> dict[str, float]:
-    """Each is given once. Listing the folder, unlike a stat, gets past NFS's memory of a missing file."""
-    found = {}
+    """Each is given once, and an old one never. Listing the folder gets past NFS's memory of a missing file."""
+    found: dict[str, float] = {}
     with suppress(OSError):
         for what in {STACKS, STOP}.intersection(os.listdir(attempt.folder)):
             with suppress(OSError, ValueError):
-                text = (attempt.folder / what).read_text()
-                (attempt.folder / what).unlink()
-                found[what] = float(text)
+                # Renaming stamps it with the file system's own time of now.
+                taken = (attempt.folder / what).replace(attempt.folder / f".{what}")
+                text, stamps = taken.read_text(), taken.stat()
+                taken.unlink()
+                found |= {what: float(text)} if stamps.st_ctime - stamps.st_mtime < _STALE else {}
     return found
 
 

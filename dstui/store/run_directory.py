@@ -90,6 +90,11 @@ def runs_folder() -> Path:
     return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "dstui", "runs")
 
 
+def nodes_folder() -> Path:
+    """Where a host records for a dstui that has come over ssh."""
+    return runs_folder().with_name("nodes")
+
+
 def known_runs() -> list[Path]:
     """Those in the default folder and those linked from there, the latest start first."""
     found = {}

@@ -253,6 +253,8 @@ class Monitor(Navigation):
         try:
             if not self._session.attempt:
                 raise InputError("this job has no recording, so dstui does not know all its processes")
+            if self.snapshot and self.snapshot.hosts:
+                self._tell("This can take half a minute.", "Stopping it on every host.")
             stop_everywhere(self._session.attempt)
         except InputError as error:
             self._warn(f"Not stopped: {error}.")

@@ -79,7 +79,10 @@ class Navigation(ThemedApp[str]):
             elif index is not None:
                 self.feed.ask(lambda session: session.open_host(names[index]))
 
-        options = [Content(" The whole job"), *host_lines(hosts, min(100, self.size.width) - 6)]
+        options = [
+            Content(" The whole job"),
+            *host_lines([replace(host, is_shown=False) for host in hosts], min(100, self.size.width) - 6),
+        ]
         self.push_screen(Choice("Hosts", options, 1), chosen)
 
     async def action_rank(self) -> None:

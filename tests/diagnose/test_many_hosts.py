@@ -171,3 +171,19 @@ def test_a_log_that_all_hosts_write_names_one_of_them(lab):
 def test_a_file_server_with_a_wrong_clock_does_not_silence_the_hosts(lab):
     trained(lab, 2, began=time.time() - 20, seal=time.time_ns() - 200 * 10**9)
     assert verdict(lab).outcome == "running"
+
+
+def test_the_same_exception_everywhere_blames_no_single_host(lab):
+    for number, host in enumerate(trained(lab, 2)):
+        host.train(1 + 3 * number, printing=False).print(logs.traceback("KeyError: 'labels'"))
+        host.end(0, status=1)
+    found = verdict(lab)
+    assert (found.ranks, found.hosts) == ((0, 2), ("node-0", "node-1")) and not found.summary.startswith("node-")
+
+
+def test_a_launch_command_is_one_nodes_and_is_not_offered_for_a_rerun(lab):
+    first, second = trained(lab, 2)
+    second.end(1, status=-11)
+    first.lose_peer()
+    fixes = verdict(lab).fixes
+    assert not any(fix.rerun for fix in fixes) and "This is node-1's command" in fixes[0].detail

@@ -202,3 +202,15 @@ def test_a_proc_that_hides_other_users(lab):
 def test_as_process_1_it_reaps_orphans_and_passes_on_the_status(lab):
     script = "(sleep 0.1 &); sleep 1; until ! grep -qs '^State:.Z' /proc/[0-9]*/status; do sleep 0.1; done; exit 6"
     assert lab.run(sh(script), before=unshared("--pid", "--fork", "--mount-proc")).returncode == 6
+
+
+def test_a_viewer_that_is_given_a_relative_path_brings_back_both_helpers(lab):
+    viewer = lab.start(small_job(), ranks=2)
+    viewer.kill()
+    old = {name: helper(lab, name) for name in ("watcher", "recorder")}
+    for pid in old.values():
+        os.kill(pid, signal.SIGKILL)
+    lab.spawn([DSTUI, "run"])
+    wait_for(lambda: all(helper(lab, name) != pid and is_running(helper(lab, name)) for name, pid in old.items()))
+    since = lab.recording().last_time
+    wait_for(lambda: lab.recording().samples[-1].time > since)

@@ -85,6 +85,21 @@ def test_a_hang_compares_the_stacks_of_both_hosts(lab, cluster):
     assert "train.py" not in cluster.processes(0) + cluster.processes(1)
 
 
+def test_the_links_come_back_with_a_killed_watcher(lab, cluster):
+    viewer = start(cluster, "rank.py")
+    mirror = head(lab).mirror("node-1").events
+    wait_for(lambda: (found := read_recording(mirror)) and len(found.processes) == 3, 120, viewer.output.read_text)
+    assert len(json.loads(cluster.dstui(0, "list", "--json").stdout)["runs"]) == 1
+    cluster.run(0, f"kill -9 {read_watch(head(lab).watch).watching.watcher.pid}")
+    lab.order(3, "segfault()")
+    wait_for(lambda: "node-1: Rank 3 died of SIGSEGV" in viewer.output.read_text(), 90, viewer.output.read_text)
+    assert "Some of the job still runs" in viewer.output.read_text()
+    assert mirror.read_text().count('"event":"Seen"') == 3
+    assert cluster.dstui(0, "stop", "run").returncode == 0
+    viewer.wait(60)
+    assert diagnosis_of(cluster)["ranks"] == [3]
+
+
 def test_a_bar_that_pdsh_holds_back_is_no_hang(lab, cluster):
     bar = "[(print(f'\\r{n}/99 [00:01<00:09, 9.0it/s]', end='\\n' * (n < 20)), time.sleep(0.1)) for n in range(99)]"
     lab.order(0, f"{bar}; Path('do-all').write_text('sys.exit(0)')")

@@ -17,7 +17,8 @@ def input_missing(case: Case) -> Finding:
     if re.search("base64|padding|existing deepspeed config", message) and (config := case.job.config_path):
         check = Fix(
             f"Check the path {config}",
-            "A relative path starts at the job's working directory.",
+            "Every node needs the file."
+            + " A relative path starts at the job's working directory." * (config[0] != "/"),
             f"ls -l -- {quoted(config)}",
         )
         found = stated(case, "input_missing", "", [check])
