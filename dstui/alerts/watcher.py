@@ -130,7 +130,8 @@ class Watcher:
             self._due = now + max(
                 2 if self._failed_since or meter.advances < 50 else _NOW_AND_THEN, 200 * (time.monotonic() - now)
             )
-            self._due = min(self._due, now + 60)
+            is_fresh = self._failed_since and not self._told_failure  # other hosts may be about to say more
+            self._due = min(self._due, now + (3 if is_fresh else 60))
 
     def _look_closely(self, now: float) -> None:
         session, recording = self._session, self._recording

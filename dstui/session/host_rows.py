@@ -2,8 +2,8 @@
 
 from statistics import median
 
+from dstui.diagnose.first_host import FINE, VICTIM, kind_of
 from dstui.diagnose.hosts import Host
-from dstui.diagnose.joint import FINE, VICTIM, kind_of
 from dstui.diagnose.silence import is_silent, is_unheard
 from dstui.model import words
 from dstui.model.findings import Diagnosis

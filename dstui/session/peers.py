@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from dstui.diagnose.first_host import labels_of
 from dstui.diagnose.hosts import Host
-from dstui.diagnose.joint import labels_of
 from dstui.model.clues import Clue, Launched
 from dstui.model.watch import Linked
 from dstui.session.host_session import HostSession, Loan

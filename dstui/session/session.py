@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dstui.diagnose.first_host import FINE, OWN, first_to_fail, kind_of
 from dstui.diagnose.hosts import Host, offset
-from dstui.diagnose.joint import FINE, OWN, Joint, first_to_fail, joint_verdict, kind_of
+from dstui.diagnose.joint import Joint, joint_verdict
 from dstui.diagnose.silence import AFTER_A_FAILURE
 from dstui.diagnose.verdict import Verdict
 from dstui.model.errors import InputError

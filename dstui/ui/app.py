@@ -245,7 +245,8 @@ class Monitor(Navigation):
     async def _add_footer(self) -> None:
         if not self._bottom_row.children:
             await self._bottom_row.mount(Footer(show_command_palette=False, compact=self.size.width < BESIDE))
-            self.screen_stack[0].refresh_bindings()
+        for screen in self.screen_stack[:1]:  # none is left if the app closed meanwhile
+            screen.refresh_bindings()
 
     def _stop_job(self) -> None:
         from dstui.recorder.everywhere import stop_everywhere

@@ -86,7 +86,7 @@ def test_logs_and_recordings_are_read_without_proc(lab, command):
     ("typed", "expected"),
     [
         ("dstui do", "doctor"),
-        ("dstui --no", "--notify"),
+        ("dstui --not", "--notify"),
         ("dstui doctor --c", "--collective"),
         ("dstui --on-hang s", "stop"),
     ],

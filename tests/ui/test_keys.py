@@ -1,6 +1,8 @@
 """Every key, through Pilot. `s`, `r` and `p` act on real jobs, so the tests in real tmux take those further."""
 
 import re
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -159,6 +161,18 @@ async def test_stacks_and_stop_on_a_live_job(lab):
         await shows(app, "STOPPED")
         await pilot.press("ctrl+c")
     assert app.return_value == "quit"
+
+
+async def test_the_footer_catches_up_with_a_slow_first_read(lab, monkeypatch):
+    job = Simulation(lab.run_dir, ranks=2).train(10)
+    monkeypatch.setattr(time, "time", lambda: job.time)
+    app = monitor(lab.run_dir, Onlooker)
+    footer_is_drawn, read = threading.Event(), app.feed.run
+    monkeypatch.setattr(app.feed, "run", lambda: footer_is_drawn.wait() and read())
+    async with app.run_test(size=(120, 40)):
+        await shows(app, "q Leave", without=["s Stop"])
+        footer_is_drawn.set()
+        await shows(app, "s Stop")
 
 
 def test_no_key_is_left_out_here():
