@@ -125,14 +125,14 @@ class LogParser:
                     base + end - 1,
                 )
                 break
-            end = len(block[:start].rstrip())
+            end = _text_end(block, start)
             end = _piece_end(block, end) + 1 if end else 0
 
     def _skim(self, block: bytes, start: int, end: int, base: int) -> None:
         """Pieces without a literal matter only inside a traceback or a config, or for the latest step."""
         while start < end and not self._flooded and (self._tracebacks.reading or self._job.reading):
             start = self._read_piece(block, start, base)
-        self._line += block.count(b"\n", start, end)
+        self._line += _line_feeds(block, start, end)
         self._skimmed = (self._skimmed + block[max(start, end - _LONGEST) : end])[-_LONGEST:]
 
     def _look_back(self) -> None:
@@ -204,6 +204,20 @@ def _piece_start(block: bytes, lowest: int, position: int) -> int:
 def _piece_end(block: bytes, position: int) -> int:
     found = _BREAK.search(block, position)
     return found.start() if found else len(block)
+
+
+def _line_feeds(block: bytes, start: int, end: int) -> int:
+    """`replace` beats `count` unless lines are very short. Parts this small cost no page faults."""
+    if end - start < _LONGEST or block.count(b"\n", start, start + 2048) > 32:
+        return block.count(b"\n", start, end)
+    parts = (block[at : min(end, at + _LONGEST)] for at in range(start, end, _LONGEST))
+    return end - start - sum(len(part.replace(b"\n", b"")) for part in parts)
+
+
+def _text_end(block: bytes, end: int) -> int:
+    """`len(block[:end].rstrip())`, without copying a whole block as a rule."""
+    near = max(0, end - 1024)
+    return near + len(text) if (text := block[near:end].rstrip()) else len(block[:near].rstrip())
 
 
 def _clipped(piece: bytes) -> bytes:
