@@ -25,9 +25,13 @@ def encode(event: Event) -> bytes:
     return json.dumps(record, default=_fields, separators=(",", ":")).encode() + b"\n"
 
 
-def decode(line: bytes) -> Event | None:
+def decode(line: bytes, peaks_only: bool = False) -> Event | None:
+    """With `peaks_only`, a sample that stands for many loses what no chart shows."""
     try:
         record = json.loads(line)
+        if peaks_only and record.get("span"):
+            gpus = [{"index": gpu["index"], "used": gpu.get("used")} for gpu in record.get("gpus", ())]
+            record |= {"gpus": gpus, "loads": (), "disks": ()}
         event: Event = _reader(_KINDS[record["event"]])(record)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None

@@ -93,7 +93,7 @@ class EventReader:
             for offset, line in file.raw():
                 changed = True
                 if self.detail is Detail.ALL or not line.startswith((_SAMPLE, _MARK)):
-                    self._apply(codec.decode(line), offset if file is self._files[0] else None)
+                    self._apply(codec.decode(line, peaks_only=True), offset if file is self._files[0] else None)
                 elif line.startswith(_SAMPLE):
                     samples[file] = line
                 elif self.detail is Detail.LATEST:
