@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from dstui.diagnose.errors import role_of
 from dstui.diagnose.launch import Launch
 from dstui.model.clues import (
     Clue,
@@ -40,7 +41,8 @@ def segments(log: ParsedLog) -> list[list[Clue]]:
             is_new_report = isinstance(clue, WorkerFailed) and not clue.summary and ("table", host) in seen
             cut = is_new_report or (isinstance(clue, Spawned | Killing | WorkerSucceeded) and ("over", host) in seen)
         if cut:
-            found.append([])
+            began = _next_failure(found[-1]) if isinstance(clue, Killing) else len(found[-1])
+            found[-1:] = found[-1][:began], found[-1][began:]
             seen.clear()
         found[-1].append(clue)
         if isinstance(clue, Layout) and clue.slots:
@@ -50,6 +52,17 @@ def segments(log: ParsedLog) -> list[list[Clue]]:
         elif isinstance(clue, WorkerFailed) and clue.summary and not _other_nodes_share(found[-1]):
             seen.add(("table", host))
     return found
+
+
+def _next_failure(clues: list[Clue]) -> int:
+    """Where a launch printed no start, its tracebacks stand between the last launcher's report and its own kills."""
+    after = max((index + 1 for index, clue in enumerate(clues) if isinstance(clue, WorkerFailed)), default=len(clues))
+    own = (
+        index
+        for index, clue in enumerate(clues[after:], after)
+        if isinstance(clue, Error) and clue.exception and role_of(clue) != "relay"
+    )
+    return next(own, len(clues))
 
 
 def _in_order_of_time(log: ParsedLog) -> list[Clue]:

@@ -29,6 +29,12 @@ def test_of_appended_runs_the_latest_is_diagnosed_and_the_others_listed():
     assert any("2025-03-01" in note and "gpu_oom" in note for note in found.notes)
 
 
+def test_a_traceback_belongs_to_the_kills_that_follow_it_where_no_start_was_printed():
+    found = diagnosis_of(kills(-7) + traceback(CUDA_OOM, 1) + kills(1, at=TOMORROW))
+    assert (found.cause, found.ranks) == ("gpu_oom", (1,))
+    assert any("shm_exhausted" in note for note in found.notes)
+
+
 def test_a_later_run_that_prints_no_start_still_replaces_the_failed_one():
     assert diagnosis_of(traceback(CUDA_OOM, 0) + torchrun_failure((0, 0, 1)) + STEPS).outcome == "incomplete"
 
