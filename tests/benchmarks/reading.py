@@ -86,29 +86,26 @@ def folder(arguments):
     yield "1,024 rank logs of 50 kB", found
 
 
-def first_screen(command, text, times=9):
-    seconds = []
-    for _ in range(times):
-        pane = Pane(command)
-        seconds.append(pane.read(15, text))
-        pane.close()
-    return statistics.median(seconds)
+def first_screen(command, text):
+    pane = Pane(command)
+    seconds = pane.read(15, text)
+    pane.close()
+    return seconds
 
 
 def screen(arguments):
     log = large_log(arguments)
-    ours, bare = (
-        first_screen([DSTUI, log], "ran out of memory"),
-        first_screen([sys.executable, "-c", BARE_APP], "ready"),
-    )
+    programs = {"dstui": ([DSTUI, log], "ran out of memory"), "bare": ([sys.executable, "-c", BARE_APP], "ready")}
     # toolong draws its frame before any line, and that is what counts for it.
-    awaited = {"tl": "Help", "lnav": "loss"}
-    peers = [
-        f"; {name} {first_screen([name, log], text):.2f} s" for name, text in awaited.items() if shutil.which(name)
-    ]
+    programs |= {name: ([name, log], text) for name, text in (("tl", "Help"), ("lnav", "loss")) if shutil.which(name)}
+    # In turns, so that a machine whose speed drifts treats them alike.
+    rounds = [{name: first_screen(*program) for name, program in programs.items()} for _ in range(15)]
+    medians = {name: statistics.median(one[name] for one in rounds) for name in programs}
+    ours, bare = medians.pop("dstui"), medians.pop("bare")
+    peers = "".join(f"; {name} {seconds:.2f} s" for name, seconds in medians.items())
     yield (
         "first screen of 1 GB, with a verdict",
-        f"{ours:.2f} s; bare Textual {bare:.2f} s, ratio {ours / bare:.2f}{''.join(peers)}",
+        f"{ours:.2f} s; bare Textual {bare:.2f} s, ratio {ours / bare:.2f}{peers}",
     )
 
 
