@@ -10,7 +10,7 @@ test: install .venv-jobs/.installed
 	$(BIN)/pytest -n 3 --dist worksteal --require-torch
 
 test-quick: install
-	$(BIN)/pytest -n 5 --dist worksteal -m "not torch"
+	$(BIN)/pytest -n 5 --dist worksteal -m "not torch and not slow"
 
 bench: install .venv-jobs/.installed
 	$(BIN)/python -m tests.benchmarks $(ROWS)

@@ -11,6 +11,7 @@ import time
 
 import dstui
 from dstui.parse import catalog
+from dstui.report.redaction import Redactor
 from tests.benchmarks.reading import ENDING
 from tests.benchmarks.tools import cost
 from tests.support import logs
@@ -78,4 +79,29 @@ def regexes(_):
     yield f"{len(patterns)} patterns, those worse than linear", "\n    ".join(["", *worst]) or "none"
 
 
-ROWS = {row.__name__: row for row in (hostile, regexes)}
+def secrets(_):
+    """Redaction of repeats of what begins a secret, at two lengths."""
+    units = "a - . token= token:[ token='\\ --key ://a: ://a/ eyJ eyJa. sk- ?sig= hook @ ' \\ 0 key:{'a':".split()
+    units += [
+        " ",
+        "\n",
+        "Bearer ",
+        "Basic ",
+        "login ",
+        "key:\n ",
+        "key: a\n",
+        "-----BEGIN A-----",
+        "token=[ ",
+        "key:\n a:",
+    ]
+
+    def seconds(unit, size):
+        text, began = unit * (size // len(unit)), time.process_time()
+        Redactor([text]).redact(text)
+        return time.process_time() - began
+
+    worst = [repr(unit) for unit in units if seconds(unit, 80_000) > 20 * seconds(unit, 10_000) + 0.3]
+    yield f"redaction of {len(units)} hostile texts, those worse than linear", ", ".join(worst) or "none"
+
+
+ROWS = {row.__name__: row for row in (hostile, regexes, secrets)}

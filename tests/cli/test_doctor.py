@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.harness import RANK, sh, wait_for, with_tmpfs
 
+pytestmark = pytest.mark.slow
+
 EIGHT = ["deepspeed", "--num_gpus", "8", "train.py"]
 WITH_CONFIG = [*EIGHT, "--deepspeed_config", "ds.json"]
 

@@ -8,6 +8,8 @@ from dstui.session.session import Session
 from dstui.session.snapshot import take_snapshot
 from tests.support.harness import small_job, wait_for
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 

@@ -5,7 +5,11 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.harness import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_has_its_themes_signatures_stylesheet_and_demo(lab, terminal):

@@ -8,6 +8,8 @@ import pytest
 from dstui.store.event_file import read_recording
 from tests.support.harness import small_job, wait_for
 
+pytestmark = pytest.mark.slow
+
 STEPS = "[(print(f'step {n} loss 1.5', flush=True), time.sleep(0.2)) for n in range(1, 25)]"
 WAIT = "def all_reduce(): time.sleep(200)\nall_reduce()"
 

@@ -8,6 +8,8 @@ import pytest
 from dstui.store.event_file import read_watch
 from tests.support.harness import DSTUI, JOBS, sh, wait_for
 
+pytestmark = pytest.mark.slow
+
 GREEDY = [sys.executable, str(JOBS / "launcher.py"), "1", sys.executable, str(JOBS / "greedy.py")]
 
 

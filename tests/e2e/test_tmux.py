@@ -78,6 +78,7 @@ def test_stopping_asks_first(lab, terminal):
     wait_for(lambda: not any(is_running(lab.pid(rank)) for rank in range(4)))
 
 
+@pytest.mark.slow
 def test_as_process_1_leaving_warns(lab, terminal):
     terminal.open([*unshared("--pid", "--fork", "--mount-proc"), DSTUI, "--", "sleep", "200"])
     terminal.shows("RUNNING")

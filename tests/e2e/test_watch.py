@@ -14,6 +14,8 @@ from dstui.store.event_file import read_watch
 from tests.support.harness import DSTUI, is_running, sh, small_job, wait_for, with_tmpfs
 from tests.support.launchers import deepspeed
 
+pytestmark = pytest.mark.slow
+
 NOTIFY = ["--notify", "cat > .message; mv .message message-$(ls message-* 2>/dev/null | wc -l)"]
 STEPS = "for step in range(1, 5): print(f'step {step} loss 0.{step}'); time.sleep(0.2)"
 STUCK = "def prepare_batch():\n  while not Path('go').exists(): time.sleep(0.5)\nprepare_batch()"

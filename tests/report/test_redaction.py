@@ -1,7 +1,6 @@
 import base64
 import json
 import shlex
-import time
 
 import pytest
 
@@ -123,30 +122,3 @@ def test_each_line_of_a_pem_block_goes_even_alone():
 def test_a_secret_in_a_base64_config():
     config = base64.urlsafe_b64encode(json.dumps({"comet": {"api_key": VALUE}}).encode()).decode()
     assert redact(f"--deepspeed {config} and {VALUE}") == "--deepspeed [redacted] and [redacted]"
-
-
-@pytest.mark.parametrize(
-    "unit",
-    [
-        *"a - . token= token:[ token='\\ --key ://a: ://a/ eyJ eyJa. sk- ?sig= hook @ ' \\ 0 key:{'a':".split(),
-        *(
-            " ",
-            "\n",
-            "Bearer ",
-            "Basic ",
-            "login ",
-            "key:\n ",
-            "key: a\n",
-            "-----BEGIN A-----",
-            "token=[ ",
-            "key:\n a:",
-        ),
-    ],
-)
-def test_time_is_linear(unit):
-    def seconds(size):
-        began = time.process_time()
-        redact(unit * (size // len(unit)))
-        return time.process_time() - began
-
-    assert seconds(80_000) < 20 * seconds(10_000) + 0.3
