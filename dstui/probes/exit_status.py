@@ -2,21 +2,21 @@
 
 import fcntl
 import os
-import signal
 import struct
+import sys
 from contextlib import suppress
 
 from dstui.model.events import ProcessId
 from dstui.probes import procfs
 
 _PIDFD_GET_INFO, _INFO_SIZE, _WANT_EXIT, _STATUS_OFFSET = 0xC040FF0B, 64, 8, 60
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 def open_pidfd(process: ProcessId) -> int | None:
     """None before Linux 5.3, under a strict seccomp profile, or when the process is gone."""
-    try:
-        descriptor = os.pidfd_open(process.pid)
-    except (OSError, AttributeError):
+    descriptor = _syscall(_PIDFD_OPEN, process.pid, 0)
+    if descriptor < 0:
         return None
     if procfs.identify(process.pid) != process:
         os.close(descriptor)
@@ -47,14 +47,22 @@ def launcher_style(wait_status: int) -> int:
 
 def send_signal(process: ProcessId, number: int) -> None:
     pidfd = open_pidfd(process)
-    with suppress(OSError):
-        if pidfd is not None:
-            try:
-                signal.pidfd_send_signal(pidfd, number)
-            finally:
-                os.close(pidfd)
-        elif procfs.alive(process):
+    is_sent = False
+    if pidfd is not None:
+        is_sent = _syscall(_PIDFD_SEND_SIGNAL, pidfd, number, 0, 0) == 0
+        os.close(pidfd)
+    if not is_sent and procfs.alive(process):
+        with suppress(OSError):
             os.kill(process.pid, number)
+
+
+def _syscall(*numbers: int) -> int:
+    """-1 on failure. A Python that was built for old systems, as conda's is, has no `os.pidfd_open`."""
+    if sys.platform != "linux":
+        return -1
+    import ctypes
+
+    return int(ctypes.CDLL(None).syscall(*map(ctypes.c_long, numbers)))
 
 
 def _is_ours(pid: int) -> bool:
