@@ -52,7 +52,9 @@ def first_fault(launch: Launch, state: RunState) -> Fault | None:
     status = death.status if death and death.status else report.status if report else _relayed_status(errors)
     number = signal_in(status)
     named = [error for error in errors if signal_named(error) and not is_hint(error)]
-    if named and number not in endings.FATAL and not (death and launch.ranks):
+    if death and launch.ranks:  # its own status decides, or else what is said about its pid
+        named = [error for error in named if death.status is None and str(death.pid) in error.at.text.split()]
+    if named and number not in endings.FATAL:
         number = signal_named(next((error for error in named if error.fields["signal"]), named[0]))
     error = ranking.choose(number)
     if error and error.rank is not None and role_of(error) == "cause":

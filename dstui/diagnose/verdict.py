@@ -146,6 +146,10 @@ def _without_failure(state: RunState, launches: list[Launch]) -> Diagnosis:
     if state.alive:
         return Diagnosis("running", "The job is running and shows no failure.")
     real = [launch for launch in launches if launch.ranks or launch.solo] or launches
+    last = next((launch for launch in reversed(real) if launch.ranks), None)
+    if real[-1].succeeded and last and not (last.succeeded or last.trained) and all(p.exit for p in last.ranks):
+        note = "How the ranks ended could not be read, and a wrapper can hide a failure."
+        return Diagnosis("succeeded", "The command exited 0 and shows no failure.", confidence="likely", notes=(note,))
     if real[-1].succeeded or real[-1].trained:
         return Diagnosis("succeeded", "The job finished without a failure.")
     if len(real) > 1 and real[-2].succeeded and real[-1].solo and real[-1].solo.exit:

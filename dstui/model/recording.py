@@ -1,9 +1,11 @@
 """What one attempt's events add up to."""
 
+import signal
 from array import array
 from bisect import bisect_left
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 
 from dstui.model import events
@@ -13,6 +15,8 @@ CONSOLE, CONSOLE_NAME = 0, "console.log"  # the log number and the path of the j
 SHM, MEMORY = "shm", "memory"
 _LATEST, _LEAD_UP = 300, 120  # samples, and seconds
 _MOST_MARKS = 40_000
+_KERNEL_WORDS = {": segfault": signal.SIGSEGV, " general protection": signal.SIGSEGV, " trap invalid": signal.SIGILL}
+_KERNEL_DELAY = 5.0  # seconds between a death and the reading of the kernel's line about it
 
 
 def gpu_gauge(index: int) -> str:
@@ -133,6 +137,7 @@ class Recording:
             case events.Exited() if event.pid in self._latest:
                 process = self._latest[event.pid]
                 process.exit = event if process.status is None else process.exit
+                self._complete_statuses([process], self.kernel_lines)
                 if event.status != 0 and process.seen.role != "launcher":
                     self._failures = [*self._failures[:16], *self._failures[16:][-16:], event.time]
             case events.Placed():
@@ -147,6 +152,7 @@ class Recording:
                 self.oom_kills.append(event)
             case events.KernelLine():
                 self.kernel_lines.append(event)
+                self._complete_statuses(self._latest.values(), [event])
             case events.LogFound():
                 for log in self.logs.values():
                     log.replaced = log.replaced or (log.moved_to or log.found.path) == event.path
@@ -178,6 +184,16 @@ class Recording:
     def keep_only(self, sample: events.Sample) -> None:
         if not self.samples or sample.time > self.samples[-1].time:
             self.samples, self.last_time = [sample], max(self.last_time, sample.time)
+
+    @staticmethod
+    def _complete_statuses(processes: Iterable[Process], lines: Iterable[events.KernelLine]) -> None:
+        """The kernel logs only a fault that kills, so its line stands in for a status that could not be read."""
+        for process in processes:
+            if (death := process.exit) and death.status is None:
+                near = [line.text for line in lines if abs(line.time - death.time) < _KERNEL_DELAY]
+                for said, number in _KERNEL_WORDS.items():
+                    if any(f"[{process.pid}]{said}" in text for text in near):
+                        process.exit = replace(death, status=-int(number))
 
     def _add_sample(self, sample: events.Sample) -> None:
         for name, value in peaks_of(sample).items():
