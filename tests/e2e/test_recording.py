@@ -197,7 +197,7 @@ def test_a_death_whose_status_was_missed_keeps_its_place_in_the_order(lab):
     lab.order(2, "segfault()")
     failed(lab, viewer)
     events = lab.attempt().events
-    events.write_text(events.read_text().replace('"status":-11,', ""))
+    events.write_text(events.read_text().replace('"status":-11,', "").replace("segfault at", ""))
     diagnosis = lab.diagnosis()
     assert (diagnosis["cause"], diagnosis["exit_code"]) == ("unknown", None)
     assert set(diagnosis["ranks"]) <= {2}
