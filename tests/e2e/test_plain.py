@@ -32,12 +32,14 @@ def test_the_job_starts_as_it_would_without_dstui(lab):
     ).chmod(0o755)
     lab.write("json.py", "raise SystemExit('shadowed')")
     done = subprocess.run(
-        sh(f"umask 027; {DSTUI} -- ./no-shebang <(echo config) --plain"),
+        sh(f"umask 027; trap '' INT QUIT; {DSTUI} -- ./no-shebang <(echo config) --plain"),
         cwd=lab.folder,
         env=lab.env,
         capture_output=True,
     )
-    ignored = subprocess.check_output(sh("grep SigIgn /proc/self/status"), text=True).split()
+    # What is ignored stays so, except for the signals that dstui passes on.
+    bare = sh("trap '' QUIT; env --default-signal=HUP,INT,TERM,USR1,USR2 grep SigIgn /proc/self/status")
+    ignored = subprocess.check_output(bare, text=True).split()
     assert done.stdout.decode().split() == ["0027", *ignored, "/dev/null", "config", "--plain"]
 
 
