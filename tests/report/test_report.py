@@ -18,6 +18,8 @@ from dstui.report.versions import versions_of
 from tests.support import logs
 from tests.support.harness import sh, small_job
 
+pytestmark = pytest.mark.slow
+
 SECRET = "Zq7" + "vLm2" + "Xw9Rt4" + "Kp0sYb"
 HOSTILE = "``` @someone ![x](http://example.invalid/x.png) <img src=x> <script>x</script> #12 `a`@b &#64;c \x1b]0;t\x07"
 STEPS = "".join(f"step {step}/99 loss {3 / step:.3f}\n" for step in range(1, 41))
