@@ -38,8 +38,7 @@ def test_the_shell_s_report_stands_in_for_the_status(lab, job):
 def test_its_report_on_another_process_does_not(lab, job):
     job.print("rank.sh: line 2:  3500 Segmentation fault      nvidia-smi\n")
     job.train(60).end(1, status=None)
-    found = lab.diagnosis()
-    assert (found["cause"], found["confidence"]) != ("native_crash", "certain")
+    assert lab.diagnosis()["cause"] == "unknown"
 
 
 def test_a_wrapper_s_0_alone_is_not_a_certain_success(lab):

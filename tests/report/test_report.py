@@ -114,7 +114,7 @@ def test_a_jobs_text_stays_text(lab):
 def test_markdown_fits_an_issue():
     long = [Block("code", "`" * 90_000), Block("json", "é\n" * 90_000), Block("fact", "kept", "Last")]
     assert len(to_markdown(long)) < 65_536 and "kept" in to_markdown(long)
-    assert len(to_markdown([Block("item", "<" * 400)] * 200)) < 65_536
+    assert len(to_markdown([Block("item", "<" * 400)] * 1000)) < 65_536
 
 
 def test_the_file_is_private_and_never_an_input(lab):
