@@ -34,6 +34,8 @@ class Signs:
     progress: Progress
     may_buffer: bool = False  # Python holds their output back unless they flush it
     trains_elsewhere: bool = False  # another host of the job shows its progress, and watches it
+    is_suspended: bool = False  # all of its processes are stopped
+    trainer_has_ended: bool = False  # the program that printed the last progress, in a job without ranks
 
 
 class HangWatch:
@@ -53,14 +55,16 @@ class HangWatch:
         self._training = self._warned = self._buffered = False
         self._stacks: tuple[Stack, ...] | None = None
         self._kept = was_hung
+        self._moved_at = clock.now()  # on the recording's clock
 
     def look(self, now: float, signs: Signs, hang_after: float | None) -> None:
-        """`now` is on a clock that neither jumps nor runs while the machine sleeps."""
+        """`now` is on a clock that neither jumps nor runs while the watcher is suspended."""
         last, self._last = self._last, signs
         if not last or not set(signs.ranks) & set(last.ranks):  # another launch starts from nothing
             self._began = self._moved = self._printed = self._advanced = now
             self._training, self._longest = not last and signs.advances > 0, 0
             self._buffered = signs.may_buffer
+            self._moved_at = clock.now()
             self._gaps.clear()
             if last and signs.ranks:
                 self._resume(now)
@@ -77,7 +81,7 @@ class HangWatch:
                 self._longest = max(self._longest, 0 if self.hung else now - self._moved)
             self._training, self._advanced = True, now
             self._resume(now)
-        elif signs.stirrings != last.stirrings or (signs.trains_elsewhere and not self._training):
+        elif signs.stirrings != last.stirrings or _has_reason_to_be_quiet(signs, last, self._training):
             self._resume(now)
         elif not self._training or was_a_bar:
             self._look_at_start(now, signs, hang_after)
@@ -89,7 +93,7 @@ class HangWatch:
             self._write(Moved(clock.now()))
         if self._warned:
             self._write(Cleared(clock.now(), _START))
-        self._moved, self._stacks, self._look_due = now, None, 0
+        self._moved, self._moved_at, self._stacks, self._look_due = now, clock.now(), None, 0
         self.hung = self._kept = self._warned = False
 
     def _look_at_pause(self, now: float, signs: Signs, hang_after: float | None) -> None:
@@ -98,9 +102,9 @@ class HangWatch:
         limit = hang_after or max(SHORTEST, _PACES * (pace or printed_pace), _LONGEST_PAUSES * self._longest)
         quiet, slow = now - self._moved, max(10 * hang_after, 600) if hang_after else max(SLOW_WORK, limit)
         if quiet > limit / 2 and self._is_working(signs):
-            self._moved = now
+            self._moved, self._moved_at = now, clock.now()
         elif quiet > limit and now >= self._look_due:
-            since = clock.now() - quiet
+            since = self._moved_at
             before, stacks = self._stacks, self._take_stacks(signs)
             self._stacks, self._look_due = stacks, now + min(5, limit / 5)
             if before is None and not hang_after:
@@ -160,6 +164,12 @@ class HangWatch:
             "go unnoticed."
         )
         self._write(Warned(clock.now(), _START, text, f"{words.capitalised(compare(self._stacks).sentence)}.", advice))
+
+
+def _has_reason_to_be_quiet(signs: Signs, last: Signs, is_training: bool) -> bool:
+    if signs.trainer_has_ended or (last.is_suspended and not signs.is_suspended):
+        return True
+    return signs.trains_elsewhere and not is_training
 
 
 def _places(stacks: tuple[Stack, ...]) -> list[object]:

@@ -3,43 +3,66 @@
 import os
 import shutil
 import time
-from collections.abc import Sequence
 
 from dstui.alerts.checkpoints import checkpoint_at_risk
 from dstui.model import words
 from dstui.model.errors import InputError, reason
 from dstui.model.events import ProcessId
 from dstui.model.findings import Fix
-from dstui.model.watch import Follows, Orders, Retried
+from dstui.model.watch import Follows, Orders, Retried, Retrying
 from dstui.probes import procfs
-from dstui.recorder import start
+from dstui.recorder import membership, standard_input, start
+from dstui.recorder.start import JobStart
 from dstui.recorder.stop import processes_of
 from dstui.session.session import Session
 from dstui.store.event_file import append_event
 from dstui.store.liveness import is_local, is_watched
+from dstui.store.moves import wait_for_move
 from dstui.store.orders import write_orders
-from dstui.store.run_directory import Attempt, new_attempt
+from dstui.store.run_directory import Attempt, new_attempt_in
 
 
-def launch(attempt: Attempt, command: Sequence[str], cwd: str, environment: dict[str, str], orders: Orders) -> None:
-    """Raises OSError or InputError only if the job has not started."""
+def launch(attempt: Attempt, job: JobStart, orders: Orders) -> Attempt:
+    """Where it is being recorded. Raises OSError or InputError only if the job has not started."""
     try:
         write_orders(attempt, orders)
-        start.start_job(attempt, command, cwd, environment)
+        attempt.watch_lock.touch(0o600)  # now, because a file that appears later can make the job's `rm -r` fail
+        start.start_job(attempt, job)
     except InputError:
         shutil.rmtree(attempt.folder, ignore_errors=True)
         raise
-    start.start_watcher(attempt, environment)
+    while True:
+        start.start_watcher(attempt, job.environment, job.stdin)
+        current = wait_for_move(attempt, job.job_id)
+        if current == attempt:
+            return attempt
+        attempt = current
 
 
-def rerun(session: Session, fix: Fix, environment: dict[str, str], orders: Orders) -> Attempt:
-    """As the next attempt of the same run."""
+def unmarked(attempt: Attempt) -> Attempt:
+    """A job whose run directory was deleted or renamed still bears its folder's mark, which no other may get."""
+    while membership.marked(attempt):
+        attempt = new_attempt_in(attempt.folder.parent)
+    return attempt
+
+
+def rerun(session: Session, fix: Fix, environment: dict[str, str], orders: Orders, held_stdin: int | None) -> Attempt:
+    """As the next attempt of the same run. Raises OSError or InputError if it has not started."""
     old, recording = session.attempt, session.recording
     assert old and recording and fix.rerun
-    attempt = new_attempt(old.run)
-    story = f"Attempt {old.number} failed ({session.verdict().diagnosis.cause}), and was run again: {fix.title}."
-    append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story)))
-    launch(attempt, fix.rerun.argv, fix.rerun.directory or recording.started.cwd, environment, orders)
+    started = recording.started
+    stdin = standard_input.rewound(started.stdin, held_stdin)
+    try:
+        attempt = unmarked(new_attempt_in(old.folder.parent))
+        story = f"Attempt {old.number} failed ({session.verdict().diagnosis.cause}), and was run again: {fix.title}."
+        append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story)))
+        append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
+        cwd = fix.rerun.directory or started.cwd
+        job = JobStart(recording.job_id, tuple(fix.rerun.argv), cwd, environment, started.ignored_signals, stdin)
+        attempt = launch(attempt, job, orders)
+    finally:
+        if stdin is not None:
+            os.close(stdin)
     append_event(old.watch, Retried(time.time(), attempt.number, fix.title))
     return attempt
 
@@ -59,6 +82,8 @@ def rerun_warnings(session: Session) -> list[str]:
         raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
     if any(peer.is_alive_here for peer in session.peers.sessions):
         raise InputError("the job still runs on other hosts: stop it first")
+    if (stdin := standard_input.rewound(recording.started.stdin, None)) is not None:
+        os.close(stdin)
     warnings = []
     if case and (checkpoint := checkpoint_at_risk(case, recording)):
         warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
@@ -73,7 +98,7 @@ def rerun_warnings(session: Session) -> list[str]:
 def rerun_on_request(session: Session, fix: Fix, orders: Orders) -> None:
     rerun_warnings(session)
     try:
-        rerun(session, fix, start.job_environment(), orders)
+        rerun(session, fix, start.job_environment(), orders, None)
     except OSError as error:
         raise InputError(f"cannot start it: {reason(error)}") from error
 

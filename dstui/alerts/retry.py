@@ -14,10 +14,10 @@ from dstui.recorder.stop import stop_job
 from dstui.session.session import Session
 
 _PATIENCE = 300  # seconds for the old ranks to go
-SEVERAL_NODES = "it runs on several nodes, and one of them cannot decide that alone"
+SEVERAL_NODES = "it runs on several nodes or as several tasks, and one of them cannot decide that alone"
 
 
-def try_again(session: Session, orders: Orders, environment: dict[str, str] | None) -> str | None:
+def try_again(session: Session, orders: Orders, environment: dict[str, str] | None, stdin: int | None) -> str | None:
     """Why not, or None when the next attempt has started."""
     fix = _choice(session, orders)
     deadline = time.monotonic() + _PATIENCE
@@ -34,7 +34,7 @@ def try_again(session: Session, orders: Orders, environment: dict[str, str] | No
     assert session.recording
     tried = (*orders.tried, shell_line(session.recording.started.command or ()), *_marks(fix))
     try:
-        attempt = rerun(session, fix, environment, replace(orders, retries=orders.retries - 1, tried=tried))
+        attempt = rerun(session, fix, environment, replace(orders, retries=orders.retries - 1, tried=tried), stdin)
         session.poll()
         if session.watch.cancelled:  # in the very moment of the start
             stop_job(attempt)

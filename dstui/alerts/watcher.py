@@ -13,6 +13,7 @@ from dstui.alerts.crew import Crew
 from dstui.alerts.gauge_warnings import GaugeWarnings
 from dstui.alerts.hangs import HangWatch, Signs
 from dstui.alerts.notify import Notifier
+from dstui.alerts.quiet import is_suspended, trainer_has_ended
 from dstui.alerts.training_warnings import TrainingWarnings
 from dstui.diagnose.understanding import job_of
 from dstui.model.clues import Saving
@@ -25,24 +26,33 @@ from dstui.probes import clock, procfs
 from dstui.probes.work import Work, buffers_output
 from dstui.recorder.everywhere import stacks_everywhere, stop_everywhere
 from dstui.recorder.keeper import resume
+from dstui.recorder.status_backup import StatusBackup
 from dstui.report.as_json import to_json
 from dstui.session.ranks import live_ranks
 from dstui.session.session import Session
 from dstui.session.status import status_of
 from dstui.store.event_file import EventWriter
 from dstui.store.liveness import is_over
+from dstui.store.moves import moved_attempt
 from dstui.store.orders import read_orders
 from dstui.store.run_directory import Attempt
 from dstui.store.status_file import write_status
 
 _PAUSE, _NOW_AND_THEN = 2.0, 10.0
+_HELD_UP = 1.0  # seconds by which a look may be late before the watcher counts as suspended, and the job with it
 _CLEAN_UP = 20.0  # seconds after which a failure is reported although the job has not ended
 
 
 class Watcher:
     def __init__(
-        self, session: Session, attempt: Attempt, recording: Recording, environment: dict[str, str] | None
+        self,
+        session: Session,
+        attempt: Attempt,
+        recording: Recording,
+        environment: dict[str, str] | None,
+        stdin: int | None,
     ) -> None:
+        self._stdin, self._status_backup = stdin, StatusBackup(recording)
         self._session, self._attempt, self._recording = session, attempt, recording
         job = recording.job
         # A watcher that takes over from another finds the environment in the job itself.
@@ -73,26 +83,40 @@ class Watcher:
         self._has_had_ranks = False
         self._complaints = 0
 
-    def run(self) -> None:
+    def run(self) -> Attempt | None:
+        """Until the job's end, or until its recording moves. Then the result is the new place."""
+        watched = 0.0  # seconds in which this process really ran
         while not is_over(self._recording):
+            if moved := moved_attempt(self._attempt, self._recording.job_id):
+                return moved
+            began = time.monotonic()
             try:
-                self._look(time.monotonic())
+                self._look(began, watched)
             except Exception:  # one bad look must not end the watch
                 self._complaints += 1
                 if self._complaints <= 20:
                     traceback.print_exc()
-            # A job without ranks is starting or ending, and dstui may be waiting to leave.
-            is_settled = live_ranks(self._recording) and clock.now() - self._recording.started.time > 20
-            time.sleep(min(_PAUSE, max(0.25, (self._orders.hang_after or 600) / 20)) if is_settled else 0.25)
+            time.sleep(pause := self._pause())
             self._session.poll(seconds=1)
+            took = time.monotonic() - began
+            watched += took if took < pause + _HELD_UP else pause
+        if moved := moved_attempt(self._attempt, self._recording.job_id):
+            return moved
         self._finish()
+        return None
+
+    def _pause(self) -> float:
+        # A job without ranks is starting or ending, and dstui may be waiting to leave.
+        if not live_ranks(self._recording) or clock.now() - self._recording.started.time <= 20:
+            return 0.25
+        return min(_PAUSE, max(0.25, (self._orders.hang_after or 600) / 20))
 
     def _write(self, event: Event) -> None:
         self._events.write(event)
         if isinstance(event, Hung | Warned):
             self._news.append(event)
 
-    def _look(self, now: float) -> None:
+    def _look(self, now: float, watched: float) -> None:
         session, recording = self._session, self._recording
         self._orders = read_orders(self._attempt)
         if not any(process.seen.role == "rank" for process in recording.unfinished):
@@ -115,11 +139,18 @@ class Watcher:
             self._has_had_ranks |= any(rank is not None for rank, _ in ranks)
         self._ranks = set(ranks)
         output = sum(reader.offset for reader in session.readers)
-        self._hangs.look(
-            now,
-            Signs(ranks, advances, stirrings, output, meter.progress, may_buffer, self._crew.trains_elsewhere),
-            self._orders.hang_after,
+        signs = Signs(
+            ranks,
+            advances,
+            stirrings,
+            output,
+            meter.progress,
+            may_buffer,
+            self._crew.trains_elsewhere,
+            is_suspended=is_suspended(recording),
+            trainer_has_ended=trainer_has_ended(session),
         )
+        self._hangs.look(watched, signs, self._orders.hang_after)
         self._training.look(now, meter)
         for sample in [sample for sample in recording.samples[-30:] if sample.time > self._sampled]:
             trains = meter.advances > 0 or self._crew.trains_elsewhere
@@ -145,12 +176,7 @@ class Watcher:
             named = [os.path.join(self._folders[0], line.path) for line in verdict.launch.all(Saving)[-3:] if line.path]
             self._checkpoints.look(self._folders[1:], named, recording.started.time, self._trained_on)
         news, self._news = self._news, []
-        stops = (
-            any(isinstance(event, Hung) for event in news)
-            and self._orders.on_hang == "stop"
-            and self._orders.hang_after
-        )
-        stops = stops and not verdict.case
+        stops = any(isinstance(event, Hung) for event in news) and not verdict.case and self._may_stop_a_hang()
         if stops:
             self._write(StoppingHang(clock.now()))
         if news:
@@ -167,14 +193,21 @@ class Watcher:
             self._notify("failure")
         write_status(self._attempt, status_of(self._crew.whole() if verdict.diagnosis.failed else session))
 
+    def _may_stop_a_hang(self) -> bool:
+        if self._orders.on_hang != "stop" or not self._orders.hang_after or is_suspended(self._recording):
+            return False
+        self._session.poll(seconds=1)  # taking the stacks took a while
+        return sum(reader.meter.advances for reader in self._session.readers) == self._advances
+
     def _finish(self) -> None:
+        self._status_backup.record(self._attempt)
         self._session.poll()
         session = self._crew.whole()
         session.poll()
         session.settle()
         self._orders, outcome = read_orders(self._attempt), session.verdict().diagnosis.outcome
         may_retry = outcome == "failed" and (self._orders.retries or self._orders.tried)
-        if may_retry and (why := retry.try_again(session, self._orders, self._environment)):
+        if may_retry and (why := retry.try_again(session, self._orders, self._environment, self._stdin)):
             self._write(NotRetried(clock.now(), why))
         session.poll()
         write_status(self._attempt, status_of(session, final=not session.peers.are_unfinished))

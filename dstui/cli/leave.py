@@ -2,63 +2,114 @@
 
 import math
 import os
+import time
 from contextlib import suppress
 
 from dstui.cli.diagnose import final_diagnosis
 from dstui.cli.output import print_diagnosis, say, write_line
 from dstui.job.command import quoted, shell_line
-from dstui.model.recording import Recording
+from dstui.model.errors import InputError
+from dstui.model.findings import Diagnosis
+from dstui.model.recording import Recording, job_name
+from dstui.model.watch import Watch
+from dstui.recorder import membership
 from dstui.session.session import Session
 from dstui.store.event_file import read_recording
-from dstui.store.liveness import is_over, is_watched, not_worth_waiting_for
+from dstui.store.fellows import first_attempt
+from dstui.store.liveness import has_live_process, is_local, is_over, is_watched, not_worth_waiting_for
 from dstui.store.run_directory import Attempt
 
 _STOPPED_HANG = 124  # as timeout(1) has it
+_RECORDER_PATIENCE = 4.0  # seconds
 
 
 def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
-    failed = False
+    diagnosis = None
     try:
-        session.poll(seconds=0)
-        session.poll(seconds=min(patience, 2) if session.alive else patience)
-        if patience == math.inf and session.recording and is_over(session.recording):
-            session.settle()
-        diagnosis = final_diagnosis(session)
-        # Another host's failure is not this command's, unless this command started that host.
-        failed = diagnosis.failed and (
-            not session.hosts or bool(session.watch.spread) or session.own()[1].diagnosis.failed
-        )
-        if session.hosts and os.environ.get("SLURM_PROCID", "0") != "0":  # srun puts every task's words in one file
-            say(diagnosis.summary)
-        elif diagnosis.outcome != "running":
-            print_diagnosis(descriptor, diagnosis)
-            write_line(descriptor, "")
+        diagnosis = _last_diagnosis(session, patience)
+        _print(session, diagnosis, descriptor)
     except Exception as error:  # the job's exit status matters more
         say(f"the diagnosis failed ({type(error).__name__}: {error})")
-    if session.attempt and not session.recording:
-        say(f"the recording in {session.attempt.run} is gone, so the command's exit status is unknown")
+    attempt, recording = session.attempt, session.recording
+    if not attempt:
+        return 0
+    if not recording:
+        say(f"the recording in {attempt.run} is gone, so the command's exit status is unknown")
         return 1
-    if not session.attempt or not session.recording:
-        return 0
-    run = quoted(str(session.attempt.run))
-    watch = session.watch
-    if any(member.watch.stopped_hang for member in session.members) and is_over(session.recording):
-        write_line(descriptor, f"See it again:  dstui {run}")
+    job = quoted(job_name(attempt.run, recording.job_id))
+    choices = f"\n  Come back:  dstui {job}\n  Stop it:    dstui stop {job}"
+    see_it_again = f"See it again:  dstui {quoted(str(attempt.run)) if _is_the_latest(attempt, session) else job}"
+    failed = diagnosis is not None and diagnosis.failed and _is_own_failure(session)
+    runs_on = _runs_on(session, recording)
+    if not runs_on and any(member.watch.stopped_hang for member in session.members):
+        write_line(descriptor, see_it_again)
         return _STOPPED_HANG
-    if (
-        failed
-        and not watch.hung
-        and (watch.retried or (watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined))
-    ):
-        write_line(descriptor, f"It may be run again.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
+    if failed and _may_be_run_again(session.watch):
+        write_line(descriptor, f"It may be run again.{choices}")
         return 0
-    if not session.liveness.job:
-        write_line(descriptor, f"See it again:  dstui {run}")
-        return _exit_status(session.recording, failed)
-    debris = not_worth_waiting_for(session.recording)
-    state = "The command has ended, but some of its processes are" if debris else "The job is"
-    write_line(descriptor, f"{state} still running.\n  Come back:  dstui {run}\n  Stop it:    dstui stop {run}")
-    return _exit_status(session.recording, failed) if debris else 0
+    if runs_on:
+        write_line(descriptor, f"The job is still running.{choices}")
+        return 0
+    if session.liveness.job and (not_worth_waiting_for(recording) or membership.marked(attempt)):
+        write_line(descriptor, f"The command has ended, but some of its processes are still running.{choices}")
+    else:
+        write_line(descriptor, see_it_again)
+    return _exit_status(recording, failed, succeeded=diagnosis is not None and diagnosis.outcome == "succeeded")
+
+
+def _last_diagnosis(session: Session, patience: float) -> Diagnosis:
+    session.poll(seconds=0)
+    deadline = time.monotonic() + _RECORDER_PATIENCE
+    while _only_the_recorder_is_left(session) and time.monotonic() < deadline:
+        time.sleep(0.05)
+        session.poll(seconds=0)
+    session.poll(seconds=min(patience, 2) if session.alive else patience)
+    if patience == math.inf and session.recording and is_over(session.recording):
+        session.settle()
+    return final_diagnosis(session)
+
+
+def _only_the_recorder_is_left(session: Session) -> bool:
+    """It is about to write down how the job ended."""
+    recording = session.recording
+    if not recording or not recording.job or not is_local(recording):
+        return False
+    return not is_over(recording) and not has_live_process(recording)
+
+
+def _print(session: Session, diagnosis: Diagnosis, descriptor: int) -> None:
+    if session.hosts and os.environ.get("SLURM_PROCID", "0") != "0":  # srun puts every task's words in one file
+        say(diagnosis.summary)
+    elif diagnosis.outcome != "running":
+        print_diagnosis(descriptor, diagnosis)
+        write_line(descriptor, "")
+
+
+def _is_own_failure(session: Session) -> bool:
+    """Another host's failure is not this command's, unless this command started that host."""
+    return not session.hosts or bool(session.watch.spread) or session.own()[1].diagnosis.failed
+
+
+def _runs_on(session: Session, recording: Recording) -> bool:
+    if not session.liveness.job or not_worth_waiting_for(recording):
+        return False
+    if not is_local(recording) or not recording.job:
+        return True
+    return has_live_process(recording)
+
+
+def _may_be_run_again(watch: Watch) -> bool:
+    if watch.hung:
+        return False
+    has_retries = watch.watching is not None and watch.watching.retries > 0
+    return watch.retried is not None or (has_retries and is_watched(watch) and not watch.declined)
+
+
+def _is_the_latest(attempt: Attempt, session: Session) -> bool:
+    """Whether the run directory alone means this job."""
+    with suppress(InputError):
+        return first_attempt(attempt.run) in [member.attempt for member in session.members]
+    return True
 
 
 def announce_rerun(session: Session, later: Attempt) -> None:
@@ -70,10 +121,12 @@ def announce_rerun(session: Session, later: Attempt) -> None:
         say(shell_line(started.started.command or ()) if started else "")
 
 
-def _exit_status(recording: Recording, failed: bool) -> int:
+def _exit_status(recording: Recording, failed: bool, succeeded: bool) -> int:
     status = recording.job.status if recording.job else None
-    if status is None:  # it ended while no recorder ran, so success needs another witness
+    if status is None:
         if recording.job:
             say("the command's exit status is unknown, because it ended while no recorder ran")
-        return int(failed or not any(process.status == 0 for process in recording.processes))
-    return 128 - status if status < 0 else status or int(failed)
+        return 0 if succeeded else 1
+    if status < 0:
+        return 128 - status
+    return status or int(failed)

@@ -3,85 +3,29 @@
 Under sbatch or Kubernetes the job ends when dstui does, so nothing here parses the job's output.
 """
 
-import codecs
 import math
-import os
-import re
-import select
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from dstui.cli.output import STDERR, STDOUT, say, write_all, write_line
+from dstui.cli.output import say
+from dstui.cli.passthrough import Passthrough
 from dstui.cli.signals import reap_orphans
 from dstui.diagnose.stack_groups import compare
 from dstui.job.command import quoted
 from dstui.model import words
-from dstui.model.errors import reason
 from dstui.model.events import Event
-from dstui.parse.text import coloured
-from dstui.probes.outputs import file_id
+from dstui.model.recording import CONSOLE_NAME, Recording
+from dstui.model.watch import Retried, Watch
 from dstui.recorder.keeper import Keeper, resume_watcher
 from dstui.store.discovery import find_logs
-from dstui.store.event_file import EventReader, WatchReader, read_recording
-from dstui.store.liveness import is_over, is_watched, liveness
+from dstui.store.event_file import EventReader, WatchReader, append_event, read_recording
+from dstui.store.liveness import has_live_process, is_over, is_watched, liveness, not_worth_waiting_for
+from dstui.store.moves import moved_attempt, wait_for_move
 from dstui.store.run_directory import Attempt
 from dstui.store.status_file import read_status
-from dstui.store.tail import Replaced, Tail
 
-_UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,60}|\][^\x07\x1b\n]{0,500})?$")
-
-
-class Passthrough:
-    """Copies files to stdout byte for byte. A terminal gets colours, but no other escape sequence."""
-
-    def __init__(self) -> None:
-        self.closed = False
-        self._tails: dict[Path, Tail] = {}
-        self._terminal = os.isatty(STDOUT)
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
-        self._mid_line = self._given_up = False
-        self._poller = select.poll()
-        self._poller.register(STDOUT, 0)
-
-    def add(self, path: Path, from_end: bool = False) -> None:
-        if not self._given_up and path not in self._tails and file_id(str(path)) not in (None, file_id("/dev/stdout")):
-            self._tails[path] = Tail(path, start=path.stat().st_size if from_end else 0)
-
-    def copy(self) -> bool:
-        """One block of each file. Whether there is more."""
-        self.closed = self.closed or bool(self._poller.poll(0))  # a closed pipe shows even while the job is silent
-        for path, tail in self._tails.items() if not self.closed else ():
-            try:
-                self._write(tail.read())
-            except Replaced:
-                self._tails[path] = Tail(path)
-            except OSError as error:
-                self.closed = isinstance(error, BrokenPipeError) or self._terminal
-                if not self.closed:  # a full disk, say: leaving could end the job
-                    say(f"cannot pass the output on ({reason(error)}); it is still recorded")
-                    self._tails, self._given_up = {}, True
-                return False
-        return not self.closed and any(tail.unread for tail in self._tails.values())
-
-    def end_line(self) -> None:
-        """So that dstui's own words start on a fresh line, and not in the job's last colour."""
-        if self._terminal:
-            with suppress(OSError):
-                write_all(STDOUT, b"\x1b[0m")
-        write_line(STDERR, "\n" * self._mid_line)
-        self._mid_line = False
-
-    def _write(self, data: bytes) -> None:
-        if data and self._terminal:
-            text = self._held + self._decoder.decode(data)
-            cut = found.start() if (found := _UNFINISHED_ESCAPE.search(text, max(0, len(text) - 600))) else len(text)
-            data, self._held = coloured(text[:cut]).encode(), text[cut:]
-        if data:
-            write_all(STDOUT, data)
-            self._mid_line = not data.endswith(b"\n")
+_START_OF_A_RERUN = 10.0  # seconds that a recorder may take to start the job
 
 
 class _News:
@@ -132,21 +76,21 @@ def follow(
             logs, search_due = find_logs(paths), time.monotonic() + 2
         for log in logs:
             output.add(log)
-        if (current := keeper.tend(attempt, reader.recording if reader else None, logs)) != attempt:
-            attempt, reader = current, EventReader(current.events) if current else None
         if reader:
             reader.poll()
         recording = reader.recording if reader else None
-        alive = not is_over(recording) if recording else keeper.writers_alive
-        if attempt and not paths:
-            output.add(attempt.console)
-            for found in recording.logs.values() if recording and not recording.started.command else ():
-                output.add(attempt.folder / found.found.path)
+        alive = recording is not None and not is_over(recording)
+        # After that look, because a recorder that has ended has also finished any move.
+        if (current := keeper.tend(attempt, recording, logs)) != attempt:
+            attempt, reader = current, EventReader(current.events) if current else None
+            continue
+        if attempt and reader and not paths:
+            _add_recorded_logs(attempt, reader, output)
         more = output.copy()
         if attempt and not more:
             news.tell(attempt, output)
-        if not alive:
-            deadline = time.monotonic() + (1 if recording and liveness(recording).job else math.inf)
+        if not alive and (recording or not keeper.writers_alive):
+            deadline = time.monotonic() + (1 if recording and _is_still_written(recording) else math.inf)
             while output.copy() and time.monotonic() < deadline:
                 pass
             return attempt
@@ -156,14 +100,48 @@ def follow(
             time.sleep(0.05)
 
 
+def _add_recorded_logs(attempt: Attempt, reader: EventReader, output: Passthrough) -> None:
+    output.follow_console(attempt, reader)
+    if reader.recording and not reader.recording.started.command:
+        for log in reader.recording.logs.values():
+            if log.found.path != CONSOLE_NAME:
+                output.add(attempt.folder / log.found.path)
+
+
+def _is_still_written(recording: Recording) -> bool:
+    """By what the command has left behind, which may print for ever."""
+    return liveness(recording).job and not_worth_waiting_for(recording)
+
+
 def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attempt | None:
     """Waits for the watcher's last deed, since in a batch job it would end with dstui."""
     recording, reader = read_recording(attempt.events, processes_only=True), WatchReader(attempt.watch)
+    if not recording or (not is_over(recording) and has_live_process(recording)):
+        return None
     reader.poll()
-    while recording and is_over(recording) and is_watched(reader.watch) and (stay or not leave.is_set()):
+    while is_watched(reader.watch):
+        if leave.is_set() and not stay:
+            break
         reap_orphans()
         resume_watcher(attempt, recording)
         time.sleep(0.05)
         reader.poll()
+    else:
+        reader.poll()
+        _finish_the_rerun(attempt, reader.watch, recording.job_id)
     reader.poll()
-    return attempt.sibling(reader.watch.retried.attempt) if reader.watch.retried else None
+    retried = reader.watch.retried
+    return wait_for_move(attempt.sibling(retried.attempt), recording.job_id) if retried else None
+
+
+def _finish_the_rerun(attempt: Attempt, watch: Watch, job_id: str) -> None:
+    """A watcher that is killed while it starts the next attempt cannot say whether that has begun."""
+    if not watch.retrying or watch.retried or watch.declined:
+        return
+    later, deadline = attempt.sibling(watch.retrying.attempt), time.monotonic() + _START_OF_A_RERUN
+    while time.monotonic() < deadline:
+        recording = read_recording((moved_attempt(later, job_id) or later).events, processes_only=True)
+        if recording and recording.job:
+            append_event(attempt.watch, Retried(time.time(), later.number, watch.retrying.fix))
+            return
+        time.sleep(0.05)

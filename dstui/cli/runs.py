@@ -12,14 +12,15 @@ from pathlib import Path
 from dstui.cli.output import STDOUT, say, write_line
 from dstui.model import words
 from dstui.model.errors import InputError, reason
+from dstui.model.recording import job_name
 from dstui.parse.text import one_line
 from dstui.recorder.listing import Entry, entries, entry_of
 from dstui.recorder.stop import processes_of
 from dstui.report.as_json import SCHEMA
 from dstui.report.one_line import facts, state_word
-from dstui.store import run_directory
+from dstui.store import run_directory, run_names
 from dstui.store.event_file import read_recording, read_watch
-from dstui.store.fellows import first_attempt
+from dstui.store.fellows import Fellows
 from dstui.store.liveness import is_watched
 
 NOTHING = "No running job and no recorded run. Start one with `dstui -- deepspeed ...`, or try `dstui demo`."
@@ -38,11 +39,9 @@ def list_command(as_json: bool, most_finished: int | None = None) -> int:
 
 def status_command(run: Path | None) -> int:
     if run:
-        if not run_directory.is_run_directory(run := run_directory.resolved(run)):
-            raise InputError(f"{run} is no run directory")
-        attempt = first_attempt(run)
+        attempt = run_names.attempt_named(run)
         if not (recording := read_recording(attempt.events, processes_only=True)):
-            raise InputError(f"the recording in {run} is empty or damaged")
+            raise InputError(f"the recording in {attempt.run} is empty or damaged")
         shown = [entry_of(attempt, recording)]
     else:
         found = entries(most_finished=1)
@@ -98,6 +97,8 @@ def prune_command(days: float, yes: bool) -> int:
 def _is_done(entry: Entry) -> bool:
     """On every host, and with no process left that `dstui stop` would need the recording for."""
     assert entry.run
+    if Fellows([entry.run]).running():
+        return False
     for attempt in run_directory.latest_attempts(entry.run):
         recording = read_recording(attempt.events, processes_only=True)
         if recording and (
@@ -112,11 +113,7 @@ def _is_done(entry: Entry) -> bool:
 def _print(found: Sequence[Entry]) -> None:
     rows = [
         (
-            f"--pid {entry.pid}"
-            if not entry.run
-            else entry.run.name
-            if entry.run.parent == run_directory.runs_folder()
-            else str(entry.run),
+            _name(entry),
             f"{datetime.fromtimestamp(entry.began):%m-%d %H:%M}",
             state_word(entry.status),
             ", ".join(facts(entry.status)) if entry.run else "not recorded",
@@ -129,10 +126,19 @@ def _print(found: Sequence[Entry]) -> None:
         write_line(STDOUT, one_line("  ".join([*cells, words.shortened(entry.command, 80)])))
 
 
+def _name(entry: Entry) -> str:
+    """As the other commands take it."""
+    if not entry.run:
+        return f"--pid {entry.pid}"
+    run = entry.run.name if entry.run.parent == run_directory.runs_folder() else str(entry.run)
+    return job_name(run, entry.job_id) if entry.shares_its_run and entry.job_id else run
+
+
 def _record(entry: Entry) -> dict[str, object]:
     status, began = entry.status, datetime.fromtimestamp(entry.began).astimezone().isoformat(timespec="seconds")
     record: dict[str, object] = {
         "run": entry.run and str(entry.run),
+        "job": entry.job_id,
         "pid": entry.pid,
         "host": entry.host,
         "began": began,

@@ -1,51 +1,77 @@
-"""What signals to dstui mean while it waits for a job without a screen."""
+"""What signals to dstui mean while it waits for a job that it has started."""
 
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from types import FrameType
 
+from dstui.cli.output import say
 from dstui.recorder.stop import forward_signal
 from dstui.store.event_file import read_recording, read_watch
+from dstui.store.moves import wait_for_move
 from dstui.store.run_directory import Attempt
 
-FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_CAUGHT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def catch_unless_ignored(number: int, handler: Callable[[int, FrameType | None], object]) -> None:
+    """A signal that the caller ignores, as nohup does, would not have reached the job without dstui either."""
+    if signal.getsignal(number) != signal.SIG_IGN:
+        signal.signal(number, handler)
 
 
 class Signals:
-    """Caught from before the job starts, so that none is lost, and passed on even while stdout is blocked."""
+    """They are caught from before the job starts, so that none is lost, and passed on even while stdout is blocked."""
 
-    def __init__(self) -> None:
-        self.hung_up = threading.Event()
-        self._dropped: tuple[int, ...] = ()
+    def __init__(self, began_on_screen: bool, lifeline: str | None) -> None:
+        """`lifeline` says why dstui's leaving would end the job."""
+        self.leave = threading.Event()
+        self._began_on_screen, self._lifeline = began_on_screen, lifeline
         self._received: SimpleQueue[int] = SimpleQueue()
+        self._interrupts = self._received
+        for number in _CAUGHT:
+            catch_unless_ignored(number, self._note)
 
-    def catch(self, on_screen: bool = False) -> None:
-        """On the screen Ctrl-C means "leave", so one that comes just before or after it must not reach the job."""
-        self._dropped = (signal.SIGINT, signal.SIGTERM) if on_screen else ()
-        for number in FORWARDED:
-            signal.signal(number, self._note)
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup it stays
-            signal.signal(signal.SIGHUP, self._note)
+    def forward_to(self, attempt: Attempt, job_id: str) -> None:
+        threading.Thread(target=self._forward, args=(attempt, job_id), daemon=True).start()
 
-    def forward_to(self, attempt: Attempt) -> None:
-        threading.Thread(target=self._forward, args=(attempt,), daemon=True).start()
+    def screen_is_gone(self) -> None:
+        """Ctrl-C now arrives as a signal and not as a key, and keeps the meaning that it had on the screen."""
+        if not self._lifeline:
+            say("Ctrl-C leaves, and the job runs on")
+        elif os.isatty(0):
+            self._interrupts = SimpleQueue()
+            threading.Thread(target=self._ask_before_interrupting, daemon=True).start()
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if number == signal.SIGHUP:
-            self.hung_up.set()
-        elif number not in self._dropped:
+        means_leave = self._began_on_screen and not self._lifeline and number in (signal.SIGINT, signal.SIGTERM)
+        if number == signal.SIGHUP or means_leave:
+            self.leave.set()
+        elif number == signal.SIGINT:
+            self._interrupts.put(number)
+        else:
             self._received.put(number)
 
-    def _forward(self, attempt: Attempt) -> None:
+    def _ask_before_interrupting(self) -> None:
+        while True:
+            number = self._interrupts.get()
+            say(f"{self._lifeline} End the job? [y/N]")
+            with suppress(OSError):
+                if os.read(0, 4096).strip().lower() in (b"y", b"yes"):
+                    self._received.put(number)
+            while not self._interrupts.empty():
+                self._interrupts.get()
+
+    def _forward(self, attempt: Attempt, job_id: str) -> None:
         while True:
             number = self._received.get()
             while True:
-                if not read_watch(attempt.watch).retried and (
-                    recording := read_recording(attempt.events, processes_only=True)
-                ):
+                attempt = wait_for_move(attempt, job_id)
+                recording = read_recording(attempt.events, processes_only=True)
+                if recording and not read_watch(attempt.watch).retried:
                     forward_signal(attempt, recording, number)
                 if not (retried := read_watch(attempt.watch).retried):
                     break

@@ -8,8 +8,8 @@ from dstui.model import words
 from dstui.model.errors import InputError
 from dstui.parse import catalog
 from dstui.parse.text import one_line
-from dstui.store.configuration import configuration_folder
 from dstui.store.discovery import check_readable
+from dstui.store.home import configuration_folder
 from dstui.store.user_signatures import read_own, signature_files
 
 

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -14,18 +15,25 @@ from dstui.cli import plain
 from dstui.cli.leave import announce_rerun, leave
 from dstui.cli.options import Options
 from dstui.cli.output import STDERR, STDOUT, say
-from dstui.cli.signals import FORWARDED, Signals
+from dstui.cli.passthrough import Passthrough
+from dstui.cli.signals import Signals, catch_unless_ignored
 from dstui.job.launchers import spans_nodes
 from dstui.model import words
 from dstui.model.errors import reason
+from dstui.model.recording import job_name
 from dstui.model.watch import Checked, Orders
+from dstui.probes import roles
 from dstui.probes.lifeline import why_leaving_ends_the_job
-from dstui.recorder import membership, start
-from dstui.recorder.keeper import Keeper, Witness
+from dstui.recorder import membership, standard_input, start
+from dstui.recorder.helper_process import ignored_signals
+from dstui.recorder.keeper import Keeper
+from dstui.recorder.start import JobStart
+from dstui.recorder.status_backup import StatusBackup
 from dstui.session.session import Session
-from dstui.store import run_directory
-from dstui.store.event_file import append_event
+from dstui.store import run_directory, run_names
+from dstui.store.event_file import append_event, read_recording
 from dstui.store.liveness import is_local
+from dstui.store.moves import wait_for_move
 from dstui.store.run_directory import Attempt
 
 if TYPE_CHECKING:
@@ -40,45 +48,53 @@ def demo_command(options: Options) -> int:
 
 
 def run_command(command: list[str], options: Options, check: bool = True) -> int:
-    from dstui.cli.doctor import warnings_before
-
     # Whatever can be refused is refused before the job starts.
     themes = _themes(options)
     if not shutil.which(command[0]):
         raise start.refusal(command[0], None if "/" in command[0] and os.path.exists(command[0]) else errno.ENOENT)
-    warnings = warnings_before(command) if check else []
+    stdin, ignored = standard_input.take_over(), ignored_signals()
+    warnings = _warn_before(command, options) if check else []
+    lifeline = why_leaving_ends_the_job()
+    signals = Signals(began_on_screen=themes is not None, lifeline=lifeline)
+    job = JobStart(run_names.new_job_id(), tuple(command), ".", start.job_environment(), ignored, stdin)
+    attempt = _start(job, options, warnings)
+    backup = StatusBackup(read_recording(attempt.events, processes_only=True))
+    signals.forward_to(attempt, job.job_id)
+    keeper = Keeper([], None, job_id=job.job_id)
+    if themes:
+        session = Session(attempt=attempt, keep_lines=True)
+        has_left = _show_screen(session, keeper, themes, lifeline, options)
+        attempt = wait_for_move(session.attempt or attempt, job.job_id)
+        if has_left:
+            backup.record(attempt)
+            session.show(attempt)
+            return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
+        signals.screen_is_gone()
+    say(f"recording in {attempt.run}")
+    from_end = themes is not None
+    while True:
+        with Passthrough(from_end) as output:
+            attempt = plain.follow(attempt, [], keeper, output, signals.leave, stay=bool(lifeline)) or attempt
+        backup.record(attempt)
+        later = plain.next_attempt(attempt, signals.leave, bool(lifeline)) if options.orders.outlast_the_job else None
+        if not later:
+            return leave(Session(attempt=attempt), STDERR)
+        backup = StatusBackup(read_recording(later.events, processes_only=True))
+        announce_rerun(Session(attempt=attempt), later)
+        attempt, from_end = later, False
+
+
+def _warn_before(command: list[str], options: Options) -> list[Checked]:
+    from dstui.cli.doctor import warnings_before
+
+    warnings = warnings_before(command)
     for warning in warnings:
         say(f"warning: {warning.detail}")
     if warnings:
         say("starting all the same; `dstui doctor -- CMD` shows the fixes")
     if options.orders.retries and spans_nodes(command):
         say("warning: --retry does not run a job on several nodes again")
-    signals = Signals()
-    lifeline = why_leaving_ends_the_job()
-    signals.catch(on_screen=bool(themes) and not lifeline)
-    attempt = _start(command, options, warnings)
-    signals.forward_to(attempt)
-    witness = Witness(attempt)
-    keeper = Keeper([], None)
-    session = Session(attempt=attempt, keep_lines=True)
-    if themes and _show_screen(session, keeper, themes, lifeline, options):
-        witness.testify()
-        return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
-    say(f"recording in {attempt.run}")
-    signals.catch()
-    attempt, from_end = session.attempt or attempt, bool(themes)
-    while True:
-        output = plain.Passthrough()
-        output.add(attempt.console, from_end)
-        plain.follow(attempt, [], keeper, output, signals.hung_up, stay=bool(lifeline))
-        output.end_line()
-        witness.testify()
-        if not options.orders.outlast_the_job or not (
-            later := plain.next_attempt(attempt, signals.hung_up, bool(lifeline))
-        ):
-            return leave(Session(attempt=attempt), STDERR)
-        announce_rerun(Session(attempt=attempt), later)
-        attempt, witness, from_end = later, Witness(later), False
+    return warnings
 
 
 def pick_command(options: Options) -> int:
@@ -90,7 +106,11 @@ def pick_command(options: Options) -> int:
     from dstui.ui.picker import Picker
 
     chosen = Picker(found, themes).run()
-    return attach_command([chosen.run] if chosen.run else [], chosen.pid, options) if chosen else 0
+    if not chosen:
+        return 0
+    if chosen.run and chosen.job_id and chosen.shares_its_run:
+        return attach_command([Path(job_name(chosen.run, chosen.job_id))], None, options)
+    return attach_command([chosen.run] if chosen.run else [], chosen.pid, options)
 
 
 def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> int:
@@ -116,14 +136,13 @@ def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> 
     # This job is not dstui's own, so a signal only ends the watching.
     told_to_leave = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: told_to_leave.set())
-    output = plain.Passthrough()
-    attempt = plain.follow(session.attempt, session.paths, keeper, output, told_to_leave, stay=False)
+        catch_unless_ignored(number, lambda *_: told_to_leave.set())
+    with Passthrough() as output:
+        attempt = plain.follow(session.attempt, session.paths, keeper, output, told_to_leave, stay=False)
     if attempt and options.orders.notify:
         plain.next_attempt(attempt, told_to_leave, stay=False)
     session = Session(session.paths, attempt)
     session.writers_alive = keeper.writers_alive and not attempt
-    output.end_line()
     leave(session, STDERR)
     return 0
 
@@ -136,12 +155,13 @@ def _themes(options: Options) -> "Themes | None":
     return load_themes(options.theme, options.default_theme)
 
 
-def _start(command: list[str], options: Options, warnings: list[Checked]) -> Attempt:
-    from dstui.alerts.launch import launch
+def _start(job: JobStart, options: Options, warnings: list[Checked]) -> Attempt:
+    from dstui.alerts.launch import launch, unmarked
 
-    run_dir = options.run_dir
+    run_dir, task = options.run_dir, roles.task_in(job.environment)
     try:
-        attempt = run_directory.new_attempt(run_dir)
+        attempt = run_directory.new_attempt(run_dir, task_on_host=task.number_on_host if task and run_dir else 0)
+        attempt = unmarked(attempt) if run_dir else attempt
         free = shutil.disk_usage(attempt.folder).free
         if free < _TOO_LITTLE_DISK:
             raise OSError("its disk is full")
@@ -149,24 +169,29 @@ def _start(command: list[str], options: Options, warnings: list[Checked]) -> Att
             say(f"warning: the job's output goes to {attempt.run}, where only {words.size(free)} are free")
         for warning in warnings:
             append_event(attempt.watch, warning)
-        launch(attempt, command, os.getcwd(), start.job_environment(), options.orders)
+        if not options.has_screen:
+            attempt.passed_on.touch(0o600)
+        attempt = launch(attempt, replace(job, cwd=os.getcwd()), options.orders)
     except OSError as error:
         place = run_dir or run_directory.runs_folder()
         say(f"warning: cannot record in {place} ({reason(error)}), so the command runs unrecorded")
-        _run_unrecorded(command)
+        _run_unrecorded(job)
+    if job.stdin is not None:
+        os.close(job.stdin)
     return attempt
 
 
-def _run_unrecorded(command: list[str]) -> NoReturn:
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for number in (*FORWARDED, signal.SIGPIPE, signal.SIGXFSZ):
+def _run_unrecorded(job: JobStart) -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_RDONLY) if job.stdin is None else job.stdin, 0)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores for itself
         signal.signal(number, signal.SIG_DFL)
+    program, *arguments = job.command
     try:
-        os.execvpe(command[0], command, start.job_environment())
+        os.execvpe(program, job.command, job.environment)
     except OSError as error:
-        if script := start.text_script(command[0]) if error.errno == errno.ENOEXEC else None:
-            os.execve("/bin/sh", ["sh", script, *command[1:]], start.job_environment())
-        raise start.refusal(command[0], error.errno) from error
+        if script := start.text_script(program) if error.errno == errno.ENOEXEC else None:
+            os.execve("/bin/sh", ["sh", script, *arguments], job.environment)
+        raise start.refusal(program, error.errno) from error
 
 
 def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None, options: Options) -> bool:

@@ -53,7 +53,7 @@ def _for_error(launch: Launch, fault: Fault, error: Error) -> Blame:
     if first is not None and None not in victims and first not in victims:
         return Blame((first,))
     exits = sorted((p for p in launch.ranks if p.status and p.exit), key=lambda p: p.exit.time if p.exit else 0)
-    if exits and exits[0].seen.rank is not None and exits[0].seen.rank not in victims:
+    if exits and not launch.lacks_order and exits[0].seen.rank is not None and exits[0].seen.rank not in victims:
         return Blame(suspects=(Suspect(exits[0].seen.rank, "It exited first, but its peers' errors name no rank."),))
     return _by_elimination(launch, fault) if fault.victims else Blame(suspects=_by_local_rank(fault))
 

@@ -66,8 +66,10 @@ def telling_death(launch: Launch, errors: list[Error]) -> Process | None:
     """The first that is neither a victim's nor the launcher's clean-up."""
     if launch.reports and not launch.ranks:  # the ranks ran out of sight, as behind `docker run`
         return None
-    deaths = _with_unread_status(failed_processes(launch), launch)
     victims = [error for error in errors if role_of(error) == "symptom"]
+    if launch.lacks_order:
+        return _telling_without_order(launch, victims)
+    deaths = _with_unread_status(failed_processes(launch), launch)
     for process in deaths:
         assert process.exit and deaths[0].exit
         number, is_first = signal_in(process.status), process is deaths[0]
@@ -83,6 +85,23 @@ def telling_death(launch: Launch, errors: list[Error]) -> Process | None:
         if tells:
             return process
     return None
+
+
+def _telling_without_order(launch: Launch, victims: list[Error]) -> Process | None:
+    """No launcher ends a rank by a fault. Any other death tells only if it alone is left over."""
+    ended = [process for process in launch.ranks if process.exit and process.status != 0]
+    if faulted := [process for process in ended if signal_in(process.status) in _FAULTS]:
+        return faulted[0]
+    complained = {error.rank for error in victims}
+    left_over = [
+        process
+        for process in ended
+        if process.seen.rank not in complained
+        and signal_in(process.status) not in (signal.SIGTERM, signal.SIGINT)
+        and not (process.status == 1 and None in complained)
+    ]
+    # Beside a rank that was never seen, even a single one may be the launcher's doing.
+    return left_over[0] if len(left_over) == 1 and not launch.may_lack_ranks else None
 
 
 def telling_report(reports: list[WorkerFailed]) -> WorkerFailed | None:

@@ -7,6 +7,7 @@ from dstui.diagnose import endings
 from dstui.diagnose.endings import signal_in, signal_named
 from dstui.diagnose.errors import ended_its_process, is_hint, role_of, standing_errors
 from dstui.diagnose.launch import Launch
+from dstui.diagnose.proof import proves_a_failure
 from dstui.diagnose.ranking import Ranking
 from dstui.model.clues import Error, WorkerFailed
 from dstui.model.events import StopAsked
@@ -81,8 +82,12 @@ def _fails_by_log_alone(launch: Launch, state: RunState, errors: list[Error]) ->
         and not any(p.exit for p in launch.ranks)
     ):
         errors = [error for error in errors if (state.time_of(error.at) or math.inf) > recording.last_time - _OUTLIVED]
-    if launch.solo and launch.solo.status == 0:  # a wrapper that hides the end of a training without a launcher
-        return any(ended_its_process(error) and error.at.step is not None for error in errors)
+    if launch.ranks and launch.launchers and all(launcher.status == 0 for launcher in launch.launchers):
+        return False
+    command = launch.solo or (recording.job if recording and launch.ranks else None)
+    if command and command.status == 0:
+        was_cleaned_up = bool(launch.ranks and launch.kills) and not launch.succeeded
+        return was_cleaned_up or any(proves_a_failure(error, state) for error in errors)
     return not all(map(is_hint, errors)) or (bool(launch.kills) and not launch.succeeded)
 
 

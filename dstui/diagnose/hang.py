@@ -9,7 +9,7 @@ from dstui.diagnose.understanding import job_of
 from dstui.job.command import quoted
 from dstui.model import words
 from dstui.model.findings import Alternative, Diagnosis, Evidence, Fix, Suspect
-from dstui.model.recording import Recording
+from dstui.model.recording import Recording, job_name
 from dstui.model.run_state import RunState
 from dstui.model.watch import REFUSED, Hung, StacksTaken
 
@@ -41,7 +41,7 @@ def hang_diagnosis(state: RunState, recording: Recording, launch: Launch, hung: 
             Fix(
                 "Free the GPUs",
                 "This ends every process of the job. Unsaved work is lost.",
-                f"dstui stop {quoted(state.run)}",
+                f"dstui stop {quoted(job_name(state.run, recording.job_id))}",
             )
         )
     slow = Alternative(

@@ -52,6 +52,8 @@ def joint_verdict(hosts: Sequence[Host], unrecorded: Sequence[Linked]) -> Joint:
     later = [host for host in hosts if host is not first and host.ranks and kind_of(host) == OWN and kind != OWN]
     notes = tuple(f"Also on {host.name}, perhaps as a result: {host.verdict.diagnosis.summary}" for host in later[:2])
     diagnosis = replace(diagnosis, notes=(*diagnosis.notes, *notes))
+    if (task := first.recording.started.task) and task.number is not None and not first.ranks:
+        diagnosis = replace(diagnosis, notes=(f"It was task {task.number}, on {first.name}.", *diagnosis.notes))
     diagnosis = for_every_host(diagnosis, first, hosts[0])
     if first.links:
         notes = (*diagnosis.notes, *about_the_wrapper(hosts[0].state), *about_the_attempts(hosts[0].state))
@@ -86,7 +88,7 @@ def _alike(first: Host, hosts: Sequence[Host]) -> list[Host]:
 def _placed(diagnosis: Diagnosis, named: list[Host], first: Host, kind: int) -> Diagnosis:
     if not named:
         return diagnosis
-    names = tuple(host.name for host in named)
+    names = tuple(dict.fromkeys(host.name for host in named))
     if len(named) > 1:
         note = f"The hosts: {words.shortened(', '.join(names), 200)}."
         return replace(diagnosis, hosts=names, notes=(note, *diagnosis.notes))

@@ -36,6 +36,8 @@ class Launch:
     launchers: list[Process] = field(default_factory=list)  # outermost first
     follows: "Launch | None" = None  # for one that shows only as progress after another's end
     solo: Process | None = None  # the process whose exit decides, when there are no ranks
+    may_lack_ranks: bool = False  # one may have come and gone while the recorder did not look
+    lacks_order: bool = False  # which rank died first was not seen
 
     def all(self, kind: type[C]) -> list[C]:
         return [clue for clue in self.clues if isinstance(clue, kind)]

@@ -35,7 +35,7 @@ def _with_rivals(diagnosis: Diagnosis, first: Host, rivals: Sequence[Host]) -> D
             note = f"{host.name} failed at least {lead(first, host):.2f} s later: {host.verdict.diagnosis.summary}"
             diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, Evidence(f"{note} {_clocks(first, host)}")))
         return diagnosis
-    names = (*diagnosis.hosts, *(host.name for host in tied))
+    names = tuple(dict.fromkeys((*diagnosis.hosts, *(host.name for host in tied))))
     listed = words.shortened(words.listing(names), 120)
     diagnosis = replace(
         diagnosis,

@@ -1,9 +1,11 @@
 """Tell launches apart by their recorded processes, and give each its lines of the logs."""
 
 import math
+import signal
 
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import has_launcher_lines, segments
+from dstui.diagnose.proof import hidden_training
 from dstui.model.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
 from dstui.model.commands import launcher_in
 from dstui.model.events import ProcessId
@@ -11,6 +13,7 @@ from dstui.model.recording import Process, Recording
 from dstui.model.run_state import RunState
 
 _LAST_WORDS = 1.0  # seconds after a launch's end in which its lines may still be noticed
+_TAKING_UP = 1.0  # seconds that a new recorder takes to find who has died before it
 
 
 def recorded_launches(state: RunState, recording: Recording) -> list[Launch]:
@@ -25,7 +28,10 @@ def recorded_launches(state: RunState, recording: Recording) -> list[Launch]:
     last.solo = recording.job or (None if groups else writer)
     if not groups:
         last.logs = list(state.logs)
+    last.solo = hidden_training(last, state) or last.solo
     for group in groups:
+        group.may_lack_ranks = _may_lack_ranks(group, recording)
+        group.lacks_order = group.may_lack_ranks or _died_unwatched(group, recording) > 1
         written = {number for process in [*group.launchers, *group.ranks] for number in process.logs}
         group.logs += [log for log in state.logs if log.log in written and log not in group.logs]
     ordered = [launch for pair in zip(between, groups, strict=False) for launch in pair] + [last]
@@ -37,6 +43,25 @@ def span(launch: Launch) -> tuple[float, float]:
     processes = [*launch.ranks, *launch.launchers]
     start = min(process.seen.time for process in launch.ranks or processes)
     return start, max(process.exit.time if process.exit else math.inf for process in processes)
+
+
+def _may_lack_ranks(group: Launch, recording: Recording) -> bool:
+    if not group.ranks or len(group.ranks) == group.world_size:
+        return False
+    has_holes = {rank.seen.local_rank for rank in group.ranks} != set(range(len(group.ranks)))
+    if has_holes and any(rank.status == -signal.SIGTERM for rank in group.ranks):
+        return True  # one has died between two looks, and the launcher has cleaned up
+    # Other hosts' ranks are missing too, so the count says something only if these began unwatched.
+    first = min((rank.seen for rank in group.ranks), key=lambda seen: seen.time)
+    began = first.began or first.time
+    return any(start < first.time and began < end for start, end in (*recording.gaps, *recording.pauses))
+
+
+def _died_unwatched(group: Launch, recording: Recording) -> int:
+    """How many of its ranks were only found dead afterwards."""
+    spells = [(start, end + _TAKING_UP) for start, end in recording.gaps] + recording.pauses
+    ends = [rank.exit.time for rank in group.ranks if rank.exit and rank.status != 0]
+    return sum(any(start < time <= end for start, end in spells) for time in ends)
 
 
 def _groups(recording: Recording) -> list[Launch]:

@@ -10,15 +10,17 @@ from dstui.diagnose.errors import cause_of
 from dstui.diagnose.explain import explain
 from dstui.diagnose.fault import first_fault
 from dstui.diagnose.hang import hang_diagnosis, with_stacks
+from dstui.diagnose.health import passed_over, without_failure
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import SAME_RUN, latest_run, logged_launches
 from dstui.diagnose.lost_work import last_checkpoint
+from dstui.diagnose.proof import is_helper
 from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.diagnose.recorded_launches import recorded_launches, span
 from dstui.diagnose.runs import latest_files
 from dstui.model import words
 from dstui.model.clues import Launched, Layout, Notice, Spawned
-from dstui.model.findings import Diagnosis, Fix
+from dstui.model.findings import Diagnosis
 from dstui.model.frozen import frozen
 from dstui.model.run_state import RunState
 
@@ -38,6 +40,8 @@ def diagnose(state: RunState) -> Verdict:
         latest, earlier_files = latest_files(state.logs)
         state = replace(state, logs=latest)
     everything = recorded_launches(state, state.recording) if state.recording else logged_launches(state.logs)
+    helpers = [launch for launch in everything if is_helper(launch, state)]
+    everything = [launch for launch in everything if launch not in helpers]
     launches = _latest(everything, state)
     cases = [Case(state, launch, fault) for launch in launches if (fault := first_fault(launch, state))]
     open_cases = [case for case in cases if not _tried_again(case, launches, cases)]
@@ -56,8 +60,9 @@ def diagnose(state: RunState) -> Verdict:
         notes = ([] if state.watch.stopped_hang else _aftermath(case, cases)) + notes
     else:
         current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
-        verdict = Verdict(_without_failure(state, launches), current)
+        verdict = Verdict(without_failure(state, launches), current)
     verdict = _with_the_watch(verdict, state)
+    notes += passed_over(state, helpers, verdict.launch.solo)
     notes = [*verdict.diagnosis.notes, *notes, *about_the_attempts(state), *_about_the_recording(state)]
     files = tuple(log.name for log in state.logs)
     return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
@@ -142,30 +147,6 @@ def _aftermath(case: Case, cases: list[Case]) -> list[str]:
     return notes
 
 
-def _without_failure(state: RunState, launches: list[Launch]) -> Diagnosis:
-    if state.alive:
-        return Diagnosis("running", "The job is running and shows no failure.")
-    real = [launch for launch in launches if launch.ranks or launch.solo] or launches
-    last = next((launch for launch in reversed(real) if launch.ranks), None)
-    if real[-1].succeeded and last and not (last.succeeded or last.trained) and all(p.exit for p in last.ranks):
-        note = "How the ranks ended could not be read, and a wrapper can hide a failure."
-        return Diagnosis("succeeded", "The command exited 0 and shows no failure.", confidence="likely", notes=(note,))
-    if real[-1].succeeded or real[-1].trained:
-        return Diagnosis("succeeded", "The job finished without a failure.")
-    if len(real) > 1 and real[-2].succeeded and real[-1].solo and real[-1].solo.exit:
-        return Diagnosis("succeeded", "Every rank finished without a failure.")
-    steps = [log.progress.step for log in launches[-1].logs or state.logs if log.progress.step is not None]
-    where = f" at step {max(steps)}" if steps else ""
-    what = "recording stops" if state.recording else "log stops" if len(state.logs) == 1 else "logs stop"
-    check = Fix(
-        "Check on the job's host whether it still runs",
-        "If not, it was ended with no chance to write: by a closed terminal, a reboot, or a kill of the whole job.",
-        "pgrep -af 'deepspeed|torchrun|accelerate'",
-    )
-    summary = f"The {what}{where} with no failure and no finish, and no live process is known."
-    return Diagnosis("incomplete", summary, confidence="likely", step=max(steps, default=None), fixes=(check,))
-
-
 def _earlier(state: RunState, launch: Launch) -> str:
     fault = first_fault(launch, state)
     ended = explain(Case(state, launch, fault)).cause if fault else "succeeded" if launch.succeeded else "incomplete"
@@ -192,7 +173,7 @@ def _about_the_recording(state: RunState) -> list[str]:
     ]
     if recording.dropped:
         notes.append(
-            f"The disk was full, so {words.size(recording.dropped)} from the middle of the output were given up."
+            f"To leave the job its disk, {words.size(recording.dropped)} from the middle of the output were given up."
         )
     if not recording.trusted and any(os.path.isabs(log.found.path) for log in recording.logs.values()):
         notes.append("This run directory is a copy or another user's, so only the files in it were read.")

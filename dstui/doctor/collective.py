@@ -17,6 +17,7 @@ from dstui.recorder.stop import stop_job
 from dstui.session.session import Session
 from dstui.store.liveness import is_over
 from dstui.store.run_directory import new_attempt
+from dstui.store.run_names import new_job_id
 
 _PATIENCE = 180  # seconds
 
@@ -34,7 +35,8 @@ def collective(launcher: tuple[str, ...]) -> Outcome:
     try:
         attempt = new_attempt(None)
         script = shutil.copy(Path(__file__).with_name("all_reduce.py"), attempt.run)
-        start.start_job(attempt, [*launcher, str(script)], os.getcwd(), start.job_environment())
+        command = (*launcher, str(script))
+        start.start_job(attempt, start.JobStart(new_job_id(), command, os.getcwd(), start.job_environment()))
     except OSError as error:
         raise InputError(f"cannot start the all-reduce: {reason(error)}") from error
     session, deadline = Session(attempt=attempt), time.monotonic() + _PATIENCE

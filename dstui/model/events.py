@@ -68,6 +68,25 @@ class Disk:
 
 
 @frozen
+class StandardInput:
+    """What a job read from, where that was more than nothing."""
+
+    is_file: bool  # or else it was a pipe
+    path: str | None = None
+    inode: int | None = None
+    offset: int = 0
+
+
+@frozen
+class Task:
+    """One of several processes that srun, mpirun or a launcher started, each with a dstui of its own."""
+
+    number: int | None
+    number_on_host: int
+    group: str | None = None  # the same for the tasks of one start, where the starter names that
+
+
+@frozen
 class Event:
     time: float
 
@@ -88,6 +107,12 @@ class Started(Event):
     clock_error: float | None = None  # NTP's bound, in seconds
     seal: int | None = None  # shows that the folder is the one that this user recorded into, and no copy
     relayed: bool = False  # it was recorded on another host over ssh, and its times are on the starting host's clock
+    job_id: str | None = None  # the same for a job's reruns, and for no other job
+    task: Task | None = None
+    stdin: StandardInput | None = None
+    ignored_signals: tuple[int, ...] = ()
+    follows_programs: bool = False  # it writes ProgramSeen
+    moved_from: str | None = None  # the run directory that was deleted under it
 
 
 @frozen
@@ -107,6 +132,23 @@ class Seen(Event):
     device: str | None = None  # its entry in CUDA_VISIBLE_DEVICES
     shell: int | None = None  # the script that the launcher started as this rank
     script: str | None = None  # the wrapper script that started this launcher
+
+
+@frozen
+class ProgramSeen(Event):
+    """Any other program that the command runs, such as a training without a launcher, a helper or an upload."""
+
+    process: ProcessId
+    parent: int
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+
+
+@frozen
+class Paused(Event):
+    """The recorder did not run from `since` until now: it was stopped, frozen or starved."""
+
+    since: float
 
 
 @frozen
@@ -221,7 +263,7 @@ class LogSaved(Event):
 
 @frozen
 class OutputDropped(Event):
-    """The disk was full, so these bytes of console.log gave their room to the job's further output."""
+    """The disk was short of room, so these bytes of console.log were given up."""
 
     start: int
     end: int

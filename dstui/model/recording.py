@@ -1,12 +1,14 @@
 """What one attempt's events add up to."""
 
 import signal
+import zlib
 from array import array
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 from dstui.model import events
 from dstui.model.history import History
@@ -23,7 +25,12 @@ def gpu_gauge(index: int) -> str:
     return f"gpu{index}"
 
 
-@dataclass
+def job_name(run: Path | str, job_id: str) -> str:
+    """It means that one job, whatever else is recorded in its run directory now or later."""
+    return f"{run}@{job_id}"
+
+
+@dataclass(eq=False)
 class Process:
     seen: events.Seen
     exit: events.Exited | None = None
@@ -75,11 +82,14 @@ class Recording:
     def __init__(self, started: events.Started, trusted: bool = True) -> None:
         self.trusted = trusted  # or else it is a stranger's, and its paths and pids are only text
         self.dropped = 0  # bytes of output
+        self.holes: list[tuple[int, int]] = []  # where they stood in today's console.log
         self.started = started
         self.recorders = [started]
         self.gaps: list[tuple[float, float]] = []  # while no recorder ran, although the job did
+        self.pauses: list[tuple[float, float]] = []  # while the recorder was held up
         self.last_time = started.time
         self.processes: list[Process] = []
+        self.programs: list[Process] = []  # nothing waits for these
         self.placed: events.Placed | None = None
         self.context = events.Context(started.time)
         self.copies: dict[str, str] = {}
@@ -94,11 +104,17 @@ class Recording:
         self.stops: list[events.StopAsked] = []
         self.ended: events.Ended | None = None
         self._latest: dict[int, Process] = {}
+        self._running_programs: dict[int, Process] = {}
 
     @property
     def job(self) -> Process | None:
         """The process of `dstui -- CMD`."""
         return next((process for process in self.processes if process.seen.role == "job"), None)
+
+    @property
+    def job_id(self) -> str:
+        """For a job that was recorded without one, it is made from its start."""
+        return self.started.job_id or f"{zlib.crc32(ascii((self.started.host, self.started.time)).encode()):08x}"
 
     @property
     def unfinished(self) -> list[Process]:
@@ -132,8 +148,17 @@ class Recording:
             ) and known.seen.process == event.process:
                 known.seen = event  # a wrapper has exec'd its launcher
             case events.Seen():
-                self._latest[event.process.pid] = Process(event)
-                self.processes.append(self._latest[event.process.pid])
+                self._add_process(event)
+            case events.ProgramSeen():
+                program = Process(
+                    events.Seen(event.time, event.process, "program", event.parent, event.argv, event.cwd)
+                )
+                self.programs.append(program)
+                self._running_programs[program.pid] = program
+            case events.Exited() if event.pid in self._running_programs:
+                self._running_programs.pop(event.pid).exit = event
+            case events.Paused():
+                self.pauses.append((event.since, event.time))
             case events.Exited() if event.pid in self._latest:
                 process = self._latest[event.pid]
                 process.exit = event if process.status is None else process.exit
@@ -157,6 +182,8 @@ class Recording:
                 for log in self.logs.values():
                     log.replaced = log.replaced or (log.moved_to or log.found.path) == event.path
                 self.logs[event.log] = RecordedLog(event)
+                if event.path == CONSOLE_NAME:
+                    self.holes = []
             case events.LogMoved() if event.log in self.logs:
                 self.logs[event.log].moved_to = event.path
             case events.LogWriter() if event.pid in self._latest:
@@ -166,7 +193,7 @@ class Recording:
             case events.LogSaved() if event.log in self.logs:
                 self.logs[event.log].saved = event
             case events.OutputDropped():
-                self.dropped += event.end - event.start
+                self._add_hole(event.start, event.end)
             case events.StopAsked():
                 self.stops.append(event)
             case events.Ended():
@@ -184,6 +211,19 @@ class Recording:
     def keep_only(self, sample: events.Sample) -> None:
         if not self.samples or sample.time > self.samples[-1].time:
             self.samples, self.last_time = [sample], max(self.last_time, sample.time)
+
+    def _add_process(self, seen: events.Seen) -> None:
+        process = self._latest[seen.process.pid] = Process(seen)
+        self.processes.append(process)
+        # A program turns out to be a launcher when it starts a rank.
+        if program := self._running_programs.pop(process.pid, None):
+            self.programs.remove(program)
+
+    def _add_hole(self, start: int, end: int) -> None:
+        self.dropped += end - start
+        if self.holes and self.holes[-1][1] == start:
+            start = self.holes.pop()[0]
+        self.holes.append((start, end))
 
     @staticmethod
     def _complete_statuses(processes: Iterable[Process], lines: Iterable[events.KernelLine]) -> None:

@@ -57,6 +57,14 @@ class Follows(Event):
 
 
 @frozen
+class Retrying(Event):
+    """That attempt is about to start."""
+
+    attempt: int
+    fix: str
+
+
+@frozen
 class Retried(Event):
     attempt: int
     fix: str
@@ -183,6 +191,7 @@ class Watch:
     watching: Watching | None = None
     checks: list[Checked] = field(default_factory=list)
     earlier: tuple[str, ...] = ()
+    retrying: Retrying | None = None
     retried: Retried | None = None
     declined: str | None = None
     cancelled: bool = False
@@ -226,6 +235,8 @@ class Watch:
                 self.checks.append(event)
             case Follows():
                 self.earlier = event.earlier
+            case Retrying():
+                self.retrying = event
             case Retried():
                 self.retried = event
             case NotRetried():

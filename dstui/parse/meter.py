@@ -26,6 +26,7 @@ class Meter:
         self.points: list[tuple[int, Progress]] = []  # by offset, thinned as they grow
         self.phases: deque[tuple[int, str]] = deque(maxlen=200)  # the offsets at which they began
         self.advances = 0  # of the training. A redrawn bar is none.
+        self.advanced_at = 0  # the offset of the last
         self.stirrings = 0  # of the other phases
         self.bad_losses = self.good_losses = 0  # how many were NaN or infinite, and how many were not since
         self.highest_scale = 0.0
@@ -109,6 +110,7 @@ class Meter:
             self.progress = self.progress.updated(Progress(phase=phase))
 
     def _add_point(self, offset: int) -> None:
+        self.advanced_at = offset
         self._passed += 1
         if self._passed >= self._stride:
             self._passed = 0

@@ -91,6 +91,18 @@ def readings_after(log: ParsedLog, offset: int) -> int:
     return max(len({one.step for one in found} - {None}), len({repr(one.loss) for one in found} - {"None"}))
 
 
+def last_reading_at(log: ParsedLog) -> int | None:
+    """The offset of the end of the last step or loss. For one before the log's tail, that of the tail's start."""
+    if log.progress.step is None and log.progress.loss is None:
+        return None
+    end = log.size
+    for piece in reversed(re.split(rb"[\r\n]", log.tail)):
+        if (b"oss" in piece or STEP_HINT.search(piece)) and progress_in(decode(piece)) != Progress():
+            return end
+        end -= len(piece) + 1
+    return log.size - len(log.tail)
+
+
 def is_bar(text: str) -> bool:
     return "%|" in text and bool(re.search(r"\d%\|[^|]{0,400}\|[^\[]{0,40}\[[^\]]{0,300}\]\s*$", text))
 

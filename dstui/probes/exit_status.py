@@ -1,10 +1,11 @@
-"""The exit status of a process that is not our child, and signals that cannot hit a reused pid."""
+"""The exit status of any process, and signals that cannot hit a reused pid."""
 
 import fcntl
 import os
 import struct
 import sys
 from contextlib import suppress
+from functools import cache
 
 from dstui.model.events import ProcessId
 from dstui.probes import procfs
@@ -25,11 +26,39 @@ def open_pidfd(process: ProcessId) -> int | None:
 
 
 def read_status(process: ProcessId, pidfd: int | None) -> int | None:
-    """/proc has it until the parent reaps the process. Recent kernels give it through the pidfd afterwards."""
-    found = procfs.stat(process.pid)
-    # Field 52 reads 0 for another user's process, which must not pass for success.
-    if found and found.id == process and found.dead and found.wait_status is not None and _is_ours(process.pid):
-        return launcher_style(found.wait_status)
+    """None while the process runs, and where no source can be believed."""
+    for status in (_status_of_child(process), _status_in_pidfd(pidfd)):
+        if status is not None:
+            return status
+    return _status_in_proc(process)
+
+
+@cache
+def proc_shows_statuses() -> bool:
+    """gVisor shows 0 for every process. The first call tries it on a child, so make it before reaping any."""
+    try:
+        pid = os.posix_spawn("/bin/sh", ["sh", "-c", "exit 3"], {})
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        found = procfs.stat(pid)
+        os.waitpid(pid, 0)
+    except OSError:
+        return False
+    return found is not None and bool(found.wait_status)
+
+
+def _status_of_child(process: ProcessId) -> int | None:
+    """The child stays a zombie."""
+    try:
+        ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except OSError:
+        return None
+    if ended is None or procfs.identify(process.pid) != process:
+        return None
+    return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+
+def _status_in_pidfd(pidfd: int | None) -> int | None:
+    """Recent kernels have it there once the parent has reaped the process."""
     if pidfd is None:
         return None
     info = bytearray(struct.pack("Q", _WANT_EXIT).ljust(_INFO_SIZE, b"\0"))
@@ -39,6 +68,26 @@ def read_status(process: ProcessId, pidfd: int | None) -> int | None:
         return None
     known = struct.unpack_from("Q", info)[0] & _WANT_EXIT
     return launcher_style(struct.unpack_from("i", info, _STATUS_OFFSET)[0]) if known else None
+
+
+def _status_in_proc(process: ProcessId) -> int | None:
+    """It is there until the parent reaps the process. A 0 also stands for "not allowed" and "not supported"."""
+    may_inspect = _may_inspect(process.pid)  # first, because a process that is gone would pass too
+    found = procfs.stat(process.pid)
+    if not found or found.id != process or not found.dead or found.wait_status is None:
+        return None
+    if found.wait_status == 0 and not (may_inspect and proc_shows_statuses()):
+        return None
+    return launcher_style(found.wait_status)
+
+
+def _may_inspect(pid: int) -> bool:
+    """The kernel guards the status and this link by the same check, which even root fails without CAP_SYS_PTRACE."""
+    try:
+        os.readlink(f"/proc/{pid}/exe")
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
 
 
 def launcher_style(wait_status: int) -> int:
@@ -63,7 +112,3 @@ def _syscall(*numbers: int) -> int:
     import ctypes
 
     return int(ctypes.CDLL(None).syscall(*map(ctypes.c_long, numbers)))
-
-
-def _is_ours(pid: int) -> bool:
-    return os.geteuid() == 0 or f"\nUid:\t{os.geteuid()}\t" in (procfs.read(f"/proc/{pid}/status") or "")

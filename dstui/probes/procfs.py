@@ -82,9 +82,12 @@ def alive(process: ProcessId) -> bool:
     return found is not None and found.id == process and not found.dead
 
 
+def age(process: ProcessId) -> float:
+    return max(0, time.clock_gettime(time.CLOCK_BOOTTIME) - process.born / os.sysconf("SC_CLK_TCK"))
+
+
 def began(process: ProcessId) -> float:
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - process.born / os.sysconf("SC_CLK_TCK")
-    return round(time.time() - max(0, age), 2)
+    return round(time.time() - age(process), 2)
 
 
 def argv(pid: int) -> tuple[str, ...]:
@@ -133,7 +136,6 @@ def open_file_limits(pid: int) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
-@cache
 @cache
 def machine() -> str:
     """Equal for two processes if they mean the same by a pid. Empty without /proc."""

@@ -3,6 +3,7 @@
 import os
 
 from dstui.model.commands import is_python, launcher_in
+from dstui.model.events import Task
 from dstui.model.frozen import frozen
 from dstui.probes import procfs
 
@@ -36,6 +37,28 @@ def rank_identity(own: dict[str, str], parent: dict[str, str], parent_launches: 
         if given or (parent_launches and scheme is _SCHEMES[0] and own != parent):
             return RankIdentity(local_rank, rank, world_size, _device(own, local_rank))
     return None
+
+
+def task_in(variables: dict[str, str]) -> Task | None:
+    """Which task a process with these variables is. An outer starter may have given all of them its own number 0."""
+    tasks = []
+    for local_name, global_name, _ in _SCHEMES:
+        if (number_on_host := _number(variables.get(local_name))) is not None:
+            tasks.append(Task(_number(variables.get(global_name)), number_on_host, _task_group(variables)))
+    return max(tasks, key=lambda task: task.number_on_host > 0, default=None)
+
+
+def _task_group(variables: dict[str, str]) -> str | None:
+    if namespace := variables.get("PMIX_NAMESPACE"):
+        return namespace
+    if "SLURM_STEP_ID" not in variables:
+        return None
+    return ".".join(variables.get(name, "0") for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"))
+
+
+def is_worker(argv: tuple[str, ...], parent_argv: tuple[str, ...]) -> bool:
+    """A fork, a subshell or a process of multiprocessing's is a part of its parent, and no program of its own."""
+    return argv == parent_argv or any(word.startswith("from multiprocessing.") for word in argv)
 
 
 def orphaned_ranks(uid: int) -> list[int]:

@@ -10,13 +10,16 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dstui.model.events import Started
-from dstui.probes import clock, procfs
-from dstui.recorder import membership
-from dstui.recorder.helper_process import outlast_signals, use_all_descriptors
+from dstui.model.recording import Recording
+from dstui.probes import clock, procfs, roles
+from dstui.recorder import membership, standard_input
+from dstui.recorder.helper_process import ignore_only, outlast_signals, use_all_descriptors
+from dstui.recorder.rescue import Rescue
 from dstui.recorder.supervisor import Supervisor
 from dstui.store.event_file import read_recording
 from dstui.store.run_directory import Attempt, open_private, take_lock
@@ -32,7 +35,6 @@ def main() -> None:
         os._exit(0)
     outlast_signals()
     attempt = Attempt(Path(request["attempt"]))
-    signal.signal(signal.SIGTERM, lambda *_: _note_sigterm(attempt))
     if take_lock(attempt.lock):
         _record(attempt, request)
     os._exit(0)
@@ -44,7 +46,7 @@ def _note_sigterm(attempt: Attempt) -> None:
 
 
 def _record(attempt: Attempt, request: dict[str, Any]) -> None:
-    earlier, command, watched = read_recording(attempt.events), request["command"], request["watched"]
+    earlier = read_recording(attempt.events)
     if earlier:
         clock.adopt(earlier)
     with suppress(OSError, AttributeError):
@@ -52,47 +54,19 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
     supervisor = Supervisor(
         attempt,
         request["cwd"],
-        [Path(path) for path in watched],
+        [Path(path) for path in request["watched"]],
         earlier,
-        attached=not (earlier.started.command if earlier else command),
+        attached=not (earlier.started.command if earlier else request["command"]),
     )
-    supervisor.events.write(
-        Started(
-            clock.now(),
-            socket.gethostname(),
-            procfs.machine(),
-            procfs.identify(os.getpid()),
-            time.localtime().tm_gmtoff,
-            request["cwd"],
-            tuple(command) if command else None,
-            tuple(watched),
-            helpers=(supervisor.gpus.id.pid,),
-            boot_time=round(clock.offset(), 4),
-            clock_error=clock.error_bound(),
-            seal=make_seal(attempt.folder),
-        )
-    )
-    if command:
-        _answer(stage="starting")
-        try:
-            job = _start_job(attempt, request)
-        except OSError as error:
-            supervisor.gpus.close()
-            _answer(stage="refused", errno=error.errno)
-            return
-        _answer(stage="started", pid=job.pid)
-        job.returncode = 0  # the death watch reaps it, so Popen must not
-        if process := procfs.stat(job.pid):
-            supervisor.tree.follow(process, "job")
-    elif request["root"] and (process := procfs.stat(request["root"][0])) and process.id.born == request["root"][1]:
-        supervisor.tree.follow(process, "job")
-    elif earlier:
-        for unfinished in earlier.unfinished:
-            supervisor.tree.adopt(unfinished.seen)
-            supervisor.deaths.watch(unfinished.seen.process)
-        supervisor.tree.add_roots(membership.marked(attempt))
-    use_all_descriptors()
+    signal.signal(signal.SIGTERM, lambda *_: _note_sigterm(supervisor.attempt))
+    started = _first_event(attempt, request, supervisor)
+    supervisor.events.write(started)
     supervisor.logs.follow_console()
+    if not request["command"]:
+        _take_up(supervisor, request["root"], earlier)
+    elif not _start_and_follow(supervisor, started, request):
+        return
+    use_all_descriptors()
     _answer(stage="recording")
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
@@ -100,22 +74,84 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
     supervisor.run()
 
 
-def _start_job(attempt: Attempt, request: dict[str, Any]) -> "subprocess.Popen[bytes]":
+def _first_event(attempt: Attempt, request: dict[str, Any], supervisor: Supervisor) -> Started:
+    started = Started(
+        clock.now(),
+        socket.gethostname(),
+        procfs.machine(),
+        procfs.identify(os.getpid()),
+        time.localtime().tm_gmtoff,
+        request["cwd"],
+        watched=tuple(request["watched"]),
+        helpers=(supervisor.gpus.id.pid,),
+        boot_time=round(clock.offset(), 4),
+        clock_error=clock.error_bound(),
+        seal=make_seal(attempt.folder),
+        follows_programs=True,
+    )
+    if not request["command"]:
+        return started
+    # A watcher of an earlier release that outlives an upgrade sends none of the further fields.
+    return replace(
+        started,
+        command=tuple(request["command"]),
+        job_id=request.get("job_id"),
+        task=roles.task_in(request["environment"]),
+        stdin=standard_input.describe(request.get("stdin")),
+        ignored_signals=tuple(request.get("ignored_signals", ())),
+    )
+
+
+def _take_up(supervisor: Supervisor, root: list[int] | None, earlier: Recording | None) -> None:
+    """For processes that run already: those of `--pid`, or those of a recording whose recorder has died."""
+    if root and (process := procfs.stat(root[0])) and process.id.born == root[1]:
+        supervisor.tree.follow(process, "job")
+    elif earlier:
+        for unfinished in earlier.unfinished:
+            supervisor.tree.adopt(unfinished.seen)
+            supervisor.deaths.watch(unfinished.seen.process)
+        for program in earlier.programs:
+            if not program.exit:
+                supervisor.programs.adopt(program.seen.process)
+        supervisor.tree.add_roots(membership.marked(supervisor.attempt))
+
+
+def _start_and_follow(supervisor: Supervisor, started: Started, request: dict[str, Any]) -> bool:
+    """False if the command could not be run."""
+    if started.job_id:
+        supervisor.rescue = Rescue(supervisor.attempt, started)
+    _answer(stage="starting")
+    try:
+        job = _start_job(supervisor.attempt, request, started.ignored_signals)
+    except OSError as error:
+        supervisor.gpus.close()
+        _answer(stage="refused", errno=error.errno)
+        return False
+    job.returncode = 0  # the death watch reaps it, so Popen must not
+    if process := procfs.stat(job.pid):
+        supervisor.tree.follow(process, "job")
+    _answer(stage="started", pid=job.pid)
+    return True
+
+
+def _start_job(attempt: Attempt, request: dict[str, Any], ignored: tuple[int, ...]) -> "subprocess.Popen[bytes]":
     # A file, because a pipe or a pty kills the job when its reader goes away.
     console = open_private(attempt.console, os.O_WRONLY | os.O_APPEND)
     # Python buffers what it prints to a file, and a killed process takes its buffer with it.
     variables = {"PYTHONUNBUFFERED": "1", **request["environment"], membership.MARKER: str(attempt.folder.resolve())}
+    stdin = request.get("stdin")
 
     def start(argv: list[str]) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
             argv,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if stdin is None else stdin,
             stdout=console,
             stderr=console,
             cwd=request["cwd"],
             env=variables,
             start_new_session=True,
             pass_fds=request["descriptors"],
+            preexec_fn=lambda: ignore_only(ignored),  # safe, because no thread has been started yet
         )
 
     try:
@@ -125,8 +161,9 @@ def _start_job(attempt: Attempt, request: dict[str, Any]) -> "subprocess.Popen[b
             raise
         return start(["/bin/sh", request["script"], *request["command"][1:]])  # no #! line, as a shell does
     finally:
-        for descriptor in (console, *request["descriptors"]):
-            os.close(descriptor)
+        for descriptor in (console, stdin, *request["descriptors"]):
+            if descriptor is not None:
+                os.close(descriptor)
 
 
 def _answer(**fields: object) -> None:

@@ -13,12 +13,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dstui.model.events import Event, Exited, ProcessId
+from dstui.model.events import Event, Exited, Paused, ProcessId
 from dstui.probes import clock, exit_status, procfs
 from dstui.recorder.pressure import Pressure
 
 _TICK_MS, _FAST_TICK_MS = 48, 4
 _STATUS_PATIENCE = 0.2  # while the parent is reaping, neither /proc nor the pidfd has the status
+_PAUSE = 0.5  # seconds between two looks from which the order of deaths is lost
 
 
 @dataclass
@@ -38,6 +39,8 @@ class DeathWatch(threading.Thread):
         self._watched: dict[int, _Watched] = {}
         self._poller = select.poll()
         self._rounds = itertools.count()
+        self._last_look = clock.now()
+        exit_status.proc_shows_statuses()
 
     def watch(self, process: ProcessId) -> None:
         self._arrivals.put(_Watched(process, exit_status.open_pidfd(process)))
@@ -48,6 +51,9 @@ class DeathWatch(threading.Thread):
             hurry = self._pressure.shm_is_growing or any(one.death for one in self._watched.values())
             ready = {descriptor for descriptor, _ in self._poller.poll(_FAST_TICK_MS if hurry else _TICK_MS)}
             now = clock.now()
+            if now - self._last_look > _PAUSE:
+                self._write(Paused(now, self._last_look))
+            self._last_look = now
             dead = [
                 one
                 for one in self._watched.values()

@@ -35,9 +35,9 @@ def stacks_everywhere(session: Session, meanwhile: Callable[[], None] = lambda: 
     return (*(replace(stack, host=_name(session)) if session.hosts else stack for stack in own), *others.result())
 
 
-def what_would_stop_everywhere(session: Session) -> list[str]:
+def what_would_stop_everywhere(session: Session, whole_run: bool = False) -> list[str]:
     lines = what_would_stop(session.attempt) if session.attempt else []
-    if names := list(dict.fromkeys(map(_name, _elsewhere(session)))):
+    if names := list(dict.fromkeys(map(_name, _to_stop(session, whole_run)))):
         lines.append(
             f"{'And its' if lines else 'Its'} processes on {words.plural(len(names), 'host')}: "
             f"{words.shortened(', '.join(names), 200)}"
@@ -45,11 +45,11 @@ def what_would_stop_everywhere(session: Session) -> list[str]:
     return lines
 
 
-def stop_everywhere(attempt: Attempt, grace: float = GRACE) -> tuple[int, int]:
+def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = False) -> tuple[int, int]:
     """The number of processes here, and of other hosts. Raises InputError for a host that has not stopped."""
     session = Session(attempt=attempt)
     session.poll(seconds=0)
-    far = _elsewhere(session)
+    far = _to_stop(session, whole_run)
     if session.watch.spread and session.recording:
         resume_watcher(attempt, session.recording)  # it holds the links
     asked = [one.attempt for one in far if one.attempt]
@@ -70,6 +70,13 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE) -> tuple[int, int]:
     if names := words.shortened(", ".join(dict.fromkeys([*map(_name, left), *silent * bool(count or far)])), 200):
         raise InputError(f"no word from {names}: the job may still run there; end its launcher by hand", exit_status=1)
     return count, len(set(map(_name, far)))
+
+
+def _to_stop(session: Session, whole_run: bool) -> list[HostSession]:
+    """A host that only shares the run directory and the time is stopped only if the whole run is meant."""
+    fellows = session.peers.fellows
+    spared = fellows.in_doubt(session.attempt) if fellows and session.attempt and not whole_run else []
+    return [one for one in _elsewhere(session) if one.attempt not in spared]
 
 
 def _elsewhere(session: Session) -> list[HostSession]:

@@ -3,6 +3,7 @@
 import resource
 import signal
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +18,24 @@ def python_command(module: str) -> list[str]:
     return [sys.executable, "-c", code]
 
 
+def ignored_signals() -> tuple[int, ...]:
+    """Those that this process was started with ignoring. Python itself ignores two, so nobody can tell for those."""
+    candidates = signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}
+    return tuple(sorted(int(number) for number in candidates if signal.getsignal(number) == signal.SIG_IGN))
+
+
+def ignore_only(numbers: Collection[int]) -> None:
+    """For a process that is about to become the job."""
+    for number in ignored_signals():
+        signal.signal(number, signal.SIG_DFL)
+    for number in numbers:
+        signal.signal(number, signal.SIG_IGN)
+
+
 def outlast_signals() -> None:
     """A scheduler signals every process, and the job's end is still to be recorded."""
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)  # a handler, because the job would inherit SIG_IGN
+        signal.signal(number, lambda *_: None)  # a handler, because children would inherit SIG_IGN
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 

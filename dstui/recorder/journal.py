@@ -39,6 +39,12 @@ class Journal:
         if not 0 <= event.time - self._since < min(_LONGEST_SPAN, age / _DETAIL):
             self._summarise()
 
+    def move_to(self, attempt: Attempt) -> None:
+        self._older, self._newer = recent_files(attempt.events)
+        if self._recent:
+            self._recent.close()
+            self._recent = None
+
     def keep_recent(self) -> None:
         """For good: at a failure, and at the end."""
         self._summarise()

@@ -9,16 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstui.model.errors import InputError, reason
-from dstui.model.events import Exited, ProcessId
+from dstui.model.events import ProcessId
 from dstui.model.recording import Recording
 from dstui.model.watch import Orders
 from dstui.probes import procfs
-from dstui.probes.exit_status import open_pidfd, read_status, send_signal
+from dstui.probes.exit_status import send_signal
 from dstui.recorder import membership
 from dstui.recorder.start import start_watcher, start_watching
 from dstui.store import run_directory
-from dstui.store.event_file import append_event, read_recording, read_watch
-from dstui.store.liveness import is_local, is_watched, liveness, now_in
+from dstui.store.event_file import read_recording, read_unless_ended, read_watch
+from dstui.store.liveness import is_local, is_watched, liveness
+from dstui.store.moves import moved_attempt, wait_for_move
 from dstui.store.orders import read_orders, write_orders
 from dstui.store.run_directory import Attempt, known_runs
 
@@ -48,31 +49,20 @@ def _continue(process: ProcessId) -> None:
         send_signal(process, signal.SIGCONT)
 
 
-class Witness:
-    """Keeps a pidfd on the job, for its exit status in case it ends while no recorder runs."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        recording = read_recording(attempt.events)
-        self._pidfd = open_pidfd(recording.job.seen.process) if recording and recording.job else None
-
-    def testify(self) -> None:
-        recording = read_recording(self._attempt.events, processes_only=True)
-        job = recording.job if recording and not liveness(recording).job else None
-        if (
-            recording
-            and job
-            and job.status is None
-            and (status := read_status(job.seen.process, self._pidfd)) is not None
-        ):
-            append_event(self._attempt.events, Exited(now_in(recording), job.pid, status))
-
-
 class Keeper:
     def __init__(
-        self, paths: Sequence[Path], run_dir: Path | None, given: Orders | None = None, defaults: Orders | None = None
+        self,
+        paths: Sequence[Path],
+        run_dir: Path | None,
+        given: Orders | None = None,
+        defaults: Orders | None = None,
+        job_id: str | None = None,
     ) -> None:
-        """The orders that were `given` also change those of a job that is being watched already."""
+        """The orders that were `given` also change those of a job that is being watched already.
+
+        `job_id` is that of a job which this process has started.
+        """
+        self._job_id = job_id
         self._given, self._defaults = given or Orders(), defaults or Orders()
         self._ordered: Attempt | None = None
         self.problem: str | None = None
@@ -82,6 +72,10 @@ class Keeper:
 
     def tend(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:
         """The attempt to show from now on."""
+        if attempt and recording and is_local(recording) and (moved := moved_attempt(attempt, recording.job_id)):
+            return moved
+        if attempt and not recording and self._job_id:  # its run directory may be gone before the first look
+            return wait_for_move(attempt, self._job_id)
         began = time.monotonic()
         if began < self._due:
             return attempt
@@ -146,17 +140,8 @@ class Keeper:
                 with suppress(InputError):
                     candidates += run_directory.latest_attempts(run)[:1]
         for attempt in candidates:
-            if recording := _unended(attempt):
+            if recording := read_unless_ended(attempt.events):
                 known = {process.pid for process in recording.unfinished}
                 if is_local(recording) and liveness(recording).job and known.intersection(writers):
                     return attempt
         return None
-
-
-def _unended(attempt: Attempt) -> Recording | None:
-    """Looks at the end first, so that long finished recordings are not read through."""
-    with suppress(OSError), attempt.events.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-        if b'"event":"Ended"' in file.read().rstrip().rpartition(b"\n")[2]:
-            return None
-    return read_recording(attempt.events, processes_only=True)

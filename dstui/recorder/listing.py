@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dstui.job.command import shell_line
@@ -14,9 +15,10 @@ from dstui.probes import procfs
 from dstui.recorder import membership
 from dstui.store import run_directory
 from dstui.store.event_file import read_recording, read_watch
-from dstui.store.fellows import first_attempt
+from dstui.store.fellows import Fellows
 from dstui.store.liveness import is_local, is_watched, liveness
 from dstui.store.run_directory import Attempt
+from dstui.store.run_names import after_any_move
 from dstui.store.status_file import read_status
 
 
@@ -30,6 +32,8 @@ class Entry:
     run: Path | None = None
     pid: int | None = None  # of a job that nothing records yet
     last_time: float = 0
+    job_id: str | None = None
+    shares_its_run: bool = False  # with another job that is listed
 
 
 def entries(most_finished: int | None = None) -> list[Entry]:
@@ -39,14 +43,18 @@ def entries(most_finished: int | None = None) -> list[Entry]:
     starts_others = False
     for run in run_directory.known_runs():
         with suppress(InputError, OSError):
-            attempt = first_attempt(run)
+            attempts = _jobs_in(run)
             is_full = most_finished is not None and sum(not entry.alive for entry in found) >= most_finished
-            if is_full and not attempt.orders.exists():  # which it does while it is watched
-                continue
-            if recording := read_recording(attempt.events, processes_only=True):
-                found.append(entry_of(attempt, recording))
-                starts_others |= found[-1].alive and read_watch(attempt.watch).spread is not None
-                recorded |= {process.pid for process in recording.unfinished if found[-1].alive and is_local(recording)}
+            for attempt in attempts:
+                if is_full and not attempt.orders.exists():  # which it does while it is watched
+                    continue
+                if not (recording := read_recording(attempt.events, processes_only=True)):
+                    continue
+                entry = replace(entry_of(attempt, recording), shares_its_run=len(attempts) > 1)
+                found.append(entry)
+                if entry.alive and is_local(recording):
+                    recorded.update(process.pid for process in recording.unfinished)
+                starts_others |= entry.alive and read_watch(attempt.watch).spread is not None
     relayed = _relayed_pids()
     for job in membership.running_jobs():
         if job.pid not in recorded and not (job.pid in relayed and starts_others):
@@ -56,6 +64,14 @@ def entries(most_finished: int | None = None) -> list[Entry]:
             )
             found.append(Entry(_shown(procfs.argv(job.pid)), procfs.began(job), status, alive=True, pid=job.pid))
     return sorted(found, key=lambda entry: (not entry.alive, -entry.began))
+
+
+def _jobs_in(run: Path) -> list[Attempt]:
+    """The latest, and the others that still run."""
+    fellows = Fellows([run])
+    latest = fellows.first()
+    others = [attempt for attempt in fellows.running() if attempt != latest and attempt not in fellows.of(latest)]
+    return [attempt for attempt in (latest, *others) if after_any_move(attempt) == attempt]
 
 
 def _relayed_pids() -> set[int]:
@@ -80,7 +96,9 @@ def entry_of(attempt: Attempt, recording: Recording) -> Entry:
         status = status_of(session)
     started = recording.started
     command = started.command or next((process.seen.argv for process in recording.processes), None) or started.watched
-    return Entry(_shown(command), started.time, status, alive, started.host, attempt.run, last_time=last_time)
+    return Entry(
+        _shown(command), started.time, status, alive, started.host, attempt.run, None, last_time, recording.job_id
+    )
 
 
 def _shown(argv: tuple[str, ...]) -> str:

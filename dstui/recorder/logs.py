@@ -75,6 +75,15 @@ class Logs:
             if not known:
                 self._write(LogFound(clock.now(), CONSOLE, CONSOLE_NAME))
 
+    def move_to(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        for log in self._logs.values():
+            if log.is_console:
+                log.path = str(attempt.console)
+            elif log.saved is not None:  # its copy was deleted too
+                log.saved = None
+                self._save(log)
+
     def follow(self, output: Output, writer: int | None, predates: bool) -> None:
         if output.file not in self._logs and len(self._logs) < _MOST_LOGS:
             with suppress(OSError):
@@ -94,7 +103,8 @@ class Logs:
         for file, log in list(self._logs.items()):
             with suppress(OSError):
                 if log.held is None and file_id(log.path) != file and not self._find_again(log, file):
-                    del self._logs[file]
+                    if not log.is_console:  # which comes back when the recording has moved
+                        del self._logs[file]
                     continue
                 found = os.stat(log.path if log.held is None else log.held)
                 if (state := (found.st_size, found.st_mtime_ns)) != log.state:

@@ -1,7 +1,7 @@
-"""Keep room for the job's output. A write that fails for want of space is the one way in which dstui could end a job.
+"""Share the disk with the job: console.log always has room to grow, and never takes much of what is free.
 
-The reserve is allocated inside console.log, beyond its end, where no other writer on the disk can take it. When it
-cannot be renewed, the middle of the output gives up its blocks.
+A reserve is allocated beyond the file's end, where no other writer can take it, because a write that fails would end
+the job. Output beyond console.log's share gives up its middle, because the job may need that room for a checkpoint.
 """
 
 import ctypes
@@ -11,55 +11,98 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dstui.model.events import Event, OutputDropped
-from dstui.model.words import MIB
+from dstui.model.words import KIB, MIB
 from dstui.probes import clock
 from dstui.store.run_directory import Attempt, open_private
 
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2
-_MOST, _FOR_EVENTS, _BLOCK = 32 * MIB, MIB // 8, 1 << 16
+_BLOCK = 64 * KIB
+_FOR_EVENTS = 128 * KIB
+_SMALLEST_RESERVE, _LARGEST_RESERVE = 256 * KIB, 32 * MIB
+_HEAD = 128 * KIB  # the start holds the launcher's layout and the printed settings
+_SHORTEST_TAIL = 256 * KIB
+# Of the room that the job would have without dstui: the reserve, the kept output, and output that a slow reader awaits.
+_RESERVE_SHARE, _KEPT_SHARE, _UNREAD_SHARE = 1 / 32, 1 / 32, 1 / 8
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class Reserve:
-    def __init__(self, attempt: Attempt, write: Callable[[Event], None]) -> None:
+    def __init__(self, attempt: Attempt, write: Callable[[Event], None], dropped_until: int = 0) -> None:
+        self.attempt = attempt
         self._write = write
-        self._files = {
-            open_private(path, os.O_WRONLY): 0 for path in (attempt.console, attempt.events)
-        }  # allocated up to
-        self._console = next(iter(self._files))
-        space = os.fstatvfs(self._console)
-        self._size = min(_MOST, max(4 * _BLOCK, space.f_bavail * space.f_frsize // 8)) // _BLOCK * _BLOCK
-        self._dropped_until = self._size // 4 // _BLOCK * _BLOCK
+        self._console = open_private(attempt.console, os.O_WRONLY)
+        self._events = open_private(attempt.events, os.O_WRONLY)
+        self._allocated = {self._console: 0, self._events: 0}  # up to these offsets
+        self._dropped_until = max(_HEAD, dropped_until)
         self._last_size = 0
+        self._can_drop = not _fallocate(self._console, _KEEP_SIZE | _PUNCH_HOLE, self._size() + _LARGEST_RESERVE, 1)
+        self._reserve = _in_blocks(min(_LARGEST_RESERVE, max(_SMALLEST_RESERVE, self._room() * _RESERVE_SHARE)))
         self.renew()
 
     def renew(self) -> None:
-        for descriptor, until in self._files.items():
-            size, wanted = os.fstat(descriptor).st_size, self._size if descriptor == self._console else _FOR_EVENTS
-            was_cut = descriptor == self._console and size < self._last_size  # truncating frees the reserve too
-            self._last_size = size if descriptor == self._console else self._last_size
-            if until - size > wanted * 3 // 4 and not was_cut:
-                continue
-            problem = _fallocate(descriptor, _KEEP_SIZE, size, wanted)
-            if problem in _NO_SPACE and descriptor == self._console and self._drop_the_middle(size):
-                problem = _fallocate(descriptor, _KEEP_SIZE, size, wanted)
-            if problem not in _NO_SPACE:  # done, or not possible on this file system
-                self._files[descriptor] = size + wanted
+        size = self._size()
+        if size < self._last_size:  # truncating frees the reserve too
+            self._allocated[self._console], self._dropped_until = 0, _HEAD
+        self._last_size = size
+        if size - self._dropped_until > _SHORTEST_TAIL:
+            self._keep_to_its_share(size)
+        if not self._allocate(self._console, size, self._reserve):
+            self._drop_until(min(self._dropped_until + 2 * self._reserve, size - _SHORTEST_TAIL // 4))
+            self._allocate(self._console, size, self._reserve)
+        self._allocate(self._events, os.fstat(self._events).st_size, _FOR_EVENTS)
 
     def release(self) -> None:
         """Only when nothing writes any more."""
         with suppress(OSError):
-            os.ftruncate(self._console, os.fstat(self._console).st_size)
+            os.ftruncate(self._console, self._size())
 
-    def _drop_the_middle(self, size: int) -> bool:
-        start = self._dropped_until
-        end = min(start + 2 * self._size, size - self._size // 4) // _BLOCK * _BLOCK
-        if end <= start or _fallocate(self._console, _KEEP_SIZE | _PUNCH_HOLE, start, end - start):
+    def _size(self) -> int:
+        return os.fstat(self._console).st_size
+
+    def _room(self) -> float:
+        space = os.fstatvfs(self._console)
+        if not space.f_blocks:  # it does not say
+            return float("inf")
+        return space.f_bavail * space.f_frsize + os.fstat(self._console).st_blocks * 512
+
+    def _keep_to_its_share(self, size: int) -> None:
+        room = self._room()
+        kept = max(_SHORTEST_TAIL, room * _KEPT_SHARE)
+        if size - self._dropped_until <= kept:
+            return
+        end = size - max(_SHORTEST_TAIL, kept * 3 / 4)  # with some to spare, or every step would drop a block
+        if (passed_on := self._passed_on()) is not None:
+            end = min(end, max(passed_on, size - room * _UNREAD_SHARE))
+        self._drop_until(end)
+
+    def _passed_on(self) -> int | None:
+        try:
+            return int(self.attempt.passed_on.read_bytes() or 0)
+        except (OSError, ValueError):
+            return None
+
+    def _allocate(self, descriptor: int, size: int, wanted: int) -> bool:
+        """False if there is no space. A file system that cannot allocate counts as done."""
+        if self._allocated[descriptor] - size > wanted * 3 // 4:
+            return True
+        if _fallocate(descriptor, _KEEP_SIZE, size, wanted) in _NO_SPACE:
             return False
-        self._dropped_until = end
-        self._write(OutputDropped(clock.now(), start, end))
+        self._allocated[descriptor] = size + wanted
         return True
+
+    def _drop_until(self, offset: float) -> None:
+        start, end = self._dropped_until, _in_blocks(offset)
+        if end <= start or not self._can_drop:
+            return
+        # The event comes first, so that a reader who meets the hole can already tell it from the job's own NUL bytes.
+        self._write(OutputDropped(clock.now(), start, end))
+        _fallocate(self._console, _KEEP_SIZE | _PUNCH_HOLE, start, end - start)
+        self._dropped_until = end
+
+
+def _in_blocks(size: float) -> int:
+    return int(size) // _BLOCK * _BLOCK
 
 
 def _fallocate(descriptor: int, mode: int, offset: int, length: int) -> int:

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import stat
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,30 +13,39 @@ from typing import Any
 
 from dstui.model.errors import InputError
 from dstui.model.events import ProcessId
+from dstui.model.frozen import frozen
 from dstui.probes import procfs
 from dstui.recorder.helper_process import python_command
 from dstui.store.decoding import looks_like_text
 from dstui.store.run_directory import Attempt, open_private
 
 
-def start_job(attempt: Attempt, command: Sequence[str], cwd: str, environment: dict[str, str]) -> int | None:
-    """The job's pid, if the recorder lived to tell it. OSError means that the job was certainly not started."""
-    descriptors = _inherited_descriptors()
+@frozen
+class JobStart:
+    """All that a job is started with."""
+
+    job_id: str
+    command: tuple[str, ...]
+    cwd: str
+    environment: dict[str, str]
+    ignored_signals: tuple[int, ...] = ()
+    stdin: int | None = None  # a descriptor; None stands for /dev/null
+
+
+def start_job(attempt: Attempt, job: JobStart) -> None:
+    """OSError means that the job was certainly not started."""
+    descriptors, program = _inherited_descriptors(), job.command[0]
     request = {
-        "command": list(command),
+        **vars(job),
         "watched": [],
-        "cwd": cwd,
-        "environment": environment,
         "descriptors": descriptors,
-        "script": text_script(os.path.join(cwd, command[0]) if "/" in command[0] else command[0]),
+        "script": text_script(os.path.join(job.cwd, program) if "/" in program else program),
     }
-    answers = _ask(attempt, request, descriptors)
+    answers = _ask(attempt, request, [*descriptors, job.stdin])
     if "refused" in answers:
-        raise refusal(command[0], answers["refused"]["errno"])
+        raise refusal(program, answers["refused"]["errno"])
     if "starting" not in answers:
         raise OSError(f"the recorder did not start; see {attempt.recorder_log}")
-    pid: int | None = answers.get("started", {}).get("pid")
-    return pid
 
 
 def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str], root: ProcessId | None = None) -> None:
@@ -52,10 +62,12 @@ def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str], ro
     )
 
 
-def start_watcher(attempt: Attempt, environment: dict[str, str] | None = None) -> None:
-    """The job runs without one if it cannot be started. `environment` is the job's, for a retry."""
+def start_watcher(attempt: Attempt, environment: dict[str, str] | None = None, stdin: int | None = None) -> None:
+    """The job runs without one if it cannot be started. `environment` and `stdin` are the job's, for a retry."""
+    if stdin is not None and not stat.S_ISREG(os.fstat(stdin).st_mode):
+        stdin = None  # a pipe's writer must learn it when the job stops reading
     with suppress(OSError):
-        _ask(attempt, {"environment": environment}, [], "dstui.alerts.daemon")
+        _ask(attempt, {"environment": environment, "stdin": stdin}, [stdin], "dstui.alerts.daemon")
 
 
 def refusal(program: str, code: int | None) -> InputError:
@@ -90,7 +102,7 @@ def _inherited_descriptors() -> list[int]:
 
 
 def _ask(
-    attempt: Attempt, request: dict[str, Any], descriptors: list[int], module: str = "dstui.recorder.daemon"
+    attempt: Attempt, request: dict[str, Any], descriptors: Sequence[int | None], module: str = "dstui.recorder.daemon"
 ) -> dict[str, dict[str, Any]]:
     complaints = open_private(attempt.recorder_log, os.O_WRONLY | os.O_APPEND)
     try:
@@ -101,7 +113,7 @@ def _ask(
             stderr=complaints,
             cwd="/",
             start_new_session=True,
-            pass_fds=descriptors,
+            pass_fds=[descriptor for descriptor in descriptors if descriptor is not None],
         )
     finally:
         os.close(complaints)

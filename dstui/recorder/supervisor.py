@@ -6,10 +6,11 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dstui.model.commands import is_python
-from dstui.model.events import Ended, Sample, Seen
+from dstui.model.events import Ended, ProgramSeen, Sample, Seen
 from dstui.model.recording import Recording
 from dstui.model.words import MIB
 from dstui.probes import clock, host, outputs, procfs, roles
@@ -20,6 +21,8 @@ from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.recorder.journal import Journal
 from dstui.recorder.logs import Logs
 from dstui.recorder.pressure import Pressure
+from dstui.recorder.programs import Programs
+from dstui.recorder.rescue import Rescue
 from dstui.recorder.reserve import Reserve
 from dstui.recorder.tree import Tree
 from dstui.store.discovery import find_logs
@@ -40,13 +43,17 @@ class Supervisor:
         self.gpus = GpuSampler()
         self.tree = Tree(self._announce, [self.gpus.id])
         self.logs = Logs(attempt, self.events.write, earlier)
-        self._attempt, self._cwd, self._watched = attempt, cwd, watched
+        self.attempt, self._cwd, self._watched = attempt, cwd, watched
+        self.rescue: Rescue | None = None
         self._wake = threading.Event()
         self._pressure = Pressure(self.events.write)
         self.deaths = DeathWatch(self.events.write, self._pressure, self._wake)
+        self.programs = Programs(self._announce_program, self.deaths.watch)
         self._reserve: Reserve | None = None
-        with suppress(OSError):
-            self._reserve = None if attached else Reserve(attempt, self.events.write)
+        if not attached:
+            dropped_until = earlier.holes[-1][1] if earlier and earlier.holes else 0
+            with suppress(OSError):
+                self._reserve = Reserve(attempt, self.events.write, dropped_until)
         self._journal = Journal(attempt, self.events, earlier.started.time if earlier else clock.now())
         self._contexts = Contexts(self.events.write)
         self._loads = host.Loads()
@@ -78,6 +85,12 @@ class Supervisor:
         self._contexts.note(seen)
         self._new_role = time.monotonic()
 
+    def _announce_program(self, seen: ProgramSeen) -> None:
+        # The marks come first, so that what was printed before a program began is not taken for its own.
+        self.logs.measure()
+        self.logs.write_fine_marks()
+        self.events.write(replace(seen, time=clock.now()))
+
     def _is_starting(self) -> bool:
         now = time.monotonic()
         return now - self._new_role < 2 or (now - self._new_process < 60 and not self.tree.pids("rank"))
@@ -87,15 +100,9 @@ class Supervisor:
         return time.monotonic() - max(self._new_role, self._new_process) > 10 and bool(self.tree.pids("rank"))
 
     def _step(self) -> bool:
-        now, failed, died = time.monotonic(), False, False
-        while not self.deaths.deaths.empty():
-            death = self.deaths.deaths.get()
-            seen = self.tree.forget(death.pid)
-            died = True
-            if seen and seen.role == "job" and death.status == 0 and death.time - seen.time < _MERE_STARTER:
-                self._backgrounded = not self.tree.has_seen_ranks
-            failed = failed or death.status != 0 or (seen is not None and seen.role != "rank")
-            self._new_role = now
+        now = time.monotonic()
+        died, failed = self._take_deaths(now)
+        self._move_if_deleted()
         self.logs.measure()
         if self._reserve:
             self._reserve.renew()
@@ -115,6 +122,31 @@ class Supervisor:
             self._last_needed = now
         return bool(self.tree.followed or (self.tree.members and now - self._last_needed < _LINGER))
 
+    def _take_deaths(self, now: float) -> tuple[bool, bool]:
+        """Whether a process has died since the last step, and whether that may be the job's failure or its end."""
+        died = failed = False
+        while not self.deaths.deaths.empty():
+            death = self.deaths.deaths.get()
+            died = True
+            self.programs.forget(death.pid)
+            if not (seen := self.tree.forget(death.pid)):
+                failed = failed or bool(death.status)
+                continue
+            if seen.role == "job" and death.status == 0 and death.time - seen.time < _MERE_STARTER:
+                self._backgrounded = not self.tree.has_seen_ranks
+            failed = failed or death.status != 0 or seen.role != "rank"
+            self._new_role = now
+        return died, failed
+
+    def _move_if_deleted(self) -> None:
+        if not self.rescue or not self.rescue.is_needed:
+            return
+        self.attempt = self.rescue.move(self.events)
+        self.logs.move_to(self.attempt)
+        self._journal.move_to(self.attempt)
+        if self._reserve:
+            self._reserve.attempt = self.attempt
+
     def _scan(self, now: float) -> None:
         self._scan_due = now + (5 if self._is_settled() else 0.5)
         search = bool(self._watched) and now >= self._search_due
@@ -129,6 +161,7 @@ class Supervisor:
         members = [member.id.pid for member in self.tree.members]
         if self._watched and not self.tree.followed:
             self._follow_plain_writer()
+        self.programs.look(self.tree.members, self.tree.announced)
         followed = self.tree.pids("rank", "launcher", "job", "writer")
         # Once ranks run, only their view counts: a wrapper outside their container has another /dev/shm.
         focus = self.tree.pids("rank") or ([] if self._had_ranks_just_now(now) else (followed or members)[:1])
@@ -168,7 +201,7 @@ class Supervisor:
     def _sample(self) -> None:
         shm, memory = self._pressure.take_sample()
         gpus, gpu_problem = self.gpus.read()
-        own_disk = host.disks([str(self._attempt.folder)])
+        own_disk = host.disks([str(self.attempt.folder)])
         if not (shm or memory) or (own_disk and own_disk[0].free < _DISK_RESERVE):
             return
         problems = {
@@ -185,11 +218,15 @@ class Supervisor:
         self._journal.write(Sample(clock.now(), shm, memory, disks, gpus, loads, missing))
 
     def _finish(self) -> None:
+        self._move_if_deleted()
         self.logs.measure()
         self.logs.write_fine_marks()
         self._journal.close()
         self.logs.save()
         self.gpus.close()
+        if self.rescue:
+            with suppress(OSError):
+                self.rescue.keep_the_output()
         below = procfs.with_descendants([os.getpid(), *(member.id.pid for member in self.tree.members)])
         leftovers = [process.id for process in below if process.id.pid not in (os.getpid(), self.gpus.id.pid)]
         self.events.write(Ended(clock.now(), tuple(leftovers)))

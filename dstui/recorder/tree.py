@@ -15,7 +15,7 @@ class Tree:
         self._announce = announce
         self._helpers = set(helpers)
         self._roots: set[ProcessId] = set()
-        self._announced: set[ProcessId] = set()
+        self.announced: set[ProcessId] = set()
         self._rank_numbers: set[int] = set()
 
     @property
@@ -33,7 +33,7 @@ class Tree:
     def adopt(self, seen: Seen) -> None:
         """Follow a process that is in the recording already."""
         self.followed[seen.process] = seen
-        self._announced.add(seen.process)
+        self.announced.add(seen.process)
         self._roots.add(seen.process)
         if seen.local_rank is not None:
             self._rank_numbers.add(seen.local_rank)
@@ -64,7 +64,7 @@ class Tree:
                 if not process or process.dead or process.id in self._helpers:
                     continue
                 found[pid] = process
-                if process.id not in self._announced:
+                if process.id not in self.announced:
                     self._classify(process, found.get(process.parent), shell_rank)
                 seen = self.followed.get(process.id)
                 if seen and seen.role == "job" and not launcher_in(seen.argv) and roles.is_launcher(pid):
@@ -103,7 +103,7 @@ class Tree:
             by_shell = roles.program(process.parent) in roles.SHELLS
             if by_shell and not is_python(roles.program(pid)):
                 return
-            if parent and parent.id not in self._announced:
+            if parent and parent.id not in self.announced:
                 has_wrapper = roles.program(parent.parent) in roles.SHELLS
                 self.follow(parent, "launcher", script=roles.wrapper_script(parent.parent) if has_wrapper else None)
             self.follow(process, "rank", **vars(identity))

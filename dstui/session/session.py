@@ -18,7 +18,7 @@ from dstui.session.accountant import Accountant
 from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
 from dstui.session.peers import Peers
-from dstui.store import discovery, run_directory
+from dstui.store import discovery, run_directory, run_names
 from dstui.store.event_file import Detail
 from dstui.store.fellows import Fellows
 from dstui.store.fix_files import with_files_written
@@ -47,7 +47,9 @@ class Session(HostSession):
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
         """For paths that a user gave. Raises InputError for those that cannot be used."""
-        paths = list(map(run_directory.resolved, paths))
+        if len(paths) == 1 and (named := run_names.job_in(paths[0])):
+            return cls(attempt=named, keep_lines=keep_lines)
+        paths = list(map(run_names.resolved, paths))
         for path in paths:
             discovery.check_readable(path)
         runs = list({path.resolve(): path for path in paths if run_directory.is_run_directory(path)}.values())
@@ -58,8 +60,10 @@ class Session(HostSession):
             return cls(paths, keep_lines=keep_lines)
         if len(runs) > 1 and not fellows.are_one_job():
             raise InputError("these run directories are not those of one job's hosts: give one alone")
-        session = cls(attempt=fellows.first(), keep_lines=keep_lines)
-        session.peers.fellows = fellows
+        first = fellows.first()
+        session = cls(attempt=run_names.after_any_move(first), keep_lines=keep_lines)
+        if session.attempt == first:
+            session.peers.fellows = fellows
         return session
 
     @property

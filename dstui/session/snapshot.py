@@ -116,6 +116,8 @@ def notices(session: Session) -> list[str]:
         found.append(f"Reading: {words.size(session.unread)} to go.{early}")
     if session.liveness.job and not session.liveness.recorder:
         found.append("The recorder has died. The job runs on.")
+    if session.recording and session.attempt and (old := session.recording.started.moved_from):
+        found.append(f"The run directory {old} is gone, so the recording went on in {session.attempt.run}.")
     if session.attempt and not session.attempt.events.exists():
         found.append("The run directory is gone, and with it the job's further output.")
     if session.watch.undelivered:

@@ -15,6 +15,7 @@ from dstui.model.events import Event, LogMark, Sample, Started
 from dstui.model.recording import Recording
 from dstui.model.watch import Watch
 from dstui.store import codec
+from dstui.store.run_directory import write_private
 from dstui.store.seal import is_sealed
 
 _LONGEST_LINE = 1 << 22
@@ -35,6 +36,16 @@ class EventWriter:
         with self._lock, suppress(OSError):
             data = b"\n" * self._torn + codec.encode(event)
             self._torn = os.write(self._descriptor, data) < len(data)
+
+    def move_to(self, path: Path, first: Started) -> None:
+        """Go on in a copy at that path, which begins with another first event. Raises OSError."""
+        with self._lock:
+            with open(self._descriptor, "rb", closefd=False) as old:
+                old.seek(0)
+                old.readline()
+                write_private(path, codec.encode(first) + old.read())
+            old_descriptor, self._descriptor = self._descriptor, os.open(path, os.O_RDWR | os.O_APPEND)
+            os.close(old_descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -157,6 +168,23 @@ def read_recording(path: Path, processes_only: bool = False) -> Recording | None
     reader = EventReader(path, Detail.PROCESSES if processes_only else Detail.ALL)
     reader.poll()
     return reader.recording
+
+
+def read_start(path: Path) -> Recording | None:
+    """Only the first event is read."""
+    for _, line in Lines(path).raw():
+        event = codec.decode(line)
+        return Recording(event, is_sealed(path.parent, event.seal)) if isinstance(event, Started) else None
+    return None
+
+
+def read_unless_ended(path: Path) -> Recording | None:
+    """It looks at the end first, so that long finished recordings are not read through."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+        if b'"event":"Ended"' in file.read().rstrip().rpartition(b"\n")[2]:
+            return None
+    return read_recording(path, processes_only=True)
 
 
 def append_event(path: Path, event: Event) -> None:

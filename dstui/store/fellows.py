@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dstui.model.clocks import drift_of
+from dstui.model.commands import launcher_in
 from dstui.model.errors import InputError
+from dstui.model.recording import Process
 from dstui.store import run_directory
-from dstui.store.event_file import Detail, EventReader
-from dstui.store.liveness import quiet_for
+from dstui.store.event_file import Detail, EventReader, read_unless_ended
+from dstui.store.liveness import is_local, is_over, quiet_for
 from dstui.store.run_directory import Attempt
 
 _CONSIDERED = 4  # of a host's attempts, the latest
@@ -28,6 +30,10 @@ class _Start:
     ranks: frozenset[int]  # of its last launch
     world_sizes: frozenset[int]  # of all: an elastic job's changes
     slurm_run: tuple[str, str] | None
+    task_group: str | None
+    command: tuple[str, ...] | None
+    port: str | None  # of its rendezvous
+    is_distributed: bool  # it has shown a launcher, a rank or a task's variables
 
     @property
     def is_whole(self) -> bool:
@@ -67,6 +73,33 @@ class Fellows:
         own = next((start for starts in hosts for start in starts if start.attempt == attempt), None)
         return [start.attempt for start in _beside(own, hosts)] if own else []
 
+    def in_doubt(self, attempt: Attempt) -> list[Attempt]:
+        """Those of the other hosts' attempts that only ran at the same time, and so may be other jobs."""
+        own = self._start(attempt)
+        others = filter(None, map(self._start, self.of(attempt)))
+        return [other.attempt for other in others if own and not _shown_to_be_one_job(own, other)]
+
+    def running(self) -> list[Attempt]:
+        """One attempt of each job that still runs, this host's first."""
+        folders = [folder for run in self._runs for folder in run_directory.host_folders(run)]
+        found: list[Attempt] = []
+        covered: set[Attempt] = set()
+        for folder in sorted(folders, key=lambda folder: (folder.name != run_directory.host_name(), folder.name)):
+            with suppress(OSError):
+                for attempt in run_directory.attempts_in(folder):
+                    if attempt not in covered and self._is_running(attempt):
+                        found.append(attempt)
+                        covered.update(self.of(attempt))
+        return found
+
+    def _is_running(self, attempt: Attempt) -> bool:
+        if not (recording := read_unless_ended(attempt.events)):
+            return False
+        if is_local(recording):
+            return not is_over(recording)
+        start = self._start(attempt)
+        return start is not None and start.is_alive
+
     def _hosts(self) -> list[list[_Start]]:
         hosts = []
         for folder in (folder for run in self._runs for folder in run_directory.host_folders(run)):
@@ -85,7 +118,7 @@ class Fellows:
         deaths = (p.exit.time for p in recording.processes if p.exit and p.status)
         # The latest samples are in another file, for up to a 300th of the run's age.
         written = recording.last_time + 5 + (recording.last_time - recording.started.time) / 300
-        variables = recording.context.variables
+        variables, task = recording.context.variables, recording.started.task
         return _Start(
             attempt,
             recording.started.time - drift,
@@ -95,6 +128,10 @@ class Fellows:
             frozenset(process.seen.rank for process in ranks.values() if process.seen.rank is not None),
             frozenset(filter(None, (process.seen.world_size for process in recording.processes))),
             (job, variables.get("SLURM_RESTART_COUNT", "0")) if (job := variables.get("SLURM_JOB_ID")) else None,
+            task.group if task else None,
+            recording.started.command,
+            variables.get("MASTER_PORT"),
+            bool(task or "MASTER_ADDR" in variables or any(map(_is_launcher_or_rank, recording.processes))),
         )
 
 
@@ -109,7 +146,7 @@ def _beside(own: _Start, hosts: list[list[_Start]]) -> list[_Start]:
     # Of two with the same ranks, one has been replaced or is of another job.
     kept, taken = [], set(own.ranks)
     for other in sorted(found, key=lambda start: (start.is_alive != own.is_alive, abs(start.began - own.began))):
-        if not taken & other.ranks:
+        if not taken & other.ranks or _are_tasks_of_one_start(own, other):
             kept.append(other)
             taken |= other.ranks
     return sorted(kept, key=lambda start: (min(start.ranks, default=math.inf), start.attempt.host))
@@ -126,7 +163,25 @@ def _nearest(own: _Start, starts: list[_Start]) -> _Start | None:
     return min(fitting, key=lambda start: abs(start.began - own.began), default=None)
 
 
+def _is_launcher_or_rank(process: Process) -> bool:
+    return process.seen.role in ("launcher", "rank") or launcher_in(process.seen.argv) is not None
+
+
+def _are_tasks_of_one_start(one: _Start, other: _Start) -> bool:
+    return one.task_group is not None and one.task_group == other.task_group
+
+
+def _shown_to_be_one_job(one: _Start, other: _Start) -> bool:
+    if _are_tasks_of_one_start(one, other):
+        return True
+    if one.port and other.port and one.port != other.port:
+        return False
+    return one.command == other.command or (one.is_distributed and other.is_distributed)
+
+
 def _may_be_one_job(one: _Start, other: _Start) -> bool:
+    if _are_tasks_of_one_start(one, other):
+        return True
     if one.is_whole or other.is_whole or len({one.slurm_run, other.slurm_run} - {None}) > 1:
         return False
     if one.world_sizes and other.world_sizes and not one.world_sizes & other.world_sizes:

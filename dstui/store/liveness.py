@@ -54,7 +54,12 @@ def liveness(recording: Recording) -> Liveness:
         recent = quiet_for(recording) < _SILENCE
         return Liveness(recent, recent)
     recorder = procfs.alive(recording.recorders[-1].recorder)
-    return Liveness(recorder or any(procfs.alive(process.seen.process) for process in recording.unfinished), recorder)
+    return Liveness(recorder or has_live_process(recording), recorder)
+
+
+def has_live_process(recording: Recording) -> bool:
+    """For a recording of this machine. A recorder that is still there proves nothing about the job."""
+    return any(procfs.alive(process.seen.process) for process in recording.unfinished)
 
 
 def is_watched(watch: Watch) -> bool:

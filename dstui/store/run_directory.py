@@ -15,6 +15,7 @@ from pathlib import Path
 from dstui import __version__
 from dstui.model.errors import InputError, reason
 from dstui.model.frozen import frozen
+from dstui.store.home import state_folder
 
 FORMAT = 1
 
@@ -36,6 +37,11 @@ class Attempt:
     @property
     def events(self) -> Path:
         return self.folder / "events.jsonl"
+
+    @property
+    def passed_on(self) -> Path:
+        """It holds the offset up to which console.log has been passed on to stdout."""
+        return self.folder / "passed-on"
 
     @property
     def recorder_log(self) -> Path:
@@ -86,8 +92,7 @@ class Attempt:
 
 
 def runs_folder() -> Path:
-    state = os.environ.get("XDG_STATE_HOME", "")
-    return Path(state if os.path.isabs(state) else os.path.expanduser("~/.local/state"), "dstui", "runs")
+    return state_folder() / "runs"
 
 
 def nodes_folder() -> Path:
@@ -107,32 +112,36 @@ def known_runs() -> list[Path]:
     return sorted(filter(is_run_directory, found), key=lambda run: -found[run])
 
 
-def resolved(run: Path) -> Path:
-    """A run may also be given by its name in the default folder."""
-    named = runs_folder() / run
-    return named.resolve() if not os.path.exists(run) and is_run_directory(named) else run
-
-
 def is_run_directory(path: Path) -> bool:
     return os.path.isfile(path / "run.json") and _manifest(path).get("application") == "dstui"
 
 
-def new_attempt(run: Path | None, listed: bool = True) -> Attempt:
-    """Raises OSError when it cannot be written."""
+def new_attempt(run: Path | None, listed: bool = True, task_on_host: int = 0) -> Attempt:
+    """Raises OSError when it cannot be written. Each further task of a host records as a host of its own."""
     if run is None:
         runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         run = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs_folder()))
     run = Path(os.path.abspath(run))
+    host = make_host_folder(run, f"{host_name()}+{task_on_host}" if task_on_host else host_name())
+    if listed:
+        _register(run)
+    return new_attempt_in(host)
+
+
+def make_host_folder(run: Path, name: str) -> Path:
+    """The run directory is made too. Raises OSError."""
     run.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not any(run.iterdir()):
         with suppress(OSError):
             run.chmod(0o700)  # a folder that holds the user's own files keeps its mode
     _write_manifest(run)
-    if listed:
-        _register(run)
-    host = run / "hosts" / host_name()
+    host = run / "hosts" / name
     for folder in (host.parent, host):
         folder.mkdir(mode=0o700, exist_ok=True)
+    return host
+
+
+def new_attempt_in(host: Path) -> Attempt:
     number = max(_attempt_numbers(host), default=0)
     while True:
         number += 1

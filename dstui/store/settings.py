@@ -7,7 +7,7 @@ from typing import Any
 
 from dstui.model import toml
 from dstui.model.errors import InputError, reason
-from dstui.store.configuration import configuration_folder
+from dstui.store.home import configuration_folder, may_write
 
 
 def _is_number(value: object) -> bool:
@@ -33,7 +33,9 @@ def read_settings() -> tuple[dict[str, Any], list[str]]:
         values = toml.loads(path.read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
         return {}, []
-    except (OSError, ValueError) as error:
+    except OSError as error:  # such as another user's, which is no reason to keep a job from starting
+        return {}, [f"{path} is not used: {reason(error)}"]
+    except ValueError as error:
         raise InputError(f"{path}: {reason(error)}") from error
     values = {key.replace("-", "_"): value for key, value in values.items()}
     for key, (is_right, wanted) in _KEYS.items():
@@ -44,6 +46,8 @@ def read_settings() -> tuple[dict[str, Any], list[str]]:
 
 def remember_theme(name: str) -> None:
     """In a file of its own, since dstui never edits the user's."""
+    if not may_write(configuration_folder()):
+        return
     with suppress(OSError):
         configuration_folder().mkdir(parents=True, exist_ok=True)
         (configuration_folder() / "theme").write_text(f"{name}\n")

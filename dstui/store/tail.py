@@ -1,5 +1,6 @@
 """Follow one file by its path."""
 
+import os
 import stat
 from pathlib import Path
 
@@ -30,6 +31,10 @@ class Tail:
         if end != self.end:
             self.end, self._state = end, None
 
+    def skip_to(self, offset: int) -> None:
+        self.unread = max(1, self.unread + self.offset - offset)
+        self.offset, self._last_bytes = offset, b""
+
     def read(self, most: int | None = None) -> bytes:
         """The next block, or nothing at the end."""
         try:
@@ -41,14 +46,7 @@ class Tail:
                 # A rerun can truncate the file and outgrow our offset between two polls.
                 file.seek(self.offset - len(self._last_bytes))
                 before = file.read(len(self._last_bytes))
-                is_hole = (
-                    len(before) == _REMEMBERED
-                    and not before[:1].strip(b"\0")
-                    and self._state
-                    and self._state[0] == found.st_ino
-                    and found.st_size >= self._state[1]
-                )
-                if before != self._last_bytes and not is_hole:
+                if before != self._last_bytes and not self._was_given_up(before, found):
                     raise Replaced
                 size = most or _BLOCK - self.offset % _BLOCK
                 data = file.read(size if self.end is None else max(0, min(size, self.end - self.offset)))
@@ -60,3 +58,9 @@ class Tail:
         self._last_bytes = (self._last_bytes + data[-_REMEMBERED:])[-_REMEMBERED:]
         self.unread = max(0, min(found.st_size, self.end or found.st_size) - self.offset) if data else 0
         return data
+
+    def _was_given_up(self, before: bytes, found: os.stat_result) -> bool:
+        """The bytes before the offset have turned into a hole, and the file is still the same."""
+        if len(before) != _REMEMBERED or not self._state or found.st_size < self._state[1]:
+            return False
+        return all(now in (0, then) for now, then in zip(before, self._last_bytes, strict=False))

@@ -6,7 +6,7 @@ from pathlib import Path
 from dstui.model.clues import Signature
 from dstui.model.errors import InputError
 from dstui.parse import catalog
-from dstui.store.configuration import configuration_folder
+from dstui.store.home import configuration_folder
 
 
 def signature_files() -> list[Path]:

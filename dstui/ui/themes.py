@@ -9,7 +9,7 @@ from textual.theme import BUILTIN_THEMES, Theme
 from dstui.model import toml
 from dstui.model.errors import InputError, reason
 from dstui.model.frozen import frozen
-from dstui.store.configuration import configuration_folder
+from dstui.store.home import configuration_folder
 
 DEFAULT, WITHOUT_RGB = "dark", "16-colour"
 _COLOURS = (

@@ -8,9 +8,9 @@ from dstui.model.findings import Finding, Fix
 _BUGS = ("KeyError", "IndexError", "NameError", "UnboundLocalError", "ZeroDivisionError", "TypeError")
 PROMPT_FIX = Fix(
     "Give the answer before the job starts",
-    "A job under dstui, as under sbatch, reads its input from /dev/null and cannot be answered. Pass the value as a "
-    "flag or a variable, log in beforehand, or remove the breakpoint. To pipe an answer in, wrap the command: "
-    "dstui -- sh -c 'yes | COMMAND'.",
+    "A job under dstui, as under sbatch, has no terminal to be answered at: it reads /dev/null, or the file or pipe "
+    "that dstui was given. Pass the value as a flag or a variable, log in beforehand, remove the breakpoint, or pipe "
+    "the answer in: yes | dstui -- COMMAND.",
 )
 
 

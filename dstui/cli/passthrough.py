@@ -1,0 +1,122 @@
+"""Copy a job's output to stdout."""
+
+import codecs
+import os
+import re
+import select
+from contextlib import suppress
+from pathlib import Path
+
+from dstui.cli.output import STDERR, STDOUT, say, write_all, write_line
+from dstui.model.errors import reason
+from dstui.parse.text import coloured
+from dstui.probes.outputs import file_id
+from dstui.store.event_file import EventReader
+from dstui.store.run_directory import Attempt
+from dstui.store.tail import Replaced, Tail
+
+_UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,60}|\][^\x07\x1b\n]{0,500})?$")
+
+
+class Passthrough:
+    """It copies files byte for byte. A terminal gets colours, but no other escape sequence."""
+
+    def __init__(self, from_end: bool = False) -> None:
+        self.closed = False
+        self._from_end = from_end
+        self._tails: dict[Path, Tail] = {}
+        self._attempt: Attempt | None = None
+        self._events: EventReader | None = None
+        self._terminal = os.isatty(STDOUT)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self._mid_line = self._cannot_write = False
+        self._poller = select.poll()
+        self._poller.register(STDOUT, 0)
+
+    def __enter__(self) -> "Passthrough":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end_line()
+        if self._attempt:
+            with suppress(OSError):
+                self._attempt.passed_on.unlink()
+
+    def add(self, path: Path) -> None:
+        if self._cannot_write or path in self._tails or file_id(str(path)) in (None, file_id("/dev/stdout")):
+            return
+        self._tails[path] = Tail(path, start=path.stat().st_size if self._from_end else 0)
+
+    def follow_console(self, attempt: Attempt, events: EventReader) -> None:
+        """For another attempt than before, the same output goes on there, because its recording has moved."""
+        if self._attempt and self._attempt != attempt and (tail := self._tails.pop(self._attempt.console, None)):
+            tail.path = attempt.console
+            self._tails[tail.path] = tail
+        if self._attempt != attempt and events.recording and events.recording.trusted:
+            with suppress(OSError):
+                attempt.passed_on.touch(0o600)
+        self._attempt, self._events = attempt, events
+        self.add(attempt.console)
+
+    def copy(self) -> bool:
+        """One block of each file. Whether there is more."""
+        self.closed = self.closed or bool(self._poller.poll(0))  # a closed pipe shows even while the job is silent
+        if self.closed:
+            return False
+        for path, tail in self._tails.items():
+            try:
+                if self._attempt and path == self._attempt.console:
+                    self._copy_console(self._attempt, tail)
+                else:
+                    self._write(tail.read())
+            except Replaced:
+                self._tails[path] = Tail(path)
+            except OSError as error:
+                self.closed = isinstance(error, BrokenPipeError) or self._terminal
+                if not self.closed:  # a full disk, say: leaving could end the job
+                    say(f"cannot pass the output on ({reason(error)}); it is still recorded")
+                    self._tails, self._cannot_write = {}, True
+                return False
+        return any(tail.unread for tail in self._tails.values())
+
+    def end_line(self) -> None:
+        """So that dstui's own words start on a fresh line, and not in the job's last colour."""
+        if self._terminal:
+            with suppress(OSError):
+                write_all(STDOUT, b"\x1b[0m")
+        write_line(STDERR, "\n" * self._mid_line)
+        self._mid_line = False
+
+    def _copy_console(self, attempt: Attempt, tail: Tail) -> None:
+        start = tail.offset
+        if not (data := tail.read()):
+            return
+        # The recorder gives up what has been read before what has not.
+        with suppress(OSError), attempt.passed_on.open("r+b") as file:
+            file.write(b"%20d" % tail.offset)
+        hole = self._hole_in(start, tail.offset) if b"\0" in data else None
+        if not hole:
+            self._write(data)
+            return
+        first_lost = max(start, hole[0])
+        self._write(data[: first_lost - start])
+        line = f"[dstui: {hole[1] - first_lost:,} bytes of output were given up here, to leave the job its disk]\n"
+        self._write((f"\n{line}" if self._mid_line else line).encode())
+        tail.skip_to(hole[1])
+
+    def _hole_in(self, start: int, end: int) -> tuple[int, int] | None:
+        if not self._events:
+            return None
+        self._events.poll()
+        holes = self._events.recording.holes if self._events.recording else []
+        return next((hole for hole in holes if hole[0] < end and start < hole[1]), None)
+
+    def _write(self, data: bytes) -> None:
+        if data and self._terminal:
+            text = self._held + self._decoder.decode(data)
+            cut = found.start() if (found := _UNFINISHED_ESCAPE.search(text, max(0, len(text) - 600))) else len(text)
+            data, self._held = coloured(text[:cut]).encode(), text[cut:]
+        if data:
+            write_all(STDOUT, data)
+            self._mid_line = not data.endswith(b"\n")
