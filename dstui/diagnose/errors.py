@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from os.path import basename
 
+from dstui.diagnose.file_names import ranks_of_files
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.structure import placed
 from dstui.model.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, Spawned, WorkerFailed
@@ -13,7 +14,6 @@ from dstui.model.commands import script_words
 from dstui.model.run_state import RunState
 from dstui.parse.progress import readings_after
 
-_RANK_FILE = re.compile(r"rank[-_.]?(\d{1,6})\b[^/]*$")
 # Every node gets the same arguments, so a local rank that refuses them does so on node 0 too.
 _PRINTED_RANK = re.compile(
     r"\.cpp:\d+\] \[(?:PG (?:ID )?0 [^\]]{0,40})?Rank (\d{1,6})\]|arguments: .*--local[-_]rank=(\d{1,4})"
@@ -47,10 +47,6 @@ def ended_its_process(error: Error) -> bool:
     return error.uncaught or any(frame.function in ("<module>", "_run_module_as_main") for frame in error.frames[:1])
 
 
-def rank_in_name(file: str) -> int | None:
-    return next(map(int, _RANK_FILE.findall(file)), None)
-
-
 def precedes(one: Location, other: Location) -> bool | None:
     """None when they are in different files."""
     return one.offset <= other.offset if one.file == other.file else None
@@ -65,7 +61,8 @@ def standing_errors(launch: Launch, state: RunState) -> list[Error]:
         rests[error.continues].append(error)
     errors = [_explained(error, rests) for error in rests[None] if error.at not in chained and not error.handled]
     errors += [hint for error in rests[None] if error.handled and (hint := _as_aftermath(error))]
-    errors = [_with_rank(error, launch, state) for error in errors if role_of(error) != "harmless"]
+    file_ranks = ranks_of_files(state.logs, launch.world_size)
+    errors = [_with_rank(error, launch, state, file_ranks) for error in errors if role_of(error) != "harmless"]
     errors = _with_fitting_system_lines(errors, launch)
     ends = _ends(launch)
     errors = errors if len(errors) <= 2 * _MOST else errors[:_MOST] + errors[-_MOST:]
@@ -88,14 +85,16 @@ def _as_aftermath(error: Error) -> Error | None:
     return replace(error, exception=None, began=None, frames=(), signature=hint)
 
 
-def _with_rank(error: Error, launch: Launch, state: RunState) -> Error:
+def _with_rank(error: Error, launch: Launch, state: RunState, file_ranks: dict[str, int]) -> Error:
     if error.rank is not None:
         return error
+    if error.at.file in file_ranks:
+        return replace(error, rank=file_ranks[error.at.file])
     said = error.fields.get("rank") or (error.fields.get("reporter") if error.fields.get("group", "0") == "0" else "")
     printed = _PRINTED_RANK.search(error.at.text) if not error.exception or cause_of(error) == "bad_arguments" else None
     said = said or (printed[1] or printed[2] if printed else "")
-    if (named := next(iter(_RANK_FILE.findall(error.at.file)), None) or said) and named.isdecimal():
-        return replace(error, rank=int(named))
+    if said and said.isdecimal():
+        return replace(error, rank=int(said))
     if error.fields.get("pid", "").isdecimal():
         return replace(error, rank=launch.rank_of_pid(int(error.fields["pid"])))
     folder = _LOCAL_RANK_FOLDER.search(error.at.file)

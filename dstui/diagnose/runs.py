@@ -4,9 +4,9 @@ import os
 import re
 from datetime import datetime
 
+from dstui.diagnose.file_names import job_ids, ranks_of_files
 from dstui.model.clues import ParsedLog
 
-_JOB_ID = re.compile(r"[-_.](\d{3,9})(?:_\d{1,4})?\.(?:out|err)(?:\.gz)?$|\.[oe](\d{3,9})(?:\.gz)?$")
 _STARTED = re.compile(r"(\d{14})_rank\d+\.log")
 _SAME_START = 120  # seconds between the nodes of one launch
 _LONG_AGO = 12 * 3600  # longer than any timeout, so a rank that fell silent is not mistaken for an earlier run
@@ -15,18 +15,19 @@ _LONG_AGO = 12 * 3600  # longer than any timeout, so a rank that fell silent is 
 def latest_files(logs: tuple[ParsedLog, ...]) -> tuple[tuple[ParsedLog, ...], list[str]]:
     """The logs to diagnose, and the names of the others."""
     newest = max((log.modified or 0 for log in logs if log.last_line), default=0)
-    jobs = {log.name: int(found[1] or found[2]) for log in logs if (found := _JOB_ID.search(log.name))}
+    jobs, file_ranks = job_ids(logs), ranks_of_files(logs)
     starts = {log.name: start for log in logs if (start := _start_in(log.name))}
     last_job, last_start = max(jobs.values(), default=0), max(starts.values(), default=0)
 
     def is_earlier(log: ParsedLog) -> bool:
-        if log.name in jobs and "rank" not in os.path.basename(log.name):
+        if log.name in jobs:
             return jobs[log.name] < last_job
         if log.name in starts:
             return last_start - starts[log.name] > _SAME_START
-        return (
-            log.modified is not None and newest - log.modified > _LONG_AGO and not _belongs_to_newer(log, logs, newest)
-        )
+        if log.modified is None or newest - log.modified <= _LONG_AGO:
+            return False
+        # A quiet rank's file may be days older than the rest of its run.
+        return log.name not in file_ranks and not _belongs_to_newer(log, logs, newest)
 
     return tuple(log for log in logs if not is_earlier(log)), [log.name for log in logs if is_earlier(log)]
 
@@ -40,8 +41,8 @@ def _start_in(name: str) -> float | None:
 
 
 def _belongs_to_newer(log: ParsedLog, logs: tuple[ParsedLog, ...], newest: float) -> bool:
-    """A quiet rank's file, or a pipeline's first step, may be days older than the rest of its run."""
+    """A pipeline's first step, or the quiet one of stdout and stderr, may be days older than the rest of its run."""
     stem = os.path.splitext(log.name)[0]
     recent = [other for other in logs if newest - (other.modified or 0) <= _LONG_AGO]
     in_pipeline = any(b"---=== Running Step" in other.tail for other in recent) and log.name.endswith("training.log")
-    return in_pipeline or "rank" in log.name or any(os.path.splitext(other.name)[0] == stem for other in recent)
+    return in_pipeline or any(os.path.splitext(other.name)[0] == stem for other in recent)

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import field
 
-from dstui.diagnose.errors import rank_in_name, role_of
+from dstui.diagnose.errors import role_of
+from dstui.diagnose.file_names import ranks_of_files
 from dstui.logbook.lines import Log
 from dstui.model import words
 from dstui.model.clues import Error, WorkerFailed
@@ -55,8 +56,9 @@ class Librarian:
         own = (session.opened and session.shown.own_readers) or session.readers
         readers = sorted(own, key=lambda reader: reader.source.name == last)
         self._logs = {reader.pages: self._logs.get(reader.pages) or Log(reader.pages) for reader in readers}
+        file_ranks = ranks_of_files(state.logs, verdict.launch.world_size)
         for log in self._logs.values():
-            log.recorded, log.rank = state.recorded_log(log.name), rank_in_name(log.name)
+            log.recorded, log.rank = state.recorded_log(log.name), file_ranks.get(log.name)
         shelf = Library(tuple(self._logs.values()))
         evidence = tuple(filter(None, (shelf.place(item.file, item.offset) for item in verdict.diagnosis.evidence)))
         by_name = {log.name: log for log in shelf.logs}

@@ -1,18 +1,17 @@
 """Ask Slurm how a job ended, where the diagnosis leaves that open."""
 
 import os
-import re
 import time
 from collections.abc import Sequence
 
 from dstui.diagnose.accounting import leaves_room, with_account
+from dstui.diagnose.file_names import job_ids, possible_slurm_job
 from dstui.diagnose.verdict import Verdict
 from dstui.model.findings import Diagnosis
 from dstui.model.watch import Accounted
 from dstui.session.host_session import HostSession
 
 _PAUSE, _MOST_QUESTIONS = 5.0, 30  # a cluster's controller is shared by everybody
-_OUTPUT = re.compile(r"[-_.](\d{1,12})\.(?:out|err)$")
 
 
 class Accountant:
@@ -38,15 +37,26 @@ class Accountant:
 
 def _ask(session: HostSession, diagnosis: Diagnosis) -> Accounted | None:
     recording = session.recording
-    job = recording.context.variables.get("SLURM_JOB_ID") if recording and recording.trusted else None
-    named = [(int(found[1]), reader) for reader in session.own_readers if (found := _OUTPUT.search(reader.source.name))]
-    if not job and (recording or not named):
+    if not recording:
+        return _ask_by_file_name(session)
+    job = recording.context.variables.get("SLURM_JOB_ID")
+    if not job or not recording.trusted:
         return None
     from dstui.probes.slurm import account_of
 
-    if recording and job:
-        return account_of(job, diagnosis.moment.timestamp() if diagnosis.moment else recording.last_time)
-    # A log from another cluster can bear the id of a job on this one.
-    number, reader = max(named, key=lambda pair: pair[0])
-    account, path = account_of(str(number), reader.modified), reader.source.path.resolve()
-    return account if account and account.folder and path.is_relative_to(os.path.realpath(account.folder)) else None
+    return account_of(job, diagnosis.moment.timestamp() if diagnosis.moment else recording.last_time)
+
+
+def _ask_by_file_name(session: HostSession) -> Accounted | None:
+    """The number is the job's id only if Slurm ran such a job in the log's folder when the log was written."""
+    named = [(job, reader) for reader in session.own_readers if (job := possible_slurm_job(reader.source.name))]
+    if not named:
+        return None
+    from dstui.probes.slurm import account_of
+
+    known = job_ids([reader.parsed() for _, reader in named])
+    job, reader = max(named, key=lambda pair: (pair[1].source.name in known, pair[0]))
+    account = account_of(str(job), reader.modified)
+    if account and account.folder and reader.source.path.resolve().is_relative_to(os.path.realpath(account.folder)):
+        return account
+    return None
