@@ -20,11 +20,12 @@ _PAUSES = (0, 1, 4)  # before each try
 class Notifier:
     def __init__(self, write: Callable[[Event], None], cwd: str) -> None:
         self._write, self._cwd = write, cwd
-        self._queue: Queue[tuple[str, str, bytes, dict[str, str] | None]] = Queue()
+        self._queue: Queue[tuple[str, str, Callable[[], str], dict[str, str] | None]] = Queue()
         threading.Thread(target=self._deliver, daemon=True).start()
 
-    def send(self, target: str, about: str, body: str, environment: dict[str, str] | None) -> None:
-        self._queue.put((target, about, f"{body}\n".encode(), environment))
+    def send(self, target: str, about: str, compose: Callable[[], str], environment: dict[str, str] | None) -> None:
+        """`compose` gives the body. It runs in the notifier's thread, since the search for secrets can take seconds."""
+        self._queue.put((target, about, compose, environment))
 
     def finish(self) -> None:
         deadline = time.monotonic() + 2 * sum(pause + _TIMEOUT for pause in _PAUSES)
@@ -33,7 +34,8 @@ class Notifier:
 
     def _deliver(self) -> None:
         while True:
-            target, about, body, environment = self._queue.get()
+            target, about, compose, environment = self._queue.get()
+            body = f"{compose()}\n".encode()
             for pause in _PAUSES:
                 time.sleep(pause)
                 is_url = target.lower().startswith(("http://", "https://"))

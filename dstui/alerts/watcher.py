@@ -1,6 +1,5 @@
 """The watcher's main loop."""
 
-import html
 import os
 import time
 import traceback
@@ -27,7 +26,7 @@ from dstui.probes.work import Work, buffers_output
 from dstui.recorder.everywhere import stacks_everywhere, stop_everywhere
 from dstui.recorder.keeper import resume
 from dstui.recorder.status_backup import StatusBackup
-from dstui.report.as_json import to_json
+from dstui.report.notification import News, Notification
 from dstui.session.ranks import live_ranks
 from dstui.session.session import Session
 from dstui.session.status import status_of
@@ -224,19 +223,7 @@ class Watcher:
     def _notify(self, about: str, warning: Warned | None = None) -> None:
         if not self._orders.notify or not self._crew.may_send(about, warning.kind if warning else ""):
             return
-        diagnosis, host = self._crew.whole().verdict().diagnosis, self._recording.started.host
-        text, retried = warning and f"{warning.text} {warning.evidence}", self._session.watch.retried
-        text = (
-            "The command has ended without a failure." if (about, diagnosis.outcome) == ("finish", "running") else text
-        )
-        advice = (
-            f" Run again: {retried.fix}."
-            if retried
-            else f" First fix: {diagnosis.fixes[0].title}."
-            if diagnosis.failed and diagnosis.fixes
-            else ""
-        )
-        # Slack reads <...> as markup, such as a mention of everyone.
-        line = html.escape(f"dstui on {host}: {text or diagnosis.summary + advice}", quote=False)
-        body = to_json(diagnosis, event=about, text=line, host=host, run=str(self._attempt.run))
-        self._notifier.send(self._orders.notify, about, body, self._environment)
+        target, host = self._orders.notify, self._recording.started.host
+        news = News(about, host, str(self._attempt.run), warning, self._session.watch.retried)
+        message = Notification(self._crew.whole(), news, target, self._environment or {})
+        self._notifier.send(target, about, message.body, self._environment)

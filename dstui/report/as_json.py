@@ -8,8 +8,12 @@ from dstui.model.findings import Diagnosis, Fix
 SCHEMA = 1
 
 
-def to_json(diagnosis: Diagnosis, **more: object) -> str:
-    record: dict[str, object] = {
+def to_json(diagnosis: Diagnosis) -> str:
+    return json.dumps(diagnosis_record(diagnosis), indent=2)
+
+
+def diagnosis_record(diagnosis: Diagnosis) -> dict[str, object]:
+    return {
         "schema": SCHEMA,
         "outcome": diagnosis.outcome,
         "cause": diagnosis.cause,
@@ -41,7 +45,6 @@ def to_json(diagnosis: Diagnosis, **more: object) -> str:
         ],
         "checkpoint": diagnosis.checkpoint and vars(diagnosis.checkpoint),
     }
-    return json.dumps(record | more, indent=2)
 
 
 def fix_record(fix: Fix) -> dict[str, object]:

@@ -1,28 +1,20 @@
 """What a report says, in order, with the secrets removed."""
 
-import json
-from collections.abc import Iterator
-
 from dstui import __version__
 from dstui.diagnose.understanding import job_of
 from dstui.job.command import quoted, shell_line
-from dstui.job.documents import Document
 from dstui.job.job import Job
 from dstui.job.summary import summary_of
-from dstui.model import words
-from dstui.model.clues import Error, Launched, Spawned, WorkerFailed
 from dstui.model.findings import Diagnosis, Fix
-from dstui.parse.text import decode, one_line, plain
+from dstui.parse.text import one_line
 from dstui.report import machine, paragraphs
 from dstui.report.blocks import Block, facts, section
 from dstui.report.excerpts import excerpt_blocks, excerpts_of
-from dstui.report.log_text import start_of
-from dstui.report.redaction import Redactor
+from dstui.report.log_text import log_texts
+from dstui.report.session_secrets import as_text, redactor_for
 from dstui.report.versions import versions_of
 from dstui.session.session import Session
 from dstui.store.liveness import is_local
-
-_SEARCHED, _MOST_LOGS = 4 * words.MIB, 16  # for secrets and versions: of all logs' starts together
 
 
 def content_of(session: Session) -> list[Block]:
@@ -30,7 +22,7 @@ def content_of(session: Session) -> list[Block]:
     job = verdict.case.job if verdict.case else job_of(verdict.launch, session.state())
     measured = recording if recording and machine.measured_the_job(recording, verdict) else None
     excerpts = excerpts_of(session)
-    texts = _log_texts(session, [excerpt.name for excerpt in excerpts])
+    texts = log_texts(session)
     texts += ["\n".join(excerpt.lines.values()) for excerpt in excerpts]
     versions = versions_of(texts, machine.local_process(measured, verdict) if measured else None)
     variables = sorted(measured.context.variables.items()) if measured else []
@@ -48,30 +40,9 @@ def content_of(session: Session) -> list[Block]:
         *section("Environment", [Block("code", environment)] if environment else []),
         *section("DeepSpeed config", _config(job, session)),
     ]
-    redact = Redactor([*texts, *_uncut(session, job), *(block.text for block in (*before, *after))]).redact
+    redact = redactor_for(session, texts, [block.text for block in (*before, *after)]).redact
     lines = section("Log", [block for excerpt in excerpts for block in excerpt_blocks(excerpt, redact)])
     return [block.changed(redact) for block in (*before, *lines, *after)]
-
-
-def _log_texts(session: Session, quoted_logs: list[str]) -> list[str]:
-    sources = {reader.source.name: reader.source for reader in session.readers}
-    logs = sorted(session.state().logs, key=lambda log: log.name not in quoted_logs)[:_MOST_LOGS]
-    texts = ((decode(log.tail), start_of(sources[log.name], log, _SEARCHED // len(logs))) for log in logs)
-    return [plain(text) for pair in texts for text in pair]
-
-
-def _uncut(session: Session, job: Job) -> Iterator[str]:
-    """What the diagnosis took its quotes from, and whatever else may name a secret that stands bare in the report."""
-    verdict, recording = session.verdict(), session.source.recording
-    clues = [clue for clue in verdict.launch.clues if isinstance(clue, Error | Launched | Spawned | WorkerFailed)]
-    yield from {clue.at.text for clue in (*clues[:300], *clues[-300:])}
-    yield from (evidence.text or "" for evidence in verdict.diagnosis.evidence)
-    yield from (_as_text(document) for document in (job.arguments, job.accelerate, job.config, job.printed) if document)
-    if recording:
-        commands = {recording.started.command or (), *(process.seen.argv for process in recording.processes)}
-        for argv in commands:
-            yield from (shell_line(argv), *argv)
-        yield from recording.copies.values()
 
 
 def _headline(diagnosis: Diagnosis) -> list[Block]:
@@ -131,11 +102,4 @@ def _config(job: Job, session: Session) -> list[Block]:
         source = f"{config.name}, as found when this report was written. The job may have had another."
     else:
         return []
-    return [Block("aside", source), Block("json", _as_text(config))] if config else []
-
-
-def _as_text(document: Document) -> str:
-    try:
-        return json.dumps(document.data, indent=2, default=str, ensure_ascii=False)
-    except TypeError:  # YAML allows dates as keys
-        return document.text()
+    return [Block("aside", source), Block("json", as_text(config))] if config else []

@@ -1,17 +1,43 @@
-"""Read a log's text again: its start, and lines by their numbers."""
+"""Read a log's text again: its start and its end, and lines by their numbers."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from dstui.model import words
 from dstui.model.clues import ParsedLog
-from dstui.parse.text import decode
+from dstui.parse.text import decode, plain
+from dstui.session.session import Session
 from dstui.store.decoding import Decoder
 from dstui.store.sources import Source
 
 _BLOCK = 1 << 18
+_STARTS, _MOST_LOGS = 4 * words.MIB, 16  # of all logs' starts together
+_AROUND, _MOST_EVIDENCE = 32 << 10, 6  # bytes on each side of a quoted line
 
 
-def start_of(source: Source, log: ParsedLog, most: int) -> str:
+def log_texts(session: Session) -> list[str]:
+    """A bounded part of the logs, to search for secrets and versions: starts, ends, and what surrounds the evidence."""
+    verdict = session.verdict()
+    sources = {reader.source.name: reader.source for reader in session.readers}
+    evidence = [one for one in verdict.diagnosis.evidence if one.file in sources][:_MOST_EVIDENCE]
+    quoted, launched = {one.file for one in evidence}, {log.name for log in verdict.launch.logs}
+    logs = sorted(session.state().logs, key=lambda log: (log.name not in quoted, log.name not in launched))[:_MOST_LOGS]
+    texts = []
+    for log in logs:
+        source, most = sources[log.name], _STARTS // len(logs)
+        texts += [decode(log.tail), _start_of(source, log, most)]
+        offsets = {one.offset for one in evidence if one.file == log.name and one.offset}
+        texts += [_around(source, offset) for offset in offsets if log.size > most]
+    return [plain(text) for text in texts]
+
+
+def _around(source: Source, offset: int) -> str:
+    if source.copy:  # its offsets are not the log's
+        return ""
+    return decode(b"".join(_blocks(source, max(0, offset - _AROUND), offset + _AROUND)))
+
+
+def _start_of(source: Source, log: ParsedLog, most: int) -> str:
     """Up to `most` bytes of what the tail does not hold, and a little of what it does, so that no line is cut."""
     data = bytearray()
     for block in _blocks(source) if log.size > len(log.tail) or log.wrapped else ():

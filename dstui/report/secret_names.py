@@ -9,7 +9,7 @@ _AT_THE_END = re.compile(r"(?:token|(?<!mon)(?<!hot)key|^o?auth|^pass|^pwd|^pw|^
 # As a name's last word: the value is about a secret, and is none.
 _ABOUT = frozenset(
     "file path dir folder type mode method backend name length len size enabled timeout error exception warning "
-    "helper provider sock py".split()
+    "helper provider sock py stdin".split()
 )
 # Before "token" or "key": it opens something, whatever follows.
 _OPENS = frozenset(
@@ -24,6 +24,11 @@ _OF_TRAINING = frozenset(
 )
 
 
+def opens_something(word: str) -> bool:
+    """Whether a "token" or "key" after this word is a secret."""
+    return word.lower() in _OPENS
+
+
 @lru_cache(maxsize=4096)
 def names_a_secret(name: str, before: str = "") -> bool:
     """`before` is the word before it in a sentence, as in "Missing key: bias"."""
@@ -34,6 +39,8 @@ def names_a_secret(name: str, before: str = "") -> bool:
         return True
     pairs = list(zip([before.lower(), *words], words, strict=False))
     if any(first in _OPENS and second in ("token", "key") for first, second in pairs):
+        return True
+    if words[0] in ("token", "key") and words[-1] in _OPENS:  # TOKEN_HF
         return True
     if words[-1] in ("tokens", "keys"):
         return pairs[-1][0] in _OPENS

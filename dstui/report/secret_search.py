@@ -7,18 +7,10 @@ it has read.
 import base64
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from dstui.report.secret_names import names_a_secret
-
-REMOVED = "[redacted]"
-
-
-class Secret(NamedTuple):
-    start: int
-    end: int
-    values: tuple[str, ...]  # to be removed elsewhere too
-
+from dstui.report.secret import REMOVED, Secret, is_placeholder
+from dstui.report.secret_names import names_a_secret, opens_something
+from dstui.report.shell_secrets import secrets_in_commands
 
 _NAMED = re.compile(
     r"(?<![\w.-])(?P<name>[\w.-]+)(?P<closed>\\{0,3}['\"]\]?)?"
@@ -27,8 +19,8 @@ _NAMED = re.compile(
     r"|[ \t]{1,40}(?:\\\n[ \t]{0,40})?)"
 )
 _WORD_BEFORE = re.compile(r"([A-Za-z]{1,40}) $")
-_OPENING = re.compile(r"[bu$]?(\\{0,3}['\"])")
-_QUOTED = {"'": re.compile(r"(?:'\"'\"'|\\.|[^'\n])*"), '"': re.compile(r'(?:\\.|[^"\n])*')}
+_OPENING = re.compile(r"(?!'\\'')[bu$]?(\\{0,3}['\"])")  # a shell's '\'' is a quote inside a word
+_QUOTED = {"'": re.compile(r"(?:'\"'\"'|'\\''|\\.|[^'\n])*"), '"': re.compile(r'(?:\\.|[^"\n])*')}
 _ESCAPED_QUOTED = re.compile(r"(?:(?!\\{1,3}['\"]).)*")
 _BARE, _IN_A_QUERY = re.compile(r"(?:[^\s'\"]|['\"](?=\w))*"), re.compile(r"[^\s'\"&#]*")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
@@ -36,10 +28,11 @@ _SCHEME = re.compile(r"(?:bearer|basic|token|digest) +", re.IGNORECASE)
 _GROUP = re.compile(r"[\[{][^\]}]{0,4000}")
 _MEMBER = re.compile(r"""(['"])([^'"\n]*)\1(\s{0,9}:)?""")
 _YAML_BLOCK = re.compile(r"(?:[|>][+-]?)?\r?\n( +)(?![ \w.-]{0,80}:\s)\S[^\n]*(?:\n\1[^\n]*)*")
-_NO_SECRET = re.compile(
-    r"|none|null|nil|true|false|yes|no|auto|lambda|\*+|\.+|-?\d+\.\d+|\$\{?[A-Z_]+\}?|<[\w|/ ]{1,40}>|\[redacted\]?",
-    re.IGNORECASE,
+# After a name and a space only such a word is a value: it has letters and digits, and is no path or dotted name.
+_RANDOM_WORD = re.compile(
+    r"""['"]?(?=[^\s\d]{0,60}\d)(?=[^\sA-Za-z]{0,60}[A-Za-z])(\w[\w+/=@#$%^&*!~-]{7,300})(?=[.,;'")]{0,3}(?:\s|$))"""
 )
+_EVERYDAY_NAMES = ("key", "token", "pass", "auth")
 _SHAPES = tuple(
     map(
         re.compile,
@@ -53,7 +46,7 @@ _SHAPES = tuple(
             r"[?&;](?i:sig|signature|x-(?:amz|goog)-signature|policy|code|awsaccesskeyid|key-pair-id)=([^\s'\"&#]+)",
             r"://(?:(?:[\w-]{1,60}\.)?(?:web)?hooks?\.[\w.:-]{1,80}/|[\w.:/-]{1,120}?/(?:web)?hooks?/"
             r"|api\.telegram\.org/bot|ntfy\.sh/|hc-ping\.com/)([^\s'\"<>)]+)",
-            r"\b(?:wandb login(?: --[a-z]{1,20}){0,3}|sshpass -p|login [^\n]{0,100}?-p) {1,9}([^\s'\"-][^\s'\"]*)",
+            r"\blogin \S{1,100}\s{1,9}password (\S+)",  # .netrc
             r"(?<!\S)(?:-u|--user)[ =]['\"]?[\w.@-]{1,100}:(?!\d+\s)([^\s'\"]+)",
         ),
     )
@@ -69,6 +62,7 @@ _BASE64_JSON = re.compile(r"(?<![\w+/-])e[wy][\w+/-]{14,}={0,2}")
 
 def secrets_in(text: str) -> Iterator[Secret]:
     yield from _named(text)
+    yield from secrets_in_commands(text)
     for shape in _SHAPES:
         yield from (_secret(text, *found.span(1)) for found in shape.finditer(text))
     for found in _USERINFO.finditer(text):
@@ -90,12 +84,25 @@ def _named(text: str) -> Iterator[Secret]:
     while found := _NAMED.search(text, position):
         position, name = found.end(), found["name"]
         if not (found["sign"] or name.startswith("-") or (found["comma"] and name.isupper())):
+            if (word := _RANDOM_WORD.match(text, position)) and _announces_a_secret(text, found):
+                yield _secret(text, *word.span(1))
             continue
         lead = text[max(0, found.start() - 40) : found.start()]
         before = _WORD_BEFORE.search(lead) if name.isalpha() else None
         if names_a_secret(name[-100:], before[1] if before else ""):
             secrets, position = _value(text, found, lead)
-            yield from (one for one in secrets if not _NO_SECRET.fullmatch(text, one.start, one.end))
+            yield from (one for one in secrets if not is_placeholder(text[one.start : one.end]))
+
+
+def _announces_a_secret(text: str, named: re.Match[str]) -> bool:
+    """The words "password" and "API key" do, but a key or a token alone may be a dictionary's or a text's."""
+    name = named["name"][-100:]
+    if named["comma"] or named["closed"] or text.endswith(("/", "-e ", "--env "), 0, named.start()):
+        return False
+    if name.lower() not in _EVERYDAY_NAMES:
+        return "." not in name and names_a_secret(name)
+    before = _WORD_BEFORE.search(text[max(0, named.start() - 40) : named.start()])
+    return before is not None and opens_something(before[1])
 
 
 def _value(text: str, named: re.Match[str], lead: str) -> tuple[list[Secret], int]:

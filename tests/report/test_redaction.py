@@ -44,6 +44,18 @@ def redact(text, *sources):
         "sent Bearer % to it",
         "curl -u me:% example.invalid",
         "wandb login %",
+        "wandb login --host https://example.invalid --relogin %",
+        "machine example.invalid login me password %",
+        "using the API key % now",
+        "aws_secret_access_key %",
+        "TOKEN_HF=%",
+        "+run.sh:3> export DB_PASSWORD='it'\\''s %'",
+        "+run.sh:4> DB_PASSWORD=\\''%' ",
+        "+run.sh:5> API_KEYS=( first 'a %' ) ",
+        "Command '['docker', 'login', '-u', 'me', '-p', 'a %']' returned non-zero exit status 1.",
+        "Command '['git', 'config', 'user.password', 'a %']' returned non-zero exit status 1.",
+        "+ ssh node1 'sshpass -p % true'",
+        "+ docker login --password-stdin example.invalid\n+ echo %",
         "https://me:%@example.invalid/a",
         "https://%@example.invalid/a",
         "postgres://me:p@ss%@example.invalid/a",
@@ -86,6 +98,13 @@ def test_a_known_shape_is_removed(secret):
         "PWD=/work forward pass: 12ms",
         "git-hash=" + "0123abcd" * 5 + " snapshots/" + "0123abcd" * 5 + "/config.json",
         "http://example.invalid:8080/a@b tcp://10.0.0.1:29500 task-specific-learning-rates-1",
+        "+ export EOS_TOKEN=end MAX_TOKENS=512 TOKENIZERS_PARALLELISM=false\n+ unset HF_TOKEN WANDB_API_KEY",
+        "+ echo Please set HF_TOKEN properly\n+ set -euo pipefail\n+ srun -p gpu mkdir -p out",
+        "+ git config --global credential.helper store\n+ aws configure set region us-east-1",
+        "+ docker run -e HF_TOKEN pytorch2-cuda12\n+ docker login --password-stdin example.invalid",
+        "Set pad_token to eos_token. Your password must have 8 characters. Use `wandb login --relogin` to force it.",
+        "Missing key layer12_weight, token id128256x, attention.key 4096x4096",
+        "+run.sh:2> HF_TOKEN=+run.sh:2> cat file",
         "--world_info=eyJsb2NhbGhvc3QiOiBbMCwgMV19",
     ],
 )
@@ -97,6 +116,11 @@ def test_only_the_value_goes():
     assert (
         redact(f"f(token='{VALUE}', lr=1) --key {VALUE} --n 2") == "f(token='[redacted]', lr=1) --key [redacted] --n 2"
     )
+
+
+def test_the_rest_of_a_traced_command_stays():
+    for line in ("+ HF_TOKEN=% LR=1 python train.py", "+ sshpass -p % ssh -p 22 node1", "+ curl -u me:% -o a"):
+        assert redact(line.replace("%", VALUE)) == line.replace("%", "[redacted]")
 
 
 def test_a_value_is_removed_elsewhere_even_when_cut():
