@@ -53,6 +53,8 @@ def _choice(session: Session, orders: Orders) -> Fix | str:
     if session.hosts or (case and (case.job.nodes > 1 or spans_nodes(case.job.typed or ()))):
         return SEVERAL_NODES
     safe = [fix for fix in diagnosis.fixes if fix.unattended and fix.rerun]
+    if not safe and (doubts := [fix.doubt for fix in diagnosis.fixes if fix.unattended and fix.doubt]):
+        return doubts[0]
     if not safe or not case or not recording or diagnosis.confidence == "possible":
         return "no fix is known to keep the model, the data and the global batch"
     if any(word.startswith("/dev/fd/") or "=/dev/fd/" in word for word in recording.started.command or ()):

@@ -5,15 +5,17 @@ import re
 
 from dstui.diagnose.launch import Launch
 from dstui.job.command import JobCommand, shell_line
-from dstui.job.launchers import FACTORY_PROGRAMS
+from dstui.job.flags import Flags
+from dstui.job.launcher_options import launched_words, launcher_flags, node_launcher_flags
+from dstui.job.launchers import DEFAULT_PORT, FACTORY_PROGRAMS, split_command
 from dstui.model.clues import Launched, Spawned
-from dstui.model.commands import launcher_in, script_words, without_interpreter
+from dstui.model.commands import launcher_in, module_in, script_words, without_interpreter
 from dstui.model.recording import CONSOLE_NAME, Process, Recording
 
 # What a second try may change and still be the same work.
 _RETRY_FLAGS = re.compile(
     r"batch|accum|zero|offload|checkpointing|resume|load_(?:ckpt|checkpoint)|workers|port$|config|^--deepspeed$"
-    r"|fp16|bf16|dtype|seq_len|length|attempt|retry|timeout"
+    r"|fp16|bf16|dtype|seq_len|length|attempt|retry|timeout|local[-_]rank"
 )
 _TRY_NUMBER = re.compile(r"(?:attempt|retry|try|run)[-_.]?\d*|[\d:T_-]{8,}")
 _STEP_NAME = re.compile(r"(?:step|stage|phase)[-_]?\d+", re.IGNORECASE)
@@ -32,11 +34,13 @@ def command_of(launch: Launch, recording: Recording | None, runner: Process | No
         script = without_interpreter(outermost.seen.argv)
     if script and (launcher := _before(typed, script)) is not None:
         return JobCommand(launcher, script)
+    if script and script_words(typed) == script:  # the user gave --local_rank, and no launcher did
+        return split_command(typed)
     cwd = outermost.seen.cwd if outermost else None
     place = cwd if cwd != recording.started.cwd or not typed else None
     wrapper = (outermost.seen.script if outermost else None) or (f"`{shell_line(typed)[:200]}`" if typed else None)
     launcher = _before(_as_typed(outermost), script) if outermost and script else None
-    if launcher is None or any(word.startswith("--world_info") for word in launcher):
+    if launcher is None or launcher_flags(launcher).has("--world_info"):
         rebuilt = _rebuilt(launch, script)
         launcher = rebuilt.launcher if rebuilt else None
     return None if launcher is None else JobCommand(launcher, script, place, wrapper)
@@ -68,19 +72,17 @@ def _script(launch: Launch) -> tuple[str, ...]:
     if argv := next(filter(None, recorded + printed), None):
         return script_words(argv)
     for line in launch.all(Launched):
-        if "deepspeed.launcher.launch" in line.argv:
-            rest = line.argv[line.argv.index("deepspeed.launcher.launch") + 1 :]
-            return next((rest[index:] for index, word in enumerate(rest) if not word.startswith("-")), ())
+        if script := launched_words(node_launcher_flags(line.argv)):
+            return script
     return ()
 
 
 def _essentials(script: tuple[str, ...]) -> list[str]:
-    kept, skipping = [], False
-    for word in script:
-        if word.startswith("--"):
-            skipping = bool(_RETRY_FLAGS.search(word.partition("=")[0]))
-        if not skipping:
-            kept.append(word)
+    """The script's words without the options that a second try may change."""
+    kept: list[str] = []
+    for token in Flags(script).tokens:
+        if not _RETRY_FLAGS.search(token.name):
+            kept += script[token.start : token.end]
     return kept
 
 
@@ -93,7 +95,7 @@ def _as_typed(process: Process) -> tuple[str, ...]:
     """`python /env/bin/deepspeed ...` was typed as `deepspeed ...`."""
     argv = process.seen.argv
     words = without_interpreter(argv)
-    if not launcher_in(argv) or words[0] == "-m":
+    if not launcher_in(argv) or module_in(argv):
         return argv
     return (os.path.basename(words[0]), *words[1:])
 
@@ -110,9 +112,11 @@ def _rebuilt(launch: Launch, script: tuple[str, ...]) -> JobCommand | None:
         words += ["--include", "@".join(f"{host}:{','.join(map(str, gpus))}" for host, gpus in slots.items())]
     elif launch.local_size:
         words += ["--num_gpus", str(launch.local_size)]
-    words += [word for word in runner if word.startswith("--master_port=") and word != "--master_port=29500"]
-    if "--no_local_rank" in runner or (printed and not any(word.startswith("--local_rank=") for word in printed[0])):
+    options = node_launcher_flags(runner)
+    if (port := options.number("--master_port")) not in (None, DEFAULT_PORT):
+        words.append(f"--master_port={port}")
+    if options.has("--no_local_rank") or (printed and script_words(printed[0]) == without_interpreter(printed[0])):
         words.append("--no_local_rank")
-    if script[0] == "-m" or "--module" in runner:
+    if script[0] == "-m" or options.has("--module"):
         words.append("--module")
     return JobCommand(tuple(words), script[1:] if script[0] == "-m" else script)

@@ -5,10 +5,12 @@ import re
 import shutil
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dstui.doctor.plan import FAIL, OK, Outcome
 from dstui.job.command import quoted
+from dstui.job.flags import UnclearEditError
 from dstui.job.launchers import launcher_of, split_command
 from dstui.model.errors import InputError, reason
 from dstui.model.findings import Fix
@@ -26,9 +28,13 @@ def launcher_for(command: Sequence[str]) -> tuple[str, ...]:
     parts = split_command(command or ["deepspeed" if shutil.which("deepspeed") else "torchrun"])
     if not launcher_of(parts):
         raise InputError("--collective needs the launcher's own command, such as -- deepspeed --num_gpus 8 main.py")
-    script_kinds = ("--module", "--no_python", "--no-python")
-    words = [word for word in parts.launcher if word not in script_kinds]
-    return ("env",) * ("=" in words[0]) + tuple(words[:-1] if words[-1] == "-m" else words)
+    flags = parts.launcher_flags
+    before = parts.launcher[: len(parts.launcher) - len(flags.words)]
+    for kind in ("--module", "--no_python"):  # the all-reduce is a plain script
+        with suppress(UnclearEditError):
+            flags = flags.without(kind, values=0)
+    words = before + flags.words
+    return ("env", *words) if "=" in words[0] else words
 
 
 def collective(launcher: tuple[str, ...]) -> Outcome:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dstui.job.command import as_count
+from dstui.job.command import JobCommand, as_count
 from dstui.job.files import Files
 from dstui.job.hostfile import hosts_of
 from dstui.job.job import Job
@@ -72,10 +72,15 @@ class Plan:
         return self.job.local_size or len(self.used_gpus) or None
 
 
+def _assigned(command: JobCommand) -> dict[str, str]:
+    """The variables that are set before the launcher. A NAME=value after it belongs to one of its options."""
+    before = command.launcher[: len(command.launcher) - len(command.launcher_flags.words)]
+    return dict(word.split("=", 1) for word in before if "=" in word and word[0].isupper())
+
+
 def make_plan(command: Sequence[str], gpus: tuple[Gpu, ...], gpu_problem: str | None) -> Plan:
     parts = split_command(command) if command else None
-    assigned = dict(word.split("=", 1) for word in parts.launcher if "=" in word and word[0].isupper()) if parts else {}
-    variables = os.environ | assigned
+    variables = os.environ | (_assigned(parts) if parts else {})
     job = Job(parts, tuple(command) or None, variables=variables, fix_folder=fix_folder(None))
     # Its relative paths may start in another directory, or in a container.
     moves = (

@@ -108,8 +108,9 @@ def shorter_sequences(job: Job) -> Fix | None:
     if not length or length < 2 * _SHORTEST:
         return None
     edited = _with_halved(job, job.stack.lengths)
+    shorter = sum((job.count(flag) or 0) // 2 for flag in job.stack.lengths)
     fix = Fix(
-        f"Shorten the sequences from {length} to {edited.sequence_length} tokens",
+        f"Shorten the sequences from {length} to {shorter} tokens",
         "Longer examples are cut off.",
         effect=RESULT,
     )

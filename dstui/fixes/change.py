@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from dstui.job.command import JobCommand, quoted, shell_line
 from dstui.job.documents import Document
-from dstui.job.edits import with_config_path
+from dstui.job.edits import with_arguments_path, with_config_path
+from dstui.job.environment import is_env, with_assignments
+from dstui.job.flags import Flags
 from dstui.job.job import Job
 from dstui.job.launchers import launcher_of
 from dstui.model.findings import Fix, Rerun
@@ -27,13 +29,19 @@ def changed(fix: Fix, before: Job, after: Job) -> Fix:
             return replace(fix, diff=tuple(diff), unattended=False)
         after = _with_new_files(before, after, files)
     assert after.command
-    shared = " Every node must be able to read the new file." * bool(files and before.nodes > 1)
-    fix = replace(fix, detail=fix.detail + shared, diff=tuple(diff), files=tuple(files))
-    if before.typed and before.command.written_in and (typed := _within(before.typed, before.command, after.command)):
-        return replace(fix, command=shell_line(typed), rerun=Rerun(typed))
-    command = after.command
-    rerun = None if before.typed is None else Rerun(command.argv, command.directory, command.written_in)
-    return replace(fix, detail=fix.detail + command.where_to_edit, command=command.line(), rerun=rerun)
+    fix = replace(fix, diff=tuple(diff))
+    if doubt := after.command.doubt:
+        return replace(fix, detail=f"{fix.detail} {doubt}. Edit the command yourself.".strip(), doubt=doubt)
+    if files and before.nodes > 1:
+        fix = replace(fix, detail=f"{fix.detail} Every node must be able to read the new file.")
+    return _with_command(replace(fix, files=tuple(files)), before.typed, before.command, after.command)
+
+
+def _with_command(fix: Fix, typed: tuple[str, ...] | None, old: JobCommand, new: JobCommand) -> Fix:
+    if typed and old.written_in and (retyped := _within(typed, old, new)):
+        return replace(fix, command=shell_line(retyped), rerun=Rerun(retyped))
+    rerun = None if typed is None else Rerun(new.argv, new.directory, new.written_in)
+    return replace(fix, detail=fix.detail + new.where_to_edit, command=new.line(), rerun=rerun)
 
 
 def with_variables(fix: Fix, job: Job, **values: str) -> Fix:
@@ -52,14 +60,8 @@ def with_variables(fix: Fix, job: Job, **values: str) -> Fix:
         )
     if not (whole := job.whole):
         return replace(fix, command=f"export {assignments}")
-    # An `env` in the command would override what stands before it.
-    rest = tuple(word for word in whole.argv if not (whole.argv[0] == "env" and word.partition("=")[0] in values))
-    argv = (
-        "env",
-        *(f"{name}={value}" for name, value in values.items()),
-        *rest[rest[0] == "env" and not rest[1].startswith("-") :],
-    )
-    line = replace(whole, launcher=(), script=argv).line() if rest[0] == "env" else whole.line(assignments)
+    argv = with_assignments(whole.argv, values)
+    line = replace(whole, launcher=(), script=argv).line() if is_env(whole.argv) else whole.line(assignments)
     return replace(fix, command=line, rerun=_rerun(job, argv))
 
 
@@ -97,12 +99,10 @@ def _with_new_files(before: Job, after: Job, files: list[tuple[str, str]]) -> Jo
 
     if after.config and after.config != before.config:
         after = with_config_path(after, written(after.config, ".json"))
+    if after.arguments and after.arguments != before.arguments:
+        after = with_arguments_path(after, written(after.arguments, os.path.splitext(after.arguments.name)[1]))
     command = after.command
     assert command
-    if after.arguments and after.arguments != before.arguments:
-        old = after.arguments.name
-        new = written(after.arguments, os.path.splitext(old)[1])
-        command = replace(command, script=tuple(new if word == old else word for word in command.script))
     if after.accelerate and after.accelerate != before.accelerate:
         path = written(after.accelerate, os.path.splitext(after.accelerate.name)[1])
         command = command.with_launcher_flag("--config_file", path)
@@ -121,20 +121,20 @@ def _within(typed: tuple[str, ...], old: JobCommand, new: JobCommand) -> tuple[s
 
 
 def _command_diff(before: JobCommand | None, after: JobCommand | None) -> list[str]:
-    old, new = (_options(command.launcher) + _options(command.script) if command else [] for command in (before, after))
+    old, new = _arguments(before), _arguments(after)
     lines = [(one, "-") for one in old if one not in new] + [(one, "+") for one in new if one not in old]
     order = [re.split("[ =]", one)[0] for one, _ in lines]
     return [f"{sign} {one}" for one, sign in sorted(lines, key=lambda line: order.index(re.split("[ =]", line[0])[0]))]
 
 
-def _options(words: tuple[str, ...]) -> list[str]:
-    """Each flag with its values."""
-    groups: list[list[str]] = []
-    for word in words:
-        if word.startswith("--") or not groups or not groups[-1][0].startswith("--"):
-            groups.append([])
-        groups[-1].append(word)
-    return list(map(shell_line, groups))
+def _arguments(command: JobCommand | None) -> list[str]:
+    """Each option with its values, and each other argument."""
+    parts: list[Flags] = [command.launcher_flags, command.flags] if command else []
+    lines = []
+    for flags in parts:
+        places = dict.fromkeys((token.start, token.end) for token in flags.tokens)
+        lines += [shell_line(flags.words[start:end]) for start, end in places]
+    return lines
 
 
 def _document_diff(before: Document | None, after: Document | None, name: str = "") -> list[str]:

@@ -125,7 +125,7 @@ def _less_offload(job: Job) -> Fix | None:
         return None
     everything = zero.offloaded == 1 or job.stack.name == CHAT
     if job.command and job.stack.offload and job.command.has(job.stack.offload) and everything:
-        edited = replace(job, command=job.command.without_flags([job.stack.offload]))
+        edited = replace(job, command=job.command.without_flag(job.stack.offload))
     if job.stack.name != CHAT:
         edited = with_config_value(edited, OPTIMIZER_DEVICE if zero.offloaded == 1 else PARAMETER_DEVICE, "none")
     work, lower = (

@@ -1,13 +1,17 @@
 """Fewer DataLoader workers, which take host memory, /dev/shm and file descriptors."""
 
 from dstui.fixes.change import changed
-from dstui.job.edits import with_option, without_option
+from dstui.job.edits import with_option, without_option, without_override
 from dstui.job.job import Job
 from dstui.model.findings import SPEED, Fix
 
-_NEED_WORKERS = [
-    f"--{start}{name}" for start in ("", "dataloader_") for name in ("prefetch_factor", "persistent_workers")
-]
+# Each has the number of its values, where all scripts agree on that.
+_NEED_WORKERS = {
+    "--prefetch_factor": 1,
+    "--persistent_workers": None,
+    "--dataloader_prefetch_factor": 1,
+    "--dataloader_persistent_workers": None,
+}
 
 
 def fewer_workers(job: Job, title: str, detail: str, workers: int, unattended: bool) -> Fix | None:
@@ -15,6 +19,27 @@ def fewer_workers(job: Job, title: str, detail: str, workers: int, unattended: b
         return None
     fix = Fix(title, f"{detail} Loading gets slower.", effect=SPEED, unattended=unattended)
     edited = with_option(job, job.stack.workers, workers)
-    for flag in _NEED_WORKERS if not workers else ():
-        edited = without_option(edited, flag)
+    if not workers:
+        edited = _without_worker_options(edited, job.stack.workers)
     return changed(fix, job, edited)
+
+
+def _without_worker_options(job: Job, workers_flag: str) -> Job:
+    """A DataLoader without workers refuses these."""
+    assert job.command
+    takes_overrides = job.arguments or not job.command.has(workers_flag)
+    for flag, values in _NEED_WORKERS.items():
+        if _is_on_by_default(job, flag):
+            continue
+        job = without_option(job, flag, values)
+        if takes_overrides:
+            job = without_override(job, flag)
+    return job
+
+
+def _is_on_by_default(job: Job, flag: str) -> bool:
+    """Dropping such a flag from the command would turn it on."""
+    assert job.command
+    name = job.command.flags.declared_name(flag) or flag
+    only_turns_off = any(name in option.negations for option in job.script.grammar.options)
+    return only_turns_off or job.script.flags.get(name) is True

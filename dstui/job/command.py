@@ -2,10 +2,16 @@
 
 import os
 import shlex
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import field, replace
+from functools import cached_property
 
+from dstui.job.flags import Flags, UnclearEditError
+from dstui.job.flags import as_count as as_count
+from dstui.job.launcher_options import launcher_flags
+from dstui.model.commands import name_length
 from dstui.model.frozen import frozen
+from dstui.model.tokens import Grammar
 
 
 def quoted(word: str) -> str:
@@ -18,12 +24,6 @@ def quoted(word: str) -> str:
 
 def shell_line(words: Sequence[str]) -> str:
     return " ".join(map(quoted, words))
-
-
-def as_count(value: object) -> int | None:
-    """A whole number from a command line or a configuration file."""
-    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
 def _bytes(word: str) -> bytes:
@@ -39,59 +39,56 @@ class JobCommand:
     script: tuple[str, ...]  # the script and its arguments
     directory: str | None = None  # where it must run, if not where the user's own command ran
     written_in: str | None = None  # the wrapper that holds this command
+    grammar: Grammar = field(default_factory=Grammar)  # what the script declares
+    doubt: str | None = None  # why an edit was not made; such a command must not be run or shown
 
     @property
     def argv(self) -> tuple[str, ...]:
         return *self.launcher, *self.script
 
-    @property
-    def launcher_flags(self) -> "JobCommand":
-        return JobCommand((), self.launcher)
+    @cached_property
+    def flags(self) -> Flags:
+        return Flags(self.script[name_length(self.script) :], self.grammar)
 
-    def spelt(self, flag: str) -> str:
-        """The flag as this command writes it: many parsers take both dashes and underscores."""
-        names = (word.partition("=")[0] for word in self.script)
-        return next((name for name in names if name.replace("-", "_") == flag.replace("-", "_")), flag)
+    @cached_property
+    def launcher_flags(self) -> Flags:
+        return launcher_flags(self.launcher)
 
     def value(self, flag: str) -> str | None:
-        """What follows the flag's last use, as argparse reads it. Empty for a switch, None when absent."""
-        flag = self.spelt(flag)
-        for index in reversed(range(len(self.script))):
-            name, equals, value = self.script[index].partition("=")
-            if name == flag:
-                following = self.script[index + 1 : index + 2]
-                return value if equals else next((word for word in following if not word.startswith("--")), "")
-        return None
-
-    def number(self, flag: str) -> int | None:
-        return as_count(self.value(flag))
+        return self.flags.value(flag)
 
     def has(self, flag: str) -> bool:
-        return self.value(flag) is not None
+        return self.flags.has(flag)
 
-    def with_flag(self, flag: str, value: object = None) -> "JobCommand":
-        """With the flag set in place, or added. Without a value it is a switch."""
-        if not self.has(flag):
-            return replace(self, script=(*self.script, flag, *([] if value is None else [str(value)])))
-        words, flag = list(self.script), self.spelt(flag)
-        for index, word in reversed(list(enumerate(self.script if value is not None else ()))):
-            if word == flag:
-                is_switch = all(following.startswith("--") for following in words[index + 1 : index + 2])
-                words[index + 1 : index + 2 - is_switch] = [str(value)]
-            elif word.startswith(flag + "="):
-                words[index] = f"{flag}={value}"
-        return replace(self, script=tuple(words))
+    def with_flag(self, flag: str, value: object = True) -> "JobCommand":
+        """The flag is set in place, or added. Without a value it is a switch, and is turned on."""
+        return self._with_script_edit(_setting(flag, value), lambda: self.flags.with_value(flag, value))
 
-    def without_flags(self, flags: Sequence[str]) -> "JobCommand":
-        """Without them and their values."""
-        kept, dropping = [], False
-        for word in self.script:
-            dropping = word.partition("=")[0] in flags if word.startswith("--") else dropping
-            kept += [] if dropping else [word]
-        return replace(self, script=tuple(kept))
+    def without_flag(self, flag: str, values: int | None = None) -> "JobCommand":
+        """`values` says how many the flag takes, in case the script does not declare that."""
+        return self._with_script_edit(f"drop {flag}", lambda: self.flags.without(flag, values))
 
-    def with_launcher_flag(self, flag: str, value: object = None) -> "JobCommand":
-        return replace(self, launcher=self.launcher_flags.with_flag(flag, value).script)
+    def with_override(self, key: str, value: object) -> "JobCommand":
+        """This sets the `key=value` words, and None drops them."""
+        action = f"drop {key}" if value is None else _setting(key, value)
+        return self._with_script_edit(action, lambda: self.flags.with_override(key, value))
+
+    def with_launcher_flag(self, flag: str, value: object = True) -> "JobCommand":
+        old = self.launcher_flags
+        try:
+            new = old.with_value(flag, value)
+        except UnclearEditError as error:
+            return self.with_doubt(_setting(flag, value), str(error))
+        return replace(self, launcher=self.launcher[: len(self.launcher) - len(old.words)] + new.words)
+
+    def with_doubt(self, action: str, why: str) -> "JobCommand":
+        return replace(self, doubt=self.doubt or f"dstui cannot {action}: {why}")
+
+    def _with_script_edit(self, action: str, edit: Callable[[], Flags]) -> "JobCommand":
+        try:
+            return replace(self, script=self.script[: name_length(self.script)] + edit().words)
+        except UnclearEditError as error:
+            return self.with_doubt(action, str(error))
 
     def line(self, before: str = "") -> str:
         """Ready to paste. `before` holds variable assignments or a program to run it under."""
@@ -102,3 +99,7 @@ class JobCommand:
     def where_to_edit(self) -> str:
         """A sentence to append to a fix that changes the command."""
         return f" This command is built by {self.written_in}: make the change there." if self.written_in else ""
+
+
+def _setting(flag: str, value: object) -> str:
+    return f"turn {flag} on" if value is True else f"set {flag} to {value}"

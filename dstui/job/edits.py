@@ -11,17 +11,20 @@ _AUTO = dict.fromkeys((TOTAL, MICRO, STEPS, "gradient_clipping"), "auto")
 _TRAINER_CONFIG = _AUTO | {"fp16": {"enabled": "auto"}, "bf16": {"enabled": "auto"}}
 
 
-def with_option(job: Job, flag: str, value: object = None) -> Job:
-    """Without a value it is a switch, and is turned on."""
+def with_option(job: Job, flag: str, value: object = True) -> Job:
+    """The option is set where `Job.given` reads it. Without a value it is a switch, and is turned on."""
     assert job.command
     command, key = job.command, flag.lstrip("-")
-    if job.arguments and not command.has(flag):
-        value = True if value is None else value
-        if any(word.startswith(f"{key}=") for word in command.script):
-            words = (f"{key}={value}" if word.startswith(f"{key}=") else word for word in command.script)
-            return replace(job, command=replace(command, script=tuple(words)))
+    if command.has(flag):
+        return replace(job, command=command.with_flag(flag, value))
+    if command.flags.override(key) is not None:
+        if command.flags.declared_name(flag) and not job.arguments:
+            why = f"the script declares that flag, so {key}=... in the command may be meant for something else"
+            return replace(job, command=command.with_doubt(f"set {flag} to {value}", why))
+        return replace(job, command=command.with_override(key, value))
+    if job.arguments:
         return replace(job, arguments=job.arguments.with_value(key, value))
-    return replace(job, command=command.with_flag(flag, "True" if value is None and command.value(flag) else value))
+    return replace(job, command=command.with_flag(flag, value))
 
 
 def with_config_value(job: Job, key: str, value: object) -> Job:
@@ -115,7 +118,25 @@ def with_config_path(job: Job, path: str) -> Job:
     return with_option(job, job.stack.config, path)
 
 
-def without_option(job: Job, flag: str) -> Job:
+def with_arguments_path(job: Job, path: str) -> Job:
+    """The command names another arguments file."""
+    assert job.command
+    assert job.arguments
+    command, old = job.command, job.arguments.name
+    if command.value("--config") == old:
+        return replace(job, command=command.with_flag("--config", path))
+    index = command.script.index(old, 1)
+    return replace(job, command=replace(command, script=(*command.script[:index], path, *command.script[index + 1 :])))
+
+
+def without_option(job: Job, flag: str, values: int | None = None) -> Job:
+    """`values` says how many the flag takes, in case the script does not declare that."""
     assert job.command
     arguments = job.arguments and job.arguments.with_value(flag.lstrip("-"), None)
-    return replace(job, command=job.command.without_flags([job.command.spelt(flag)]), arguments=arguments)
+    return replace(job, command=job.command.without_flag(flag, values), arguments=arguments)
+
+
+def without_override(job: Job, flag: str) -> Job:
+    """The flag's `key=value` words are dropped."""
+    assert job.command
+    return replace(job, command=job.command.with_override(flag.lstrip("-"), None))

@@ -13,15 +13,15 @@ _DEFAULT = "/job/hostfile"
 def hosts_of(command: JobCommand) -> dict[str, int]:
     """With the ranks of each. Empty where it starts none over ssh. Raises InputError."""
     flags = command.launcher_flags
-    named = flags.value("--hostfile") or flags.value("-H")
+    named = flags.value("--hostfile")
     if launcher_of(command) != "deepspeed" or flags.has("--no_ssh") or not (named or Path(_DEFAULT).is_file()):
         return {}
     slots = _read(Path(named or _DEFAULT))
-    included = _selection(flags.value("--include") or flags.value("-i"))
-    excluded = _selection(flags.value("--exclude") or flags.value("-e"))
+    included = _selection(flags.value("--include"))
+    excluded = _selection(flags.value("--exclude"))
     if unknown := [host for host in (*included, *excluded) if host not in slots]:
         raise InputError(f"{unknown[0]} is not in {named or _DEFAULT}")
-    each = flags.number("--num_gpus") or flags.number("--num_accelerators")
+    each = flags.number("--num_gpus")
     ranks = {
         host: each or included.get(host) or count - excluded.get(host, 0)
         for host, count in slots.items()

@@ -59,9 +59,8 @@ class Job:
         if not flag or not self.command:
             return None
         key = flag.lstrip("-")
-        overrides = [word.partition("=")[2] for word in self.command.script if word.startswith(f"{key}=")]
         in_file = self.arguments.data.get(key) if self.arguments else None
-        values = [self.command.value(flag), *reversed(overrides), None if in_file is None else str(in_file)]
+        values = [self.command.value(flag), self.command.flags.override(key), None if in_file is None else str(in_file)]
         return next((value for value in values if value is not None), None)
 
     def option(self, flag: str | None) -> str | None:
@@ -100,7 +99,7 @@ class Job:
 
     @property
     def output_folders(self) -> list[str]:
-        given = [word.partition("=")[0] for word in self.command.script] if self.command else []
+        given = [token.name for token in self.command.flags.options] if self.command else []
         names = [*given, *self.script.flags, *(f"--{key}" for key in (self.arguments.data if self.arguments else ()))]
         return list(dict.fromkeys(filter(None, (self.option(name) for name in names if _OUTPUT.fullmatch(name)))))
 

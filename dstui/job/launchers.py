@@ -7,25 +7,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dstui.job.command import JobCommand, as_count
+from dstui.job.launcher_options import launched_words, launcher_flags, launcher_start, may_be_value
 from dstui.model.commands import is_python, launcher_in, without_interpreter
 
 DEFAULT_PORT = 29500
 FACTORY_PROGRAMS = ("llamafactory-cli", "lmf")
-# The launchers' options that take no value.
-_SWITCHES = frozenset(
-    "module m no_python no_local_rank no_ssh no_ssh_check force_multi save_pid elastic_training bind_cores_to_rank "
-    "quiet q standalone run_path use_env multi_gpu cpu tpu use_deepspeed use_fsdp use_megatron_lm debug same_network "
-    "enable_cpu_affinity virtual_local_rank".split()
-)
 _OPERATOR = re.compile(r"[;&|<>()]+")
 
 
 def split_command(argv: Sequence[str]) -> JobCommand:
     """Into the launcher with its options, and the script. Without a launcher, a Python script is one rank."""
     words = tuple(argv)
-    for start in range(len(words)):
-        if (end := _script_start(words, start)) is not None:
-            return JobCommand(words[:end], words[end:])
+    if launched := _with_launcher(words):
+        return launched
     for shell_text in (words[index + 1] for index, word in enumerate(words[:-1]) if re.fullmatch(r"-\w*c", word)):
         if inner := next((one for one in map(split_command, _statements(shell_text)) if launcher_of(one)), None):
             return JobCommand(inner.launcher, inner.script, written_in="the shell command")
@@ -35,7 +29,8 @@ def split_command(argv: Sequence[str]) -> JobCommand:
 
 
 def launcher_of(command: JobCommand) -> str | None:
-    return next(filter(None, (launcher_in(command.launcher[index:]) for index in range(len(command.launcher)))), None)
+    start = launcher_start(command.launcher)
+    return None if start is None else launcher_in(command.launcher[start:])
 
 
 def is_factory(command: JobCommand) -> bool:
@@ -56,8 +51,8 @@ def asked_ranks(command: JobCommand) -> tuple[int | None, int | None]:
     if launcher == "deepspeed":
         if hosts := [part.partition(":")[2] for part in _included(command).split("@") if part]:
             return (len(hosts[0].split(",")) if hosts[0] else None), len(hosts)
-        nodes_asked = options.number("--num_nodes") or (None if options.has("--hostfile") or options.has("-H") else 1)
-        return options.number("--num_gpus") or options.number("--num_accelerators"), nodes_asked
+        nodes_asked = options.number("--num_nodes") or (None if options.has("--hostfile") else 1)
+        return options.number("--num_gpus"), nodes_asked
     return None, None
 
 
@@ -73,7 +68,7 @@ def asked_gpus(command: JobCommand, visible: str | None) -> list[str] | None:
     if launcher_of(command) == "deepspeed":
         if listed := _included(command).partition("@")[0].partition(":")[2]:
             return listed.split(",")
-        visible = None if options.has("--num_gpus") or options.has("--num_accelerators") else visible
+        visible = None if options.has("--num_gpus") else visible
     if options.value("--gpu_ids") not in (None, "all"):
         visible = options.value("--gpu_ids")
     return None if visible is None else [entry.strip() for entry in visible.split(",") if entry.strip()]
@@ -96,19 +91,17 @@ def asked_port(command: JobCommand) -> int | None:
 
 
 def _included(command: JobCommand) -> str:
-    return command.launcher_flags.value("--include") or command.launcher_flags.value("-i") or ""
+    return command.launcher_flags.value("--include") or ""
 
 
-def _script_start(words: tuple[str, ...], start: int) -> int | None:
-    launcher = launcher_in(words[start:])
-    if launcher in (None, "mpirun") or (start and words[start - 1].startswith("--") and "=" not in words[start - 1]):
+def _with_launcher(words: tuple[str, ...]) -> JobCommand | None:
+    start = launcher_start(words)
+    if start is None or launcher_in(words[start:]) == "mpirun":
         return None
-    rest = without_interpreter(words[start:])
-    index = len(words) - len(rest) + (2 if rest[0] == "-m" else 1)
-    index += launcher == "accelerate" and words[index : index + 1] == ("launch",)
-    while index < len(words) and words[index].startswith("-"):
-        index += 1 if "=" in words[index] or words[index].lstrip("-").replace("-", "_") in _SWITCHES else 2
-    return min(index, len(words))
+    script = launched_words(launcher_flags(words))
+    if may_be_value(words, start) and words[start - 1].startswith("--") and not "".join(script[:1]).endswith(".py"):
+        return None
+    return JobCommand(words[: len(words) - len(script)], script)
 
 
 def _statements(text: str) -> list[list[str]]:

@@ -15,7 +15,9 @@ from dstui.job.launchers import is_factory, launcher_of
 from dstui.job.models import Model, find_model, model_of
 from dstui.job.script import read_script
 from dstui.job.stacks import Stack, stack_of
+from dstui.model.commands import module_in
 from dstui.model.errors import InputError, reason
+from dstui.model.tokens import Kind
 
 _KNOWN_KEY = re.compile(
     "batch|zero_opt|[fb][pf]16|deepspeed|finetuning|optimizer|accumulation|num_processes|output_dir"
@@ -40,16 +42,16 @@ def understood(job: Job, files: Files, paths: Sequence[str] = (), old_chat: bool
         return None
 
     if command and command.script:
-        source = files.optional_text(command.script[0]) if command.script[0].endswith(".py") else None
-        script, named = read_script(source or ""), arguments_file(command)
-        job = replace(job, script=script, arguments=document(named))
+        script = read_script(_source(command, files) or "")
+        command = replace(command, grammar=script.grammar)
+        job = replace(job, command=command, script=script, arguments=document(arguments_file(command)))
         is_trainers = (
             is_factory(command)
             or script.takes_trainer_flags
             or (job.arguments and "per_device_train_batch_size" in job.arguments.data)
         )
         if not is_trainers:  # it is a file of the script's own, in a form that dstui does not know
-            job, named = replace(job, arguments=None), None
+            job = replace(job, arguments=None)
             problems.clear()
         job = replace(job, accelerate=document(_accelerate_file(job, command, files)))
         job = replace(job, stack=stack_of(command, script, job.given, paths, old_chat))
@@ -70,9 +72,24 @@ def arguments_file(command: JobCommand) -> str | None:
     """HfArgumentParser and LLaMA-Factory take one in place of flags."""
     if (config := command.value("--config") or "").endswith((".yaml", ".yml")):  # TRL's
         return config
-    words = [word for word in command.script[1:3] if word != "train"][:1]
-    is_alone = len(command.script) == 2 or is_factory(command)
-    return next((word for word in words if word.endswith(_DOCUMENTS) and is_alone and word[0] != "-"), None)
+    tokens = [token for token in command.flags.tokens[:2] if token.values != ("train",)]
+    is_alone = len(command.flags.words) == 1 or is_factory(command)
+    if is_alone and tokens and tokens[0].kind is Kind.POSITIONAL and tokens[0].values[0].endswith(_DOCUMENTS):
+        return tokens[0].values[0]
+    return None
+
+
+def _source(command: JobCommand, files: Files) -> str | None:
+    """The text of the script, or of a module below the working directory."""
+    name = command.script[0]
+    if name.endswith(".py"):
+        return files.optional_text(name)
+    is_module = command.launcher_flags.has("--module") or module_in(command.argv) == name
+    module = name if is_module else module_in(("python", *command.script))
+    if not module:
+        return None
+    path = module.replace(".", "/")
+    return files.optional_text(f"{path}.py") or files.optional_text(f"{path}/__main__.py")
 
 
 def _with_global_batch_flag(job: Job) -> Job:

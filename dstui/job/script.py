@@ -3,12 +3,17 @@
 import ast
 import re
 import warnings
-from dataclasses import field
+from dataclasses import field, replace
 from functools import lru_cache
 
+from dstui.job.declarations import grammar_of, name_of
 from dstui.model.frozen import frozen
+from dstui.model.tokens import Grammar
 
 _TRAINER_CLASS = re.compile(r"TrainingArguments$|^(?:SFT|DPO|GRPO|KTO|ORPO|Reward)Config$")
+_READS_BATCH = re.compile(
+    r"""(?:\[|get\()['"]train_micro_batch_size_per_gpu['"](?!\] *=[^=])|\.train_micro_batch_size_per_gpu\b"""
+)
 
 
 @frozen
@@ -18,6 +23,7 @@ class Script:
     switches: frozenset[str] = frozenset()
     takes_trainer_flags: bool | None = None  # None when the source does not show it
     batch_from_config: bool = False
+    grammar: Grammar = field(default_factory=Grammar)
 
     def mentions(self, *names: str) -> bool:
         return any(name in self.source for name in names)
@@ -35,42 +41,45 @@ def read_script(source: str) -> Script:
     classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
     flags: dict[str, object] = {}
     switches: set[str] = set()
-    for call in (call for call in calls if _name(call.func) == "add_argument"):
+    for call in (call for call in calls if name_of(call.func) == "add_argument"):
         names = [str(one.value) for one in call.args if isinstance(one, ast.Constant)]
-        flags |= {name: _keyword(call, "default") for name in names if name.startswith("--")}
+        default = _keyword(call, "default")
+        # Two subcommands may declare one flag, and then its default is known only if they agree.
+        flags |= {name: default if flags.get(name, default) == default else None for name in names if name[:2] == "--"}
         switches |= set(names) if _keyword(call, "action") == "store_true" else set()
     parsers = [
         call
         for call in calls
-        if _name(call.func).endswith(("ArgumentParser", "TrlParser")) and _name(call.func) != "ArgumentParser"
+        if name_of(call.func).endswith(("ArgumentParser", "TrlParser")) and name_of(call.func) != "ArgumentParser"
     ]
     parsed = [
-        _name(node) for call in parsers for argument in call.args[:1] for node in getattr(argument, "elts", [argument])
+        name_of(node)
+        for call in parsers
+        for argument in call.args[:1]
+        for node in getattr(argument, "elts", [argument])
     ]
-    for own in filter(None, map(classes.get, parsed)):
-        flags |= {
-            f"--{_name(line.target)}": _default(line.value) for line in own.body if isinstance(line, ast.AnnAssign)
-        }
-    bases = [_name(base) for name in parsed if name in classes for base in classes[name].bases]
+    own_classes = [classes[name] for name in parsed if name in classes]
+    fields = [line for own in own_classes for line in own.body if isinstance(line, ast.AnnAssign)]
+    flags |= {f"--{name_of(line.target)}": _default(line.value) for line in fields}
+    bases = [name_of(base) for name in parsed if name in classes for base in classes[name].bases]
     is_trainer = any(
         _TRAINER_CLASS.search(name) for name in [*bases, *(name for name in parsed if name not in classes)]
     )
     is_known = bool(flags) and not bases and all(name in classes for name in parsed)
+    takes_trainer_flags = is_trainer or (False if is_known else None)
+    grammar = grammar_of(nodes, fields, is_trainer)
+    if parsers:  # these declare further arguments of their own
+        grammar = replace(grammar, is_complete=False)
+    return Script(source, flags, frozenset(switches), takes_trainer_flags, _batch_from_config(source, calls), grammar)
+
+
+def _batch_from_config(source: str, calls: list[ast.Call]) -> bool:
+    if _READS_BATCH.search(source):
+        return True
     hands_over = any(
-        word.arg == "training_data" for call in calls if _name(call.func) == "initialize" for word in call.keywords
+        word.arg == "training_data" for call in calls if name_of(call.func) == "initialize" for word in call.keywords
     )
-    reads = bool(
-        re.search(
-            r"""(?:\[|get\()['"]train_micro_batch_size_per_gpu['"](?!\] *=[^=])|\.train_micro_batch_size_per_gpu\b""",
-            source,
-        )
-    )
-    from_config = reads or (hands_over and not any(_name(call.func) == "DataLoader" for call in calls))
-    return Script(source, flags, frozenset(switches), is_trainer or (False if is_known else None), from_config)
-
-
-def _name(node: ast.AST) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    return hands_over and not any(name_of(call.func) == "DataLoader" for call in calls)
 
 
 def _keyword(call: ast.Call, name: str) -> object:
@@ -78,6 +87,6 @@ def _keyword(call: ast.Call, name: str) -> object:
 
 
 def _default(node: ast.expr | None) -> object:
-    if isinstance(node, ast.Call) and _name(node.func) == "field":
+    if isinstance(node, ast.Call) and name_of(node.func) == "field":
         return _keyword(node, "default")
     return node.value if isinstance(node, ast.Constant) else None

@@ -130,26 +130,34 @@ def stack_of(
 
 def _own_flags(command: JobCommand, script: Script, given: Callable[[str], str | None]) -> Stack:
     """For a script of the user's own: the flags that it was given, or that its source declares."""
-    declared = JobCommand((), tuple(script.flags))
+
+    def spelt(flag: str) -> str:
+        return command.flags.declared_name(flag) or flag
+
+    def names(flag: str) -> tuple[str, ...]:
+        return next((option.names for option in script.grammar.options if flag in option.names), (flag,))
 
     def taken(*flags: str, numeric: bool = True) -> tuple[str, ...]:
         used = [flag for flag in flags if (value := given(flag)) and (value.isdecimal() or not numeric)]
-        spelt = [declared.spelt(flag) for flag in flags]
-        unused = [flag for flag in spelt if isinstance(script.flags.get(flag), int if numeric else str)]
-        return tuple(dict.fromkeys(map(declared.spelt, used + unused)))
+        unused = [flag for flag in flags if isinstance(script.flags.get(spelt(flag)), int if numeric else str)]
+        found: dict[tuple[str, ...], str] = {}
+        for flag in map(spelt, used + unused):
+            found.setdefault(names(flag), flag)  # two names of one option count once
+        return tuple(found.values())
 
     def first(*flags: str, numeric: bool = True) -> str | None:
         return next(iter(taken(*flags, numeric=numeric)), None)
 
     micro = first(*_MICRO_BATCHES)
-    switches = {declared.spelt(flag) for flag in (_CHECKPOINTING, "--activation_checkpointing")} & script.switches
+    switches = {spelt(flag) for flag in (_CHECKPOINTING, "--activation_checkpointing")} & script.switches
+    totals = [flag for flag in taken(*_ANY_BATCHES) if micro and flag not in names(micro)]
     config = first(*_CONFIGS, numeric=False)
     return Stack(
         "accelerate" if launcher_of(command) == "accelerate" else None,
         batch=micro or first(*_ANY_BATCHES[1:]),
         evaluation=taken(_EVAL, "--eval_batch_size", "--val_batch_size"),
         accumulation=first(*_ACCUMULATIONS),
-        global_batch=first(*_ANY_BATCHES) if micro else None,
+        global_batch=totals[0] if totals else None,
         checkpointing=tuple(sorted(switches)[:1]),
         lengths=taken(*_LENGTHS)[:1],
         stages=taken("--zero_stage"),

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from dstui.model.tokens import Grammar, Kind, Option, Token, switch, tokenise
+
 _PROGRAMS = {"deepspeed": "deepspeed", "ds": "deepspeed", "torchrun": "torchrun", "accelerate": "accelerate"}
 _PROGRAMS |= {"accelerate-launch": "accelerate", "mpirun": "mpirun", "mpiexec": "mpirun"}
 _MODULES = {
@@ -14,6 +16,16 @@ _MODULES = {
     "accelerate.commands.launch": "accelerate",
     "accelerate.commands.accelerate_cli": "accelerate",
 }
+_PYTHON = Grammar(
+    (
+        *(switch(f"-{letter}") for letter in "bBdEiIOPqRsSuvx"),
+        *(Option((name,)) for name in ("-W", "-X", "--check-hash-based-pycs")),
+        *(Option((name,), takes_rest=True) for name in ("-m", "-c")),
+    ),
+    is_complete=True,
+    abbreviates=False,
+    rest_after=1,
+)
 
 
 def is_python(program: str) -> bool:
@@ -24,20 +36,57 @@ def without_interpreter(argv: Sequence[str]) -> tuple[str, ...]:
     """`python -u train.py --x` becomes `train.py --x`, and `python -m tool` becomes `-m tool`."""
     if not argv or not is_python(argv[0]):
         return tuple(argv)
-    index = 1
-    while index < len(argv) and argv[index].startswith("-") and argv[index] not in ("-m", "-c"):
-        index += 2 if argv[index] in ("-W", "-X") else 1
-    return tuple(argv[index:])
+    target = _python_target(argv)
+    if not target:
+        return ()
+    start = 1 + target.start
+    if target.is_bundled and target.prefix is None:  # the -m of `-um tool` stays with the interpreter
+        start += 1
+    return tuple(argv[start:])
+
+
+def module_in(argv: Sequence[str]) -> str | None:
+    """The module that this command line runs with `python -m`."""
+    target = _python_target(argv)
+    return target.values[0] if target and target.name == "-m" and target.values else None
+
+
+def program_end(argv: Sequence[str]) -> int:
+    """The index at which the arguments of the program, script or module begin."""
+    target = _python_target(argv)
+    if not target:
+        return len(argv) if argv and is_python(argv[0]) else 1
+    is_one_word = target.kind is not Kind.OPTION or target.prefix is not None
+    return 1 + target.start + (1 if is_one_word else 2)
 
 
 def launcher_in(argv: Sequence[str]) -> str | None:
     """The launcher that this command line runs, if it is one."""
+    if module := module_in(argv):
+        return _MODULES.get(module)
     words = without_interpreter(argv)
-    if words[:1] == ("-m",):
-        return _MODULES.get(words[1]) if len(words) > 1 else None
     return _PROGRAMS.get(os.path.basename(words[0])) if words else None
 
 
+def name_length(script: Sequence[str]) -> int:
+    """The number of words that name a script: two for `-m tool` and `-c code`."""
+    return 2 if script and script[0] in ("-m", "-c") else 1
+
+
 def script_words(argv: Sequence[str]) -> tuple[str, ...]:
-    """A rank's script and arguments as the user gave them to the launcher."""
-    return tuple(word for word in without_interpreter(argv) if not re.fullmatch(r"--local[-_]rank=\d+", word))
+    """A rank's script and arguments, without the --local_rank that a launcher puts first."""
+    words = without_interpreter(argv)
+    first = name_length(words)
+    if first < len(words) and re.fullmatch(r"--local[-_]rank=\d+", words[first]):
+        return words[:first] + words[first + 1 :]
+    return words
+
+
+def _python_target(argv: Sequence[str]) -> Token | None:
+    """The token of the script, the module or the code that Python runs. Its places count from argv[1]."""
+    if not argv or not is_python(argv[0]):
+        return None
+    for token in tokenise(argv[1:], _PYTHON):
+        if token.kind in (Kind.POSITIONAL, Kind.REST) or token.name in ("-m", "-c"):
+            return token
+    return None

@@ -51,6 +51,7 @@ class Fix:
     files: tuple[tuple[str, str], ...] = ()  # the paths and texts of the new files that the command names
     rerun: Rerun | None = None
     unattended: bool = False  # it keeps the model, the data and the global batch
+    doubt: str | None = None  # why dstui could not make the change in the command
 
 
 @frozen

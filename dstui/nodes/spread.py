@@ -5,6 +5,8 @@ import json
 import os
 from contextlib import suppress
 
+from dstui.job.flags import Flags
+from dstui.job.launcher_options import NODE_LAUNCHER, node_launcher_flags
 from dstui.model.commands import launcher_in
 from dstui.model.frozen import frozen
 from dstui.model.recording import Recording
@@ -28,12 +30,14 @@ def find_pdsh(recording: Recording) -> Pdsh | None:
     runners = [process.pid for process in recording.unfinished if launcher_in(process.seen.argv) == "deepspeed"]
     for process in procfs.with_descendants(runners):
         argv = procfs.argv(process.id.pid) if process.name.startswith("pdsh") else ()  # Debian's is pdsh.bin
-        words = tuple(word for word in argv if word.startswith(("--world_info=", "--master_port=")))[:2]
-        if "deepspeed.launcher.launch" in argv and words and (hosts := _hosts_in(words[0])):
+        flags = node_launcher_flags(argv)
+        if hosts := _hosts_in(flags.value("--world_info") or ""):
+            tokens = [*flags.uses("--world_info"), *flags.uses("--master_port")]
+            words = tuple(flags.words[token.start] for token in tokens)
             environment = procfs.environment(process.id.pid) or dict(os.environ)
             environment.pop(MARKER, None)  # or `dstui stop` would take the links for part of the job
-            own = argv[: argv.index("deepspeed.launcher.launch")]
-            options = (*pdsh_options(environment), *(own[own.index("-l") :][:2] if "-l" in own else ()))
+            user = Flags(argv[1 : argv.index(NODE_LAUNCHER)]).value("-l")
+            options = (*pdsh_options(environment), *(("-l", user) if user else ()))
             return Pdsh(process.id.pid, process.parent, procfs.began(process.id), hosts, words, options, environment)
     return None
 
@@ -41,5 +45,5 @@ def find_pdsh(recording: Recording) -> Pdsh | None:
 def _hosts_in(world_info: str) -> tuple[str, ...]:
     """pdsh cuts up its own -w list in place."""
     with suppress(ValueError, TypeError):
-        return tuple(map(str, json.loads(base64.urlsafe_b64decode(world_info.partition("=")[2]))))
+        return tuple(map(str, json.loads(base64.urlsafe_b64decode(world_info))))
     return ()

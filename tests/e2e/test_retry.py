@@ -79,6 +79,47 @@ def test_a_change_that_a_wrapper_undoes_is_tried_once(lab):
     assert "every safe fix has been tried" in done.stderr
 
 
+LOADER = """
+import argparse, sys, time
+parser = argparse.ArgumentParser()
+parser.add_argument("-j", "--num_workers", type=int, default=2)
+parser.add_argument("--persistent_workers", action="store_true")
+parser.add_argument("-b", type=int)
+parser.add_argument("--local_rank")
+parser.add_argument("paths", nargs="*")
+print(*sys.argv[1:], file=open("tries", "a"), flush=True)
+time.sleep(0.3)  # so that the recorder sees it
+if parser.parse_args().num_workers:
+    raise RuntimeError(
+        "DataLoader worker (pid 7) is killed by signal: Bus error. "
+        "It is possible that dataloader's workers are out of shared memory."
+    )
+"""
+
+
+@pytest.mark.parametrize(
+    ("start", "before", "after"),
+    [
+        ("train.py", "--local_rank=0 -j4 --persistent_workers data/ -b 64", "--local_rank=0 -j0 data/ -b 64"),
+        ("-m train", "--persistent_workers -b64 -- -a", "--num_workers 0 -b64 -- -a"),
+    ],
+)
+def test_a_retry_changes_no_word_but_its_own(lab, start, before, after):
+    lab.write("train.py", LOADER)
+    done = run(lab, 2, [sys.executable, *start.split(), *before.split()])
+    assert (done.returncode, tries(lab)) == (0, [before.split(), after.split()]), done.stderr
+
+
+def test_it_declines_where_a_word_may_be_a_value_or_a_positional_argument(lab):
+    lab.write("loader.py", LOADER)
+    lab.write("train.py", "import loader")
+    done = run(lab, 2, [sys.executable, "train.py", "--num_workers", "4", "--persistent_workers", "data/"])
+    assert (done.returncode, len(tries(lab))) == (1, 1)
+    diagnosis = lab.diagnosis()
+    assert "Not run again: dstui cannot drop --persistent_workers" in diagnosis["notes"][-1]
+    assert not any("train.py" in (fix["command"] or "") for fix in diagnosis["fixes"] if "workers" in fix["title"])
+
+
 def test_the_key_shows_the_fix_and_then_reruns_with_it(lab, terminal):
     terminal.open([DSTUI, "--run-dir", lab.run_dir, "--", *GREEDY, "--per_device_train_batch_size", "4"])
     terminal.shows("FAILED", "Rerun")

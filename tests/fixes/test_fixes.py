@@ -54,7 +54,7 @@ def test_hostile_words_stay_words_in_a_shell():
 
 def test_a_flag_is_changed_wherever_it_stands():
     command = JobCommand(("deepspeed",), ("a.py", "--b", "4", "--bb", "4", "--b=8"), directory="/my work")
-    assert command.number("--b") == 8
+    assert command.flags.number("--b") == 8
     assert command.with_flag("--b", 2).line() == "cd '/my work' && deepspeed a.py --b 2 --bb 4 --b=2"
 
 

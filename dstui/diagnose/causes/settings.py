@@ -2,22 +2,26 @@
 
 import re
 from dataclasses import replace
+from itertools import takewhile
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
 from dstui.fixes.change import changed
 from dstui.fixes.ds_config import batch_fixes, conflicts
-from dstui.job.command import as_count, quoted
+from dstui.job.command import JobCommand, as_count, shell_line
+from dstui.job.flags import Flags
 from dstui.job.job import MICRO, TOTAL
 from dstui.job.launchers import launcher_of
 from dstui.model import words
+from dstui.model.commands import name_length
 from dstui.model.findings import RESULT, Finding, Fix
+from dstui.model.tokens import looks_like_option
 
 
 def bad_arguments(case: Case) -> Finding:
     command, unknown = case.command, field(case, "unknown") or ""
     flags = list(dict.fromkeys(re.findall(r"--[\w-]+", unknown)))
-    script = quoted(command.script[0]) if command and command.script else "SCRIPT"
+    script = shell_line(command.script[: name_length(command.script)]) if command and command.script else "SCRIPT"
     fixes = []
     if field(case, "crlf") is not None or "\\r" in unknown:
         fixes.append(Fix("Give the shell script Unix line ends", "It was saved on Windows.", r"sed -i 's/\r$//' *.sh"))
@@ -34,7 +38,7 @@ def bad_arguments(case: Case) -> Finding:
         detail = "It may be misspelt, or have another name in this version of the script or library."
         fix = Fix(f"Correct or drop {words.shortened(words.listing(others), 80)}", detail, effect=RESULT)
         if command and all(map(command.has, others)):
-            fix = changed(fix, case.job, replace(case.job, command=command.without_flags(others)))
+            fix = changed(fix, case.job, replace(case.job, command=_without_refused(command, others, unknown)))
         fixes.append(fix)
     fixes.append(
         Fix("See which arguments the script takes", "Compare them with the command.", f"python {script} --help")
@@ -45,6 +49,25 @@ def bad_arguments(case: Case) -> Finding:
         return finding
     said = words.shortened(error.message.partition("error: ")[2], 140)
     return replace(finding, summary=f"The script refused its arguments{case.when}: {said}")
+
+
+def _without_refused(command: JobCommand, flags: list[str], message: str) -> JobCommand:
+    """The parser's message lists every word that it refused, so it shows which words are the flags' values."""
+    refused = Flags(tuple(re.findall(r"[^\s'\[\],]+", message)))
+    for flag in flags:
+        listed = _words_after(refused, flag)
+        typed = _words_after(command.flags, flag)
+        # After a refused flag, argparse may take its value for a positional argument and refuse that one instead.
+        is_confirmed = typed[: len(listed)] == listed
+        command = command.without_flag(flag, len(listed) if is_confirmed else None)
+    return command
+
+
+def _words_after(flags: Flags, flag: str) -> list[str]:
+    """The words between the flag's last use and the next option."""
+    uses = flags.uses(flag)
+    following = flags.words[uses[-1].start + 1 :] if uses else ()
+    return list(takewhile(lambda word: not looks_like_option(word), following))
 
 
 def ds_config_error(case: Case) -> Finding:

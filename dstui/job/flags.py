@@ -1,0 +1,251 @@
+"""Read and edit the arguments of one program. An edit changes the option that it names and no other word."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import field, replace
+from functools import cached_property
+
+from dstui.model.frozen import frozen
+from dstui.model.tokens import MAIN, Grammar, Kind, Option, Token, looks_like_option, tokenise
+from dstui.model.words import shortened
+
+_BOOLEANS = ("true", "false", "yes", "no")
+
+
+class UnclearEditError(Exception):
+    """An edit depends on the role of a word, and nothing shows that role. The message says why."""
+
+
+def as_count(value: object) -> int | None:
+    """A whole number from a command line or a configuration file."""
+    text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+@frozen
+class Flags:
+    """The words after a program's name. The edits raise UnclearEditError."""
+
+    words: tuple[str, ...] = ()
+    grammar: Grammar = field(default_factory=Grammar)
+
+    @cached_property
+    def tokens(self) -> list[Token]:
+        return tokenise(self.words, self.grammar)
+
+    @cached_property
+    def options(self) -> list[Token]:
+        return [token for token in self.tokens if token.kind is Kind.OPTION]
+
+    @cached_property
+    def _declared_names(self) -> dict[str, str]:
+        """Each declared name, by itself and by its spelling with underscores."""
+        names = [name for option in self.grammar.options for name in option.names]
+        return {_underscored(name): name for name in reversed(names)} | {name: name for name in names}
+
+    def declared_name(self, flag: str) -> str | None:
+        """The flag as the program spells it, with dashes or with underscores."""
+        return self._declared_names.get(flag) or self._declared_names.get(_underscored(flag))
+
+    def uses(self, flag: str) -> list[Token]:
+        """The tokens that give the flag, under any of its names."""
+        declared = self.declared_name(flag)
+
+        def gives_it(token: Token) -> bool:
+            if token.option:
+                return declared in token.option.names
+            if declared and self.grammar.is_complete:
+                return token.name == flag
+            return _underscored(token.name) == _underscored(flag)
+
+        return [token for token in self.options if gives_it(token)]
+
+    def value(self, flag: str) -> str | None:
+        """The value of the flag's last use. It is empty for a switch, and None when the flag is absent."""
+        uses = self.uses(flag)
+        if not uses:
+            return None
+        return "False" if _turns_off(uses[-1]) else " ".join(uses[-1].values)
+
+    def number(self, flag: str) -> int | None:
+        return as_count(self.value(flag))
+
+    def has(self, flag: str) -> bool:
+        return bool(self.uses(flag))
+
+    def override(self, key: str) -> str | None:
+        """The value of the last `key=value` word."""
+        found = self._overrides(key)
+        return self.words[found[-1][0]].partition("=")[2] if found else None
+
+    def with_value(self, flag: str, value: object) -> "Flags":
+        """True turns a switch on, and False turns it off."""
+        self._check_all_is_seen(flag, value)
+        uses = self.uses(flag)
+        if not uses:
+            return self._with_added(flag, value)
+        if len(uses) > 1 and uses[0].option and uses[0].option.collects:
+            raise UnclearEditError("the script makes a list of its uses")
+        edited = self
+        for token in reversed(uses):
+            edited = edited._with_replaced(token, self._rewritten(token, value))
+        return edited
+
+    def without(self, flag: str, values: int | None = None) -> "Flags":
+        """`values` says how many the flag takes, in case the program does not declare that."""
+        undeclared = tuple(token.name for token in self.uses(flag) if not token.option)
+        edited = self
+        if undeclared and values is not None:
+            assumed = Option(undeclared, values, values, subcommand=None)
+            edited = replace(self, grammar=replace(self.grammar, options=(*self.grammar.options, assumed)))
+        while uses := edited.uses(flag):
+            _check_value_is_its_own(uses[-1])
+            edited = edited._with_replaced(uses[-1], [])
+        return replace(self, words=edited.words)
+
+    def with_override(self, key: str, value: object) -> "Flags":
+        """None takes the `key=value` words out."""
+        words = list(self.words)
+        for index, token in reversed(self._overrides(key)):
+            if token.kind is Kind.OPTION:
+                raise UnclearEditError(f"{_shown(words[index])} may be a setting or a value of {_shown(token.name)}")
+            words[index : index + 1] = [] if value is None else [f"{key}={value}"]
+        return replace(self, words=tuple(words))
+
+    def _overrides(self, key: str) -> list[tuple[int, Token]]:
+        """The places of the `key=value` words. The one value of a declared option is none of them."""
+        found = []
+        for token in self.tokens:
+            is_single = token.option and token.option.most == 1 and not token.option.collects and not token.is_guess
+            if not is_single:
+                found += [(at, token) for at in range(token.start, token.end) if self.words[at].startswith(f"{key}=")]
+        return found
+
+    def _check_all_is_seen(self, flag: str, value: object) -> None:
+        """The flag may have a value that `uses` does not find."""
+        for word in self.words:
+            if word.startswith(tuple(self.grammar.file_prefixes)):
+                raise UnclearEditError(f"it may also stand in {_shown(word)}")
+        if not self.grammar.abbreviates or as_count(value) is None:
+            return
+        uses = self.uses(flag)
+        for token in self.options:
+            if token.option or (uses and token.start <= uses[-1].start) or as_count("".join(token.values)) is None:
+                continue
+            if _underscored(flag).startswith(_underscored(token.name)):
+                raise UnclearEditError(f"{_shown(token.name)} may be short for it")
+
+    def _rewritten(self, token: Token, value: object) -> list[str]:
+        word, option = self.words[token.start], token.option
+        if option and option.is_clear and option.most == 0:
+            return _switch_words(option, value, word if not _turns_off(token) else None)
+        if len(token.values) > 1:
+            raise UnclearEditError("it has a list of values")
+        if token.prefix is not None:
+            return [f"{token.prefix}{value}"]
+        if value is True and not token.values:
+            return [word]
+        if isinstance(value, bool):
+            _check_value_is_its_own(token)
+        elif token.is_guess and as_count("".join(self.words[token.end : token.end + 1])) is not None:
+            raise UnclearEditError("it may have a list of values")
+        return _valued_words(word, value)
+
+    def _with_replaced(self, token: Token, words: Sequence[str]) -> "Flags":
+        if token.is_bundled and not (words and token.values):
+            raise UnclearEditError(f"it shares the word {_shown(self.words[token.start])} with other options")
+        if not words:
+            self._check_gap_can_close(token)
+        return replace(self, words=(*self.words[: token.start], *words, *self.words[token.end :]))
+
+    def _check_gap_can_close(self, dropped: Token) -> None:
+        """The word after a dropped option must not become a value of the option before it."""
+        earlier = [token for token in self.options if token.end <= dropped.start]
+        if not earlier or dropped.end == len(self.words) or looks_like_option(self.words[dropped.end]):
+            return
+        before = earlier[-1]
+        if before.is_guess or (before.is_open and before.end == dropped.start):
+            following = _shown(self.words[dropped.end])
+            raise UnclearEditError(f"{following} could then become a value of {_shown(before.name)}")
+
+    def _with_added(self, flag: str, value: object) -> "Flags":
+        name = self.declared_name(flag) or flag
+        subcommand, option = self._owner(name)
+        if option and option.is_clear and option.most == 0:
+            words = _switch_words(option, value, None)
+        elif value is True and not (option and option.least):
+            words = [name]
+        else:
+            words = _valued_words(name, value)
+        index = self._place_for(option, subcommand)
+        edited = replace(self, words=(*self.words[:index], *words, *self.words[index:]))
+        for token in edited.options:
+            if token.start == index and token.end > index + len(words):
+                raise UnclearEditError(f"it could take {_shown(self.words[index])} for its value")
+        return edited
+
+    def _owner(self, name: str) -> tuple[str, Option | None]:
+        """The subcommand among whose words the option belongs, and its declaration there."""
+        chosen = [token.subcommand for token in self.tokens if token.kind is Kind.SUBCOMMAND]
+        for subcommand in (*reversed(chosen), MAIN):
+            option = self.grammar.option(name, subcommand)
+            if option and option.subcommand is not None:
+                return subcommand, option
+        if self.grammar.subcommands:
+            raise UnclearEditError("the script does not show that this subcommand takes it")
+        return MAIN, None
+
+    def _place_for(self, option: Option | None, subcommand: str) -> int:
+        """A new option goes at the end, unless it would not be read as an option there."""
+        if not self.tokens:
+            return 0
+        last, grammar = self.tokens[-1], self.grammar
+        has_rest = last.kind in (Kind.SEPARATOR, Kind.REST) or bool(last.option and last.option.takes_rest)
+        # A parser that is partly built elsewhere may take all words from the first positional one.
+        is_unexplained = bool(option) and not grammar.is_complete and not grammar.has_positionals
+        may_start_rest = last.kind is Kind.POSITIONAL and (grammar.rest_after is not None or is_unexplained)
+        if last.subcommand == subcommand and not has_rest and not may_start_rest:
+            return len(self.words)
+        # Before another option it neither takes a positional word nor parts two of them.
+        if own := [token for token in self.options if token.subcommand == subcommand]:
+            return own[-1].start
+        if may_start_rest and is_unexplained:
+            raise UnclearEditError(f"the script does not show whether it goes before or after {_shown(self.words[-1])}")
+        starts = [
+            token.end for token in self.tokens if token.kind is Kind.SUBCOMMAND and token.subcommand == subcommand
+        ]
+        return starts[0] if starts else 0
+
+
+def _switch_words(option: Option, value: object, typed: str | None) -> list[str]:
+    """`typed` is the name that turns it on in the command."""
+    if value is True:
+        return [typed] if typed else [name for name in option.names if name not in option.negations][:1]
+    if value is False:
+        return list(option.negations[:1])
+    raise UnclearEditError("the script declares it without a value")
+
+
+def _valued_words(name: str, value: object) -> list[str]:
+    if name.startswith("--") and str(value).startswith("-"):  # argparse takes -1e-4 for an option
+        return [f"{name}={value}"]
+    return [name, str(value)]
+
+
+def _check_value_is_its_own(token: Token) -> None:
+    if token.is_guess and token.values and token.values[0].lower() not in _BOOLEANS:
+        raise UnclearEditError(
+            f"the script does not show whether {_shown(token.values[0])} is its value or a positional argument"
+        )
+
+
+def _turns_off(token: Token) -> bool:
+    return token.option is not None and token.name in token.option.negations
+
+
+def _underscored(name: str) -> str:
+    return re.sub(r"(?<=\w)-", "_", name)
+
+
+def _shown(word: str) -> str:
+    return repr(shortened(word, 60))
