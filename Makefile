@@ -1,7 +1,8 @@
 PYTHON ?= python3
+TRIALS ?= 300
 BIN := .venv/bin
 
-.PHONY: demo test test-quick bench screenshot lint install
+.PHONY: demo test test-quick campaign bench screenshot lint install
 
 demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
@@ -11,6 +12,9 @@ test: install .venv-jobs/.installed
 
 test-quick: install
 	$(BIN)/pytest -n 5 --dist worksteal -m "not torch and not slow"
+
+campaign: install
+	$(BIN)/python -m tests.campaign $(TRIALS) $(SEED)
 
 bench: install .venv-jobs/.installed
 	$(BIN)/python -m tests.benchmarks $(ROWS)

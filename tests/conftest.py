@@ -1,6 +1,7 @@
 import compileall
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -20,6 +21,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Under PYTHONDONTWRITEBYTECODE each of the tests' many processes would compile dstui anew.
     compileall.compile_dir(ROOT / "dstui", quiet=1)
+    # A suite under nohup or & ignores these, and so would every dstui that a test signals.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from dstui.diagnose.case import Case
 from dstui.model.clues import Saving
+from dstui.model.commands import values_in
 from dstui.model.recording import Recording
 
 _CHECKPOINT = re.compile(
@@ -27,7 +28,7 @@ def checkpoint_at_risk(case: Case, recording: Recording) -> str | None:
             return found.path
     for line in case.launch.all(Saving)[-1:]:
         return line.path or f"of {line.at.file}:{line.at.line}"
-    named = [word.rpartition("=")[2] for word in job.command.script] if job.command else []
+    named = values_in(job.command.script) if job.command else []
     named += re.findall(r"""['"](/[\w./-]{4,200})""", job.script.source)[:20]
     places = [os.path.join(cwd, name) for name in [*named, *(log.found.path for log in recording.logs.values())]]
     folders = [place if os.path.isdir(place) else os.path.dirname(place) for place in places]

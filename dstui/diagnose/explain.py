@@ -29,6 +29,7 @@ from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.job.summary import summary_of
 from dstui.model import words
 from dstui.model.clues import Spawned
+from dstui.model.commands import local_rank_in
 from dstui.model.findings import Alternative, Diagnosis, Evidence, Finding, Fix
 
 CAUSES: dict[str, Callable[[Case], Finding]] = {
@@ -187,15 +188,10 @@ def _notes(case: Case, finding: Finding) -> list[str]:
     victims = {victim.rank for victim in case.fault.victims if victim.rank is not None} - set(blame.ranks)
     if victims and not case.fault.stop:
         notes.append(f"{words.capitalised(words.ranks(victims))} only lost or waited for a peer.")
-    flag = next((word for word in report.argv if word.startswith("--local_rank=")), None) if report else None
+    last = local_rank_in(report.argv) if report else None
     is_preview = any(log.is_preview for log in case.state.logs)
-    if (
-        report
-        and flag
-        and not is_preview
-        and flag != "--local_rank=0"
-        and [f"--local_rank={rank}" for rank in blame.ranks] != [flag]
-    ):
+    if report and last and not is_preview and blame.ranks != (last,):
+        flag = f"--local_rank={last}"
         notes.append(f'"{flag}" on line {report.at.line} is only the last rank that was started. It is no evidence.')
     if finding.cause in ("gpu_oom", "host_oom"):
         notes += filter(None, [summary_of(case.job)])

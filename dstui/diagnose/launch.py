@@ -1,6 +1,5 @@
 """One start of a group of ranks, with all that the logs and the recording say about it."""
 
-import re
 import signal
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -19,7 +18,7 @@ from dstui.model.clues import (
     WorkerFailed,
     WorkerSucceeded,
 )
-from dstui.model.commands import is_python
+from dstui.model.commands import is_python, local_rank_in
 from dstui.model.recording import Process
 
 C = TypeVar("C", bound=Clue)
@@ -80,7 +79,7 @@ class Launch:
             return self.layout.local_size
         if self.ranks:
             return len(self.ranks)
-        last = [_local_rank_argument(report.argv) for report in self.reports[:1]]
+        last = [local_rank_in(report.argv) for report in self.reports[:1]]
         return last[0] + 1 if last and last[0] is not None else len(self.kills) or None
 
     @cached_property
@@ -155,8 +154,3 @@ class Launch:
     def stamps(self) -> list[datetime]:
         times = [clue.at.stamp for clue in self.clues] + [report.time for report in self.reports]
         return sorted(time for time in times if time and time.year != YEARLESS)
-
-
-def _local_rank_argument(argv: tuple[str, ...]) -> int | None:
-    found = (re.fullmatch(r"--local_rank=(\d{1,4})", word) for word in argv)
-    return next((int(match[1]) for match in found if match), None)

@@ -26,6 +26,17 @@ _PYTHON = Grammar(
     abbreviates=False,
     rest_after=1,
 )
+_SHELL = Grammar(
+    (
+        *(switch(f"-{letter}") for letter in "abBCeEfhHiklmnpPrstTuvx"),
+        *(switch(name) for name in ("--login", "--norc", "--noprofile", "--noediting", "--posix", "--verbose")),
+        *(Option((name,)) for name in ("-o", "-O", "--rcfile", "--init-file")),
+        Option(("-c",), takes_rest=True),
+    ),
+    is_complete=True,
+    abbreviates=False,
+    rest_after=1,
+)
 
 
 def is_python(program: str) -> bool:
@@ -80,6 +91,38 @@ def script_words(argv: Sequence[str]) -> tuple[str, ...]:
     if first < len(words) and re.fullmatch(r"--local[-_]rank=\d+", words[first]):
         return words[:first] + words[first + 1 :]
     return words
+
+
+def local_rank_in(argv: Sequence[str]) -> int | None:
+    """The `--local_rank=N` that a launcher has added to a rank's command."""
+    for token in tokenise(argv, Grammar()):
+        if token.prefix == "--local_rank=" and re.fullmatch(r"\d{1,4}", token.values[0]):
+            return int(token.values[0])
+    return None
+
+
+def values_in(argv: Sequence[str]) -> list[str]:
+    """All that is not an option's name, and so may be a path. Of `key=value` it is the value."""
+    return [value.rpartition("=")[2] for token in tokenise(argv, Grammar()) for value in token.values]
+
+
+def is_unbuffered(argv: Sequence[str]) -> bool:
+    return any(token.name == "-u" for token in tokenise(argv[1:], _PYTHON))
+
+
+def runs_inline_code(argv: Sequence[str]) -> bool:
+    """For a shell or Python, as in `bash -ec CODE`."""
+    return any(token.name == "-c" for token in _interpreter_tokens(argv))
+
+
+def script_in(argv: Sequence[str]) -> str | None:
+    """The file that a shell or Python was told to run."""
+    tokens = _interpreter_tokens(argv)
+    return next((token.values[0] for token in tokens if token.kind in (Kind.POSITIONAL, Kind.REST)), None)
+
+
+def _interpreter_tokens(argv: Sequence[str]) -> list[Token]:
+    return tokenise(argv[1:], _PYTHON if argv and is_python(argv[0]) else _SHELL)
 
 
 def _python_target(argv: Sequence[str]) -> Token | None:

@@ -2,7 +2,7 @@
 
 import os
 
-from dstui.model.commands import is_python, launcher_in
+from dstui.model.commands import is_python, launcher_in, runs_inline_code, script_in
 from dstui.model.events import Task
 from dstui.model.frozen import frozen
 from dstui.probes import procfs
@@ -87,17 +87,18 @@ def is_launcher(pid: int) -> bool:
 
 
 def is_interactive_shell(process: procfs.Stat) -> bool:
-    arguments = procfs.argv(process.id.pid)[1:]
-    runs_nothing = all(argument.startswith("-") and argument != "-c" for argument in arguments)
-    return program(process.id.pid) in SHELLS and runs_nothing and process.has_terminal
+    if program(process.id.pid) not in SHELLS or not process.has_terminal:
+        return False
+    argv = procfs.argv(process.id.pid)
+    return script_in(argv) is None and not runs_inline_code(argv)
 
 
 def wrapper_script(pid: int) -> str | None:
     """The script that the nearest ancestor runs: where a launcher's command line is written down."""
     for _ in range(4):
-        arguments = procfs.argv(pid)[1:]
-        if "-c" not in arguments[:2]:
-            name = next((argument for argument in arguments if not argument.startswith("-")), "")
+        argv = procfs.argv(pid)
+        if not runs_inline_code(argv):
+            name = script_in(argv) or ""
             path = os.path.normpath(os.path.join(procfs.link(f"/proc/{pid}/cwd") or "/", name))
             return path if name and os.path.isfile(path) else None
         if not (found := procfs.stat(pid)):

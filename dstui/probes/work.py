@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from dstui.model.commands import is_unbuffered
 from dstui.probes import procfs
 
 _COMPILERS = frozenset({"ninja", "nvcc", "cc1plus", "cicc", "ptxas", "hipcc"})
@@ -23,4 +24,4 @@ class Work:
 
 
 def buffers_output(pid: int) -> bool:
-    return "-u" not in procfs.argv(pid)[1:3] and not procfs.environment(pid).get("PYTHONUNBUFFERED")
+    return not is_unbuffered(procfs.argv(pid)) and not procfs.environment(pid).get("PYTHONUNBUFFERED")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from dstui.job.files import read_small
+from dstui.model.commands import values_in
 from dstui.model.events import Context, Copied, Event, Seen
 from dstui.probes import clock, procfs
 
@@ -37,7 +38,7 @@ class Contexts:
         if (limits := procfs.open_file_limits(pid)) and named and (variables, limits) != self._last:
             self._last = variables, limits
             self._write(Context(clock.now(), variables, limits))
-        for word in (word.rpartition("=")[2] for word in seen.argv if word.endswith(_CONFIGURATIONS)):
+        for word in (value for value in values_in(seen.argv) if value.endswith(_CONFIGURATIONS)):
             path = os.path.normpath(os.path.join(seen.cwd or "/", word))
             with suppress(OSError):
                 if len(self._copied) < _MOST and (text := read_small(path, _LARGEST)) != self._copied.get(path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstui.job.command import shell_line
-from dstui.model.commands import launcher_in, without_interpreter
+from dstui.model.commands import launcher_in, module_in, without_interpreter
 from dstui.model.errors import InputError
 from dstui.model.frozen import frozen
 from dstui.model.recording import Recording
@@ -102,5 +102,7 @@ def entry_of(attempt: Attempt, recording: Recording) -> Entry:
 
 
 def _shown(argv: tuple[str, ...]) -> str:
-    words = without_interpreter(argv) if launcher_in(argv) else ()
-    return shell_line((Path(words[0]).name, *words[1:]) if words and words[0] != "-m" else argv)
+    if not launcher_in(argv) or module_in(argv):
+        return shell_line(argv)
+    program, *arguments = without_interpreter(argv)
+    return shell_line((Path(program).name, *arguments))

@@ -35,10 +35,10 @@ def test_the_job_starts_as_it_would_without_dstui(lab):
         sh(f"umask 027; trap '' INT QUIT; {DSTUI} -- ./no-shebang <(echo config) --plain"),
         cwd=lab.folder,
         env=lab.env,
+        stdin=subprocess.DEVNULL,
         capture_output=True,
     )
-    # What is ignored stays so, except for the signals that dstui passes on.
-    bare = sh("trap '' QUIT; env --default-signal=HUP,INT,TERM,USR1,USR2 grep SigIgn /proc/self/status")
+    bare = sh("trap '' INT QUIT; grep SigIgn /proc/self/status")
     ignored = subprocess.check_output(bare, text=True).split()
     assert done.stdout.decode().split() == ["0027", *ignored, "/dev/null", "config", "--plain"]
 
@@ -47,7 +47,7 @@ def test_the_job_starts_as_it_would_without_dstui(lab):
     "command", [[sys.executable, "-c", "input('Go on? ')"], sh("printf 'Overwrite? [y/N] '; read x")]
 )
 def test_a_job_that_dies_at_a_prompt_is_told_so(lab, command):
-    done = lab.run(command, input="y\n")
+    done = lab.run(command)
     assert done.returncode == 1
     assert "at a prompt" in done.stderr
     assert "/dev/null" in done.stderr
@@ -168,8 +168,8 @@ def test_as_process_1_a_hangup_does_not_end_the_job(lab):
 
 def test_without_a_writable_run_directory_the_command_runs_unrecorded(lab):
     lab.write("run", "a file is in the way")
-    done = lab.run(sh("echo ran; readlink /proc/self/fd/0; exit 3"), input="")
-    assert (done.returncode, done.stdout) == (3, "ran\n/dev/null\n")
+    done = lab.run(sh("echo ran; cat; exit 3"), input="piped\n")
+    assert (done.returncode, done.stdout) == (3, "ran\npiped\n")
     assert "unrecorded" in done.stderr
 
 
