@@ -52,7 +52,7 @@ def _only_job_in(name: Path) -> Attempt:
         for attempt in running:
             if recording := read_start(attempt.events):
                 command = words.shortened(shell_line(recording.started.command or recording.started.watched), 100)
-                say(f"dstui stop {quoted(job_name(attempt.run, recording.job_id))}  # {command}")
+                say(f"dstui stop {quoted(job_name(attempt.run.absolute(), recording.job_id))}  # {command}")
         raise InputError(f"{len(running)} jobs run in {latest.run}, and none was stopped: choose one of those above")
     if running and running[0] not in (latest, *fellows.of(latest)):
         return running[0]

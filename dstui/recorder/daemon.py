@@ -26,6 +26,7 @@ from dstui.store.run_directory import Attempt, open_private, take_lock
 from dstui.store.seal import make_seal
 
 _PR_SET_CHILD_SUBREAPER = 36
+_EXEC_PATIENCE = 1.0  # seconds
 
 
 def main() -> None:
@@ -128,7 +129,12 @@ def _start_and_follow(supervisor: Supervisor, started: Started, request: dict[st
         _answer(stage="refused", errno=error.errno)
         return False
     job.returncode = 0  # the death watch reaps it, so Popen must not
-    if process := procfs.stat(job.pid):
+    deadline = time.monotonic() + _EXEC_PATIENCE
+    while (process := procfs.stat(job.pid)) and not process.dead and time.monotonic() < deadline:
+        if procfs.argv(job.pid):  # the kernel fills it in a moment after the exec has succeeded
+            break
+        time.sleep(0.001)
+    if process:
         supervisor.tree.follow(process, "job")
     _answer(stage="started", pid=job.pid)
     return True

@@ -47,7 +47,9 @@ def _named_by(variable: str) -> Path | None:
 
 def _in_home(below: str) -> Path | None:
     home = os.path.expanduser("~")  # it stays "~" for a user without HOME and without a passwd entry
-    return Path(home, below, "dstui") if os.path.isabs(home) and os.path.isdir(home) else None
+    if os.environ.get("HOME") == "" or not os.path.isabs(home) or not os.path.isdir(home):
+        return None
+    return Path(home, below, "dstui")
 
 
 def _may_enter(folder: Path) -> bool:

@@ -195,6 +195,7 @@ def test_a_new_recorder_that_is_still_there_does_not_make_a_failed_job_a_running
     first, watcher = helpers(lab)
     os.kill(first, signal.SIGKILL)
     second = wait_for(lambda: lab.recording().recorders[1:])[0].recorder.pid
+    wait_for(lambda: (recording := lab.recording()).samples[-1].time > recording.gaps[0][1])
     for pid in (viewer.pid, watcher, second):
         os.kill(pid, signal.SIGSTOP)
     lab.order(0, "sys.exit(3)")
