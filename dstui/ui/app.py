@@ -5,24 +5,24 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rich.console import RenderableType
 from textual import events
 from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.command import CommandPalette
 from textual.containers import Container
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
 from dstui.logbook.library import Library
+from dstui.logbook.worker import PagerThread
 from dstui.model.errors import InputError
 from dstui.model.findings import Fix
 from dstui.model.frozen import frozen
@@ -38,15 +38,15 @@ from dstui.ui.attention import Attention
 from dstui.ui.clipboard import copy_elsewhere
 from dstui.ui.confirm import Confirm
 from dstui.ui.dashboard import Dashboard
-from dstui.ui.dialogs import Prompt, help_page
+from dstui.ui.dialogs import help_page
 from dstui.ui.feed import Feed
 from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
 from dstui.ui.navigation import Navigation
+from dstui.ui.terminal import raise_in
 from dstui.ui.themes import Themes
 
 _LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
-_PROMPTS = ("search", "rank")  # taken before the next key, which over a slow link may be their text already
 
 
 @frozen
@@ -74,7 +74,6 @@ class Monitor(Navigation):
                 key.footer,
                 show=bool(key.footer) and not number,
                 key_display=label_of(key),
-                priority=key.action in _PROMPTS,
             )
             for key in ALL_KEYS
             for number, name in enumerate(key.keys.split(","))
@@ -110,11 +109,8 @@ class Monitor(Navigation):
             footer.compact = resized.size.width < BESIDE
 
     def on_unmount(self) -> None:
-        self.feed.close()
-
-    def exit(self, result: str | None = None, return_code: int = 0, message: RenderableType | None = None) -> None:
         self._attention.close()
-        super().exit(result, return_code, message)
+        self.feed.close()
 
     def on_refreshed(self, message: Refreshed) -> None:
         before, snapshot = self.snapshot, message.snapshot
@@ -135,11 +131,18 @@ class Monitor(Navigation):
             self.exit("quit")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        fixes = self.snapshot.diagnosis.fixes if self.snapshot else ()
-        alive = bool(self.snapshot and self.snapshot.alive)
-        offered = {"rerun": any(fix.rerun for fix in fixes), "copy": bool(fixes), "stop": alive, "stacks": alive}
-        offered["hosts"] = bool(self.snapshot and self.snapshot.hosts)
-        return offered.get(action, action not in _PROMPTS or not isinstance(self.screen, Prompt | CommandPalette))
+        snapshot = self.snapshot
+        if action == "command_palette":  # Ctrl-P is taken before any dialog sees it
+            return not self.has_dialog
+        if action == "rerun":
+            return bool(snapshot and any(fix.rerun for fix in snapshot.diagnosis.fixes))
+        if action == "copy":
+            return bool(snapshot and snapshot.diagnosis.fixes)
+        if action in ("stop", "stacks"):
+            return bool(snapshot and snapshot.alive)
+        if action == "hosts":
+            return bool(snapshot and snapshot.hosts)
+        return True
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for key in ALL_KEYS:
@@ -151,12 +154,12 @@ class Monitor(Navigation):
     async def action_quit(self) -> None:
         if (lifeline := self._habits.lifeline) and (not self.snapshot or not self.snapshot.is_done):
             question = Confirm("Leaving ends the job.", lifeline, "leave and end the job")
-            self.push_screen(question, lambda yes: self.exit("quit") if yes else None)
+            self.open_dialog(question, lambda yes: self.exit("quit") if yes else None)
         else:
             self.exit("quit")
 
     def action_help(self) -> None:
-        self.push_screen(help_page())
+        self.open_dialog(help_page())
 
     def action_stop(self) -> None:
         from dstui.recorder.everywhere import what_would_stop_everywhere
@@ -164,7 +167,7 @@ class Monitor(Navigation):
         lines = what_would_stop_everywhere(self._session)
         detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
         stopper = threading.Thread(target=self._stop_job)  # no daemon: leaving must not cut the stop short
-        self.push_screen(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
+        self.open_dialog(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
 
     def action_rerun(self) -> None:
         from dstui.alerts.launch import rerun_on_request, rerun_warnings
@@ -174,7 +177,7 @@ class Monitor(Navigation):
             fixes, warnings = session.verdict().diagnosis.fixes, rerun_warnings(session)
             if any(fix.rerun for fix in fixes):
                 self.call_later(
-                    lambda: self.push_screen(ChooseFix(fixes, warnings, self.board.diagnosis.chosen_fix), run)
+                    lambda: self.open_dialog(ChooseFix(fixes, warnings, self.board.diagnosis.chosen_fix), run)
                 )
 
         def run(fix: Fix | None) -> None:
@@ -192,7 +195,7 @@ class Monitor(Navigation):
             if not session.recording or not (stacks := stacks_everywhere(session)):
                 raise InputError("no rank of this job is known to run on this machine, and no other host answers")
             title = f"Stacks at {session.recording.moment(time.time()):%H:%M:%S}, innermost call first"
-            self.call_later(lambda: self.push_screen(stacks_page(stacks, title)))
+            self.call_later(lambda: self.open_dialog(stacks_page(stacks, title)))
 
         self.feed.ask(take)
 
@@ -270,7 +273,8 @@ class Monitor(Navigation):
         loop = asyncio.get_running_loop()
         # Where leaving would end the job, INT and TERM are meant for the job, and the caller passes them on.
         for number in (signal.SIGHUP,) if self._habits.lifeline else _LEAVE_ON:
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._leave_on_signal))
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._leave_on_signal))
         self.set_interval(2, lambda: None if os.isatty(1) else self._leave_on_signal())
 
     def _leave_on_signal(self) -> None:
@@ -286,18 +290,38 @@ def _offers(snapshot: Snapshot) -> tuple[object, ...]:
     return snapshot.alive, snapshot.diagnosis.fixes, bool(snapshot.hosts)
 
 
+@contextmanager
+def _ending_with_its_threads(app: Monitor) -> Iterator[None]:
+    """Without the feed or the pager, the screen would go on showing an old state as the present one."""
+    previous_hook = threading.excepthook
+
+    def hook(death: threading.ExceptHookArgs) -> None:
+        if isinstance(death.thread, Feed | PagerThread) and death.exc_value:
+            raise_in(app, death.exc_value)
+        else:
+            previous_hook(death)
+
+    threading.excepthook = hook
+    try:
+        yield
+    finally:
+        threading.excepthook = previous_hook
+
+
 def run_screen(session: Session, keeper: Keeper, themes: Themes, habits: Habits) -> str:
-    handlers, environment = {number: signal.getsignal(number) for number in _LEAVE_ON}, dict(os.environ)
+    """The result says why the screen closed: "quit" or "signal". A crash is raised with the terminal restored."""
+    environment = dict(os.environ)
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
     app = Monitor(session, keeper, themes, habits)
     try:
-        result = app.run()
+        with _ending_with_its_threads(app):
+            return app.run() or "signal"
+    except Exception:
+        if not os.isatty(1):  # reads and writes can fail before the hangup's signal arrives
+            return "signal"
+        traceback.print_exc()
+        raise
     finally:
         app.feed.close()
         os.environ.update(environment)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if app.return_code:
-        raise RuntimeError("see the traceback above")
-    return result or "signal"

@@ -1,9 +1,10 @@
 """The small dialogs: a page of text, a list to choose from, and a line to type."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
@@ -12,6 +13,16 @@ from textual.widget import Widget
 from textual.widgets import Input, OptionList, Static
 
 from dstui.ui.keys import KEYS, label_of
+
+Answer = TypeVar("Answer")
+
+
+class Dialog(ModalScreen[Answer]):
+    def dismiss(self, result: Answer | None = None) -> AwaitComplete:
+        """A dialog answers once. Textual would answer again, and close the screen below."""
+        if not self.is_active:
+            return AwaitComplete()
+        return super().dismiss(result)
 
 
 class Scroller(VerticalScroll):
@@ -22,7 +33,7 @@ class Scroller(VerticalScroll):
     ]
 
 
-class TextPage(ModalScreen[None]):
+class TextPage(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,p,question_mark,enter,ctrl+c", "dismiss")]
 
     def __init__(self, title: str, rows: Sequence[Widget]) -> None:
@@ -34,7 +45,7 @@ class TextPage(ModalScreen[None]):
         yield self._dialog
 
 
-class Choice(ModalScreen[int | None]):
+class Choice(Dialog[int | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q,ctrl+c", "dismiss(None)"),
         Binding("j", "move(1)"),
@@ -61,7 +72,7 @@ class Choice(ModalScreen[int | None]):
         self.dismiss(chosen.option_index)
 
 
-class Prompt(ModalScreen[str | None]):
+class Prompt(Dialog[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "dismiss(None)", priority=True)]
 
     def __init__(self, label: str, allowed: str | None = None) -> None:

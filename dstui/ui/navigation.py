@@ -1,5 +1,6 @@
 """The keys that move through the log and through time."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from textual.content import Content
@@ -11,7 +12,7 @@ from dstui.model.snapshot import Moment
 from dstui.parse.text import one_line
 from dstui.ui.base import ThemedApp
 from dstui.ui.dashboard import Dashboard
-from dstui.ui.dialogs import Choice, Prompt
+from dstui.ui.dialogs import Answer, Choice, Dialog, Prompt
 from dstui.ui.feed import Feed
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.hosts import host_lines
@@ -25,12 +26,21 @@ class Navigation(ThemedApp[str]):
     cursor: float | None = None
 
     @property
+    def has_dialog(self) -> bool:
+        return len(self.screen_stack) > 1
+
+    def open_dialog(self, dialog: Dialog[Answer], answered: Callable[[Answer | None], None] | None = None) -> None:
+        """A dialog that took time to prepare is dropped if another has opened, whose keys it would take."""
+        if not self.has_dialog:
+            self.push_screen(dialog, answered)
+
+    @property
     def _pane(self) -> LogPane:
         self.board.reveal_log()
         self.board.log_pane.focus()
         return self.board.log_pane
 
-    async def action_search(self) -> None:
+    def action_search(self) -> None:
         def search(text: str | None) -> None:
             def begin(pager: Pager) -> None:
                 pager.search = text or ""
@@ -41,7 +51,7 @@ class Navigation(ThemedApp[str]):
                 pane.ask(begin)
 
         pane = self._pane
-        await self.push_screen(Prompt("/"), search)
+        self.open_dialog(Prompt("/"), search)
 
     def action_find(self, forwards: bool) -> None:
         self._pane.ask(lambda pager: pager.find(forwards))
@@ -67,7 +77,7 @@ class Navigation(ThemedApp[str]):
 
         options = [Content(one_line(file or "All, merged by time")) for file in files]
         now = pane.page.filters.file
-        self.push_screen(Choice("Files", options, files.index(now) if now in files else 0), chosen)
+        self.open_dialog(Choice("Files", options, files.index(now) if now in files else 0), chosen)
 
     def action_hosts(self) -> None:
         hosts = self.board.snapshot.hosts if self.board.snapshot else ()
@@ -83,14 +93,14 @@ class Navigation(ThemedApp[str]):
             Content(" The whole job"),
             *host_lines([replace(host, is_shown=False) for host in hosts], min(100, self.size.width) - 6),
         ]
-        self.push_screen(Choice("Hosts", options, 1), chosen)
+        self.open_dialog(Choice("Hosts", options, 1), chosen)
 
-    async def action_rank(self) -> None:
+    def action_rank(self) -> None:
         def typed(text: str | None) -> None:
             if text is not None:
                 self._pane.change_filters(lambda filters: replace(filters, rank=int(text) if text else None))
 
-        await self.push_screen(Prompt("Rank, or nothing for all: ", "[0-9]{0,6}"), typed)
+        self.open_dialog(Prompt("Rank, or nothing for all: ", "[0-9]{0,6}"), typed)
 
     def action_level(self) -> None:
         self._pane.change_filters(lambda filters: replace(filters, level=(filters.level + 1) % (ERROR + 1)))
@@ -115,7 +125,7 @@ class Navigation(ThemedApp[str]):
             return
         near = max(0, sum(moment.time.timestamp() <= self._now + 1e-4 for moment in moments) - 1)
         choice = Choice("Timeline", list(map(described, moments)), near)
-        self.push_screen(choice, lambda index: None if index is None else self._go_to_moment(moments[index]))
+        self.open_dialog(choice, lambda index: None if index is None else self._go_to_moment(moments[index]))
 
     def action_reset(self) -> None:
         def clear(pager: Pager) -> None:

@@ -7,18 +7,17 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from dstui.model.findings import Fix
 from dstui.parse.text import one_line
 from dstui.report import paragraphs
+from dstui.ui.confirm import Question
 from dstui.ui.widgets.diagnosis import row_of
 
 
-class ChooseFix(ModalScreen[Fix | None]):
+class ChooseFix(Question[Fix | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y", "run"),
         Binding("n,escape,q,ctrl+c", "dismiss(None)"),
         Binding("right,l,tab", "move(1)", priority=True),
         Binding("left,h,shift+tab", "move(-1)", priority=True),
@@ -56,5 +55,5 @@ class ChooseFix(ModalScreen[Fix | None]):
         numbers = list(self._fixes)
         self.action_choose(numbers[(numbers.index(self._chosen) + by) % len(numbers)])
 
-    def action_run(self) -> None:
+    def accept(self) -> None:
         self.dismiss(self._fixes[self._chosen])

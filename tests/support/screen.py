@@ -3,6 +3,10 @@
 import asyncio
 import time
 
+from textual import events
+from textual._xterm_parser import XTermParser
+from textual.geometry import Size
+
 from dstui.recorder.keeper import Keeper
 from dstui.session.session import Session
 from dstui.ui.app import Monitor
@@ -23,6 +27,33 @@ def monitor(path, keeper=Keeper, theme=None):
 
 def text_of(app):
     return "\n".join(strip.text.rstrip() for strip in app.screen._compositor.render_strips())
+
+
+def send(app, text):
+    """What a terminal sends reaches the app in one piece, with no time to settle between the events."""
+    parser = XTermParser()
+    for event in [*parser.feed(text), *parser.feed("")]:
+        event.set_sender(app)
+        app.post_message(event)
+
+
+def resize(app, width, height):
+    app.post_message(events.Resize(Size(width, height), Size(width, height)))
+
+
+async def handled(app):
+    """This returns when the app has handled all that was sent, or has closed."""
+    arrived = asyncio.Event()
+    app.call_later(arrived.set)
+
+    async def drain():
+        await arrived.wait()
+        await app.input_queue.join()
+
+    draining = asyncio.create_task(drain())
+    done, _ = await asyncio.wait([draining, app.task], timeout=60, return_when=asyncio.FIRST_COMPLETED)
+    draining.cancel()
+    assert done, "the screen hangs"
 
 
 async def until(condition, describe, seconds=60):

@@ -157,7 +157,9 @@ async def test_stacks_and_stop_on_a_live_job(lab):
         await shows(app, "2 of 2 running")
         await pilot.press("p")
         await shows(app, "innermost call first", "rank.py")
-        await pilot.press("escape", "s", "y")
+        await pilot.press("escape", "s")
+        await shows(app, "Stop the job?")
+        await pilot.press("y")
         await shows(app, "STOPPED")
         await pilot.press("ctrl+c")
     assert app.return_value == "quit"
