@@ -67,5 +67,9 @@ class InputQueue:
 async def _catch_up(node: DOMNode) -> None:
     """This returns when the node has handled the messages that it holds now, or is gone."""
     handled = asyncio.get_running_loop().create_future()
-    if node.is_attached and node.call_later(lambda: handled.set_result(None)):
+    if not node.is_attached or not node.call_later(lambda: handled.set_result(None)):
+        return
+    if isinstance(node, App):  # it has no task of its own, and its end cancels this one
+        await asyncio.wait([handled])
+    else:
         await asyncio.wait([handled, node.task], return_when=asyncio.FIRST_COMPLETED)

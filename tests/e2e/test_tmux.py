@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 
 import pytest
 
@@ -135,3 +136,107 @@ def test_keys_that_arrive_together_reach_the_prompt(lab, terminal):
     terminal.shows("other")
     terminal.press("/squid", "Enter")
     terminal.shows("»a squid")
+
+
+def leaves_the_job_running(lab, terminal):
+    assert terminal.fact("alternate_on") == "1"
+    terminal.press("C-c")
+    assert "screen failed" not in terminal.shows("Come back:", "status=0")
+    assert is_running(lab.pid(0))
+
+
+@pytest.mark.slow
+def test_enter_twice_and_bytes_that_are_not_utf_8(lab, terminal):
+    watch(lab, terminal)
+    lab.order(0, "print('a squid')")
+    terminal.shows("a squid")
+    terminal.press("-H", "e9", "ff")
+    terminal.press("/squid", "Enter", "Enter")
+    terminal.shows("»a squid")
+    leaves_the_job_running(lab, terminal)
+
+
+@pytest.mark.slow
+def test_a_dialog_in_a_pane_of_4_columns(lab, terminal):
+    watch(lab, terminal)
+    terminal.press("m")
+    terminal.shows("Enter chooses")
+    terminal.tmux("resize-window", "-x", "4", "-y", "20")
+    wait_for(lambda: "╭─ " in terminal.text() and "╰──" in terminal.text(), describe=terminal.text)
+    terminal.tmux("resize-window", "-x", "100", "-y", "30")
+    terminal.shows("Enter chooses")
+    terminal.press("q")
+    leaves_the_job_running(lab, terminal)
+
+
+@pytest.mark.slow
+def test_a_word_typed_ahead_does_not_stop_the_job(lab, terminal):
+    watch(lab, terminal)
+    terminal.press("sy", "Enter", "Enter", "system")
+    terminal.shows("Stop the job?")
+    terminal.press("n")
+    leaves_the_job_running(lab, terminal)
+
+
+CALLER = """
+import signal, sys
+from pathlib import Path
+from dstui.logbook.worker import PagerThread
+from dstui.recorder.keeper import Keeper
+from dstui.session.session import Session
+from dstui.ui.app import Habits, Monitor, run_screen
+from dstui.ui.feed import Feed
+from dstui.ui.themes import load_themes
+from dstui.ui.widgets.log import LogPane
+
+def broken(*_):
+    raise KeyError("broken")
+
+def handlers():
+    return [signal.getsignal(number) for number in signal.valid_signals()]
+
+{change}
+before = handlers()
+session = Session.open([Path("a.log")], keep_lines=True)
+try:
+    print("returned", run_screen(session, Keeper(session.paths, None), load_themes(None), Habits()))
+except Exception as error:
+    print("raised", repr(error))
+print("same handlers:", handlers() == before)
+"""
+
+
+def call_the_screen(lab, terminal, change):
+    lab.write("a.log", "a squid\n")
+    terminal.open([sys.executable, lab.write("caller.py", CALLER.format(change=change))])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        "Feed.run = broken",
+        "PagerThread.run = broken",
+        "LogPane.on_mount = broken",
+        "LogPane.render_line = broken",
+        "Monitor._add_footer = broken",  # a timer calls it
+        "LogPane.show = lambda pane, _: pane.run_worker(broken, thread=True)",
+    ],
+)
+def test_a_crash_restores_the_terminal_and_reaches_the_caller(lab, terminal, change):
+    call_the_screen(lab, terminal, change)
+    assert re.search(r"raised .*broken", terminal.shows("same handlers: True", "status=0"))
+    assert (terminal.fact("alternate_on"), terminal.fact("mouse_any_flag")) == ("0", "0")
+
+
+@pytest.mark.slow
+def test_ignored_signals_stay_ignored(lab, terminal):
+    ignored = [signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGTSTP]
+    call_the_screen(lab, terminal, f"for n in {list(map(int, ignored))}: signal.signal(n, signal.SIG_IGN)")
+    terminal.shows("a squid")
+    for number in ignored:
+        os.kill(viewer_pid(terminal), number)
+    terminal.press("/squid", "Enter")
+    terminal.shows("»a squid")
+    terminal.press("q")
+    terminal.shows("returned quit", "same handlers: True")
