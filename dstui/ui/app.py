@@ -38,7 +38,7 @@ from dstui.ui.attention import Attention
 from dstui.ui.clipboard import copy_elsewhere
 from dstui.ui.confirm import Confirm
 from dstui.ui.dashboard import Dashboard
-from dstui.ui.dialogs import help_page
+from dstui.ui.dialogs import Palette, help_page
 from dstui.ui.feed import Feed
 from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
@@ -132,8 +132,6 @@ class Monitor(Navigation):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         snapshot = self.snapshot
-        if action == "command_palette":  # Ctrl-P is taken before any dialog sees it
-            return not self.has_dialog
         if action == "rerun":
             return bool(snapshot and any(fix.rerun for fix in snapshot.diagnosis.fixes))
         if action == "copy":
@@ -157,6 +155,9 @@ class Monitor(Navigation):
             self.open_dialog(question, lambda yes: self.exit("quit") if yes else None)
         else:
             self.exit("quit")
+
+    def action_command_palette(self) -> None:
+        self.open_dialog(Palette(id="--command-palette"))
 
     def action_help(self) -> None:
         self.open_dialog(help_page())

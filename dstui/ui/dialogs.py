@@ -6,6 +6,7 @@ from typing import ClassVar, TypeVar
 from textual.app import ComposeResult
 from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 from textual.screen import ModalScreen
@@ -15,6 +16,7 @@ from textual.widgets import Input, OptionList, Static
 from dstui.ui.keys import KEYS, label_of
 
 Answer = TypeVar("Answer")
+_PAGING = ("page_up", "page_down")
 
 
 class Dialog(ModalScreen[Answer]):
@@ -23,6 +25,23 @@ class Dialog(ModalScreen[Answer]):
         if not self.is_active:
             return AwaitComplete()
         return super().dismiss(result)
+
+
+class Options(OptionList):
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in _PAGING or _has_rows(self)
+
+
+class Palette(CommandPalette):
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "command_list" and parameters[0] in _PAGING:
+            return _has_rows(self.query_one(OptionList))
+        return True
+
+
+def _has_rows(options: OptionList) -> bool:
+    """Textual fails to turn the page of a list that has no room on the screen."""
+    return bool(options.scrollable_content_region)
 
 
 class Scroller(VerticalScroll):
@@ -54,7 +73,7 @@ class Choice(Dialog[int | None]):
 
     def __init__(self, title: str, options: Sequence[Content], chosen: int = 0) -> None:
         super().__init__()
-        self._list = OptionList(*options, classes="dialog")
+        self._list = Options(*options, classes="dialog")
         self._list.border_title, self._list.border_subtitle = title, "Enter chooses, Esc closes"
         self._chosen = chosen
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from textual.content import Content
+from textual.screen import Screen
 
 from dstui.logbook.lines import ERROR
 from dstui.logbook.pager import Pager
@@ -12,7 +13,7 @@ from dstui.model.snapshot import Moment
 from dstui.parse.text import one_line
 from dstui.ui.base import ThemedApp
 from dstui.ui.dashboard import Dashboard
-from dstui.ui.dialogs import Answer, Choice, Dialog, Prompt
+from dstui.ui.dialogs import Answer, Choice, Prompt
 from dstui.ui.feed import Feed
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.hosts import host_lines
@@ -25,13 +26,9 @@ class Navigation(ThemedApp[str]):
     feed: Feed
     cursor: float | None = None
 
-    @property
-    def has_dialog(self) -> bool:
-        return len(self.screen_stack) > 1
-
-    def open_dialog(self, dialog: Dialog[Answer], answered: Callable[[Answer | None], None] | None = None) -> None:
-        """A dialog that took time to prepare is dropped if another has opened, whose keys it would take."""
-        if not self.has_dialog:
+    def open_dialog(self, dialog: Screen[Answer], answered: Callable[[Answer | None], None] | None = None) -> None:
+        """Nothing opens over another dialog, because it would take the keys that were meant for that one."""
+        if len(self.screen_stack) == 1:
             self.push_screen(dialog, answered)
 
     @property

@@ -14,6 +14,7 @@ from dstui.parse.text import one_line
 from dstui.recorder.listing import Entry
 from dstui.report.one_line import facts, state_word
 from dstui.ui.base import ThemedApp
+from dstui.ui.dialogs import Options
 from dstui.ui.themes import Themes
 from dstui.ui.widgets.status import badge
 
@@ -31,7 +32,7 @@ class Picker(ThemedApp[Entry]):
     def __init__(self, entries: Sequence[Entry], themes: Themes) -> None:
         super().__init__(themes)
         self._entries = entries
-        self._list = OptionList(*map(_option, entries), id="picker", classes="pane")
+        self._list = Options(*map(_option, entries), id="picker", classes="pane")
         self._list.border_title = "Jobs and runs"
 
     def compose(self) -> ComposeResult:

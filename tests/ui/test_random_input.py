@@ -185,9 +185,11 @@ async def test_every_dialog_survives_the_smallest_sizes(watch, state, keys):
         await shows(app, "step ")
         for key in keys:
             send(app, key)
-            await handled(app)
-            for size in [(4, 20), (1, 1), (5, 3), (17, 2), (80, 24)]:
+            for size in [(1, 1), (4, 20)]:
                 await pilot.resize_terminal(*size)
+                send(app, "".join(ARROWS_AND_PAGES))
+                await handled(app)
+            await pilot.resize_terminal(1, 1)
             send(app, ESCAPE)
         assert await still_answers(app)
 
