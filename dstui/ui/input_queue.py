@@ -15,9 +15,6 @@ from textual.dom import DOMNode
 from textual.errors import NoWidget
 from textual.worker import WorkerError
 
-# A key bubbles up to its binding. The message that the action posts bubbles up to its dialog, whose answer follows.
-_ROUNDS = 3
-
 
 class InputQueue:
     def __init__(self, app: App[Any], handle: Callable[[events.Event], Awaitable[None]]) -> None:
@@ -34,16 +31,23 @@ class InputQueue:
     async def run(self) -> None:
         while True:
             event = await self._events.get()
-            if isinstance(event, events.Key) and event.key == "enter":
-                await self._wait_for_matches()
-            path = self._path_of(event)
-            self._app.call_later(self._handle, event)
-            await _catch_up(self._app)
-            for _ in range(_ROUNDS):
-                for node in path:
-                    await _catch_up(node)
-            await _catch_up(self._app.screen)  # a new dialog is mounted by now
+            await self._deliver(event)
             self._events.task_done()
+
+    async def _deliver(self, event: events.Event) -> None:
+        if isinstance(event, events.MouseEvent) and not isinstance(event, events.MouseDown | events.MouseUp):
+            self._app.call_later(self._handle, event)  # moves and the wheel come in floods, and open or close nothing
+            return
+        is_enter = isinstance(event, events.Key) and event.key == "enter"
+        if is_enter:
+            await _catch_up(self._path_of(event))
+            await self._wait_for_matches()
+        path = self._path_of(event)
+        self._app.call_later(self._handle, event)
+        await _catch_up([self._app, *path])
+        if is_enter or isinstance(event, events.MouseUp):  # the widget's message of a choice bubbles up in turn
+            await _catch_up(path)
+        await _catch_up([self._app.screen, self._app])  # a new dialog is mounted, and the focus moves
 
     def _path_of(self, event: events.Event) -> list[DOMNode]:
         """The nodes that the event will bubble through, if it can change the dialog or the focus."""
@@ -64,7 +68,12 @@ class InputQueue:
                     await worker.wait()
 
 
-async def _catch_up(node: DOMNode) -> None:
+async def _catch_up(nodes: list[DOMNode]) -> None:
+    for node in nodes:
+        await _wait_for(node)
+
+
+async def _wait_for(node: DOMNode) -> None:
     """This returns when the node has handled the messages that it holds now, or is gone."""
     handled = asyncio.get_running_loop().create_future()
     if not node.is_attached or not node.call_later(lambda: handled.set_result(None)):

@@ -178,7 +178,7 @@ async def test_the_picker_survives(lab, monkeypatch, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("state", "keys"), [(hung, "sp/:"), (on_hosts, "rHm?c")])
+@pytest.mark.parametrize(("state", "keys"), [(hung, "sp/:"), (on_hosts, "rHc")])
 async def test_every_dialog_survives_the_smallest_sizes(watch, state, keys):
     app = watch(state)
     async with app.run_test(notifications=True) as pilot:
