@@ -28,7 +28,7 @@ class Navigation(ThemedApp[str]):
 
     def open_dialog(self, dialog: Screen[Answer], answered: Callable[[Answer | None], None] | None = None) -> None:
         """Nothing opens over another dialog, because it would take the keys that were meant for that one."""
-        if len(self.screen_stack) == 1:
+        if len(self.screen_stack) == 1 and not self._exit:
             self.push_screen(dialog, answered)
 
     @property

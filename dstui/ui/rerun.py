@@ -39,7 +39,8 @@ class ChooseFix(Question[Fix | None]):
         yield dialog
 
     def on_mount(self) -> None:
-        self.action_choose(self._chosen)
+        if self._body.is_attached:  # it is not, if the app closes while this dialog opens
+            self.action_choose(self._chosen)
 
     def action_choose(self, number: int) -> None:
         if not (fix := self._fixes.get(number)):

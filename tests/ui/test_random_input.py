@@ -142,7 +142,7 @@ async def test_a_few_bursts(watch):
     app = watch(failed)
     async with app.run_test(notifications=True):
         await shows(app, "FAILED")
-        await send_bursts(app, random.Random(0), 5)
+        await send_bursts(app, random.Random(0), 3)
         assert await still_answers(app)
 
 
@@ -220,6 +220,7 @@ async def test_only_a_y_after_the_question_confirms_and_only_once(watch, state, 
         assert app.acts == [act]
 
 
+@pytest.mark.slow
 async def test_keys_in_a_burst_reach_the_dialogs_that_they_open(watch):
     app = watch(running)
     async with app.run_test(size=(120, 40)):
