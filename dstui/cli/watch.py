@@ -105,7 +105,11 @@ def pick_command(options: Options) -> int:
         return list_command(as_json=False, most_finished=30)
     from dstui.ui.picker import Picker
 
-    chosen = Picker(found, themes).run()
+    try:
+        chosen = Picker(found, themes).run()
+    except Exception as error:
+        say(f"the screen failed ({type(error).__name__}: {error}); here is the list")
+        return list_command(as_json=False, most_finished=30)
     if not chosen:
         return 0
     if chosen.run and chosen.job_id and chosen.shares_its_run:

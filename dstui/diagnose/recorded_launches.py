@@ -13,7 +13,6 @@ from dstui.model.recording import Process, Recording
 from dstui.model.run_state import RunState
 
 _LAST_WORDS = 1.0  # seconds after a launch's end in which its lines may still be noticed
-_TAKING_UP = 1.0  # seconds that a new recorder takes to find who has died before it
 
 
 def recorded_launches(state: RunState, recording: Recording) -> list[Launch]:
@@ -59,9 +58,11 @@ def _may_lack_ranks(group: Launch, recording: Recording) -> bool:
 
 def _died_unwatched(group: Launch, recording: Recording) -> int:
     """How many of its ranks were only found dead afterwards."""
-    spells = [(start, end + _TAKING_UP) for start, end in recording.gaps] + recording.pauses
-    ends = [rank.exit.time for rank in group.ranks if rank.exit and rank.status != 0]
-    return sum(any(start < time <= end for start, end in spells) for time in ends)
+    deaths = [rank.exit for rank in group.ranks if rank.exit and rank.status != 0]
+    return sum(
+        recording.follows_a_gap(death) or any(start < death.time <= end for start, end in recording.pauses)
+        for death in deaths
+    )
 
 
 def _groups(recording: Recording) -> list[Launch]:

@@ -158,6 +158,7 @@ class Exited(Event):
     shm: Usage | None = None  # here the peaks cover the last seconds
     memory: Usage | None = None
     oom_counters: tuple[str, ...] = ()  # the scopes that could be read
+    found_later: bool = False  # by a viewer or the watcher, so its time is only that of the finding
 
 
 @frozen

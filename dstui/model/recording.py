@@ -18,6 +18,7 @@ SHM, MEMORY = "shm", "memory"
 _LATEST, _LEAD_UP = 300, 120  # samples, and seconds
 _MOST_MARKS = 40_000
 _KERNEL_WORDS = {": segfault": signal.SIGSEGV, " general protection": signal.SIGSEGV, " trap invalid": signal.SIGILL}
+_TAKING_UP = 1.0  # seconds that a new recorder takes to find who has died before it
 _KERNEL_DELAY = 5.0  # seconds between a death and the reading of the kernel's line about it
 
 
@@ -131,6 +132,10 @@ class Recording:
             if not live.exit
             for other in tops
         )
+
+    def follows_a_gap(self, death: events.Exited) -> bool:
+        """Whether the process was only found dead: by a new recorder, or by a viewer while none ran."""
+        return death.found_later or any(start < death.time <= end + _TAKING_UP for start, end in self.gaps)
 
     def moment(self, time: float) -> datetime:
         """A time on the job's own clock."""

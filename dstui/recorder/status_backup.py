@@ -1,5 +1,7 @@
 """A second way to the command's exit status, for when it ends while its parent, the recorder, is dead."""
 
+from dataclasses import replace
+
 from dstui.model.events import Exited, ProcessId
 from dstui.model.recording import Recording
 from dstui.probes.exit_status import open_pidfd, read_status
@@ -21,4 +23,5 @@ class StatusBackup:
         recording = read_recording(attempt.events, processes_only=True) if status is not None else None
         if not recording or not (job := recording.job) or job.seen.process != self._command or job.status is not None:
             return
-        append_event(attempt.events, Exited(job.exit.time if job.exit else now_in(recording), job.pid, status))
+        death = job.exit or Exited(now_in(recording), job.pid, found_later=True)
+        append_event(attempt.events, replace(death, status=status))

@@ -1,5 +1,7 @@
 """On most kernels, a process that its parent reaps at once leaves no exit status."""
 
+from dataclasses import replace
+
 import pytest
 
 from dstui.model import events
@@ -39,6 +41,15 @@ def test_its_report_on_another_process_does_not(lab, job):
     job.print("rank.sh: line 2:  3500 Segmentation fault      nvidia-smi\n")
     job.train(60).end(1, status=None)
     assert lab.diagnosis()["cause"] == "unknown"
+
+
+def test_a_sigkill_that_a_new_recorder_finds_does_not_clear_the_oom_killer(lab, job):
+    job.events.write(replace(lab.recording().started, time=job.time + 5))
+    job.events.write(events.Exited(job.time + 5.1, 4001, -9, oom_counters=("machine", "cgroup")))
+    job.time += 6
+    job.end()
+    found = lab.diagnosis()
+    assert (found["cause"], found["confidence"], found["ranks"]) == ("host_oom", "possible", [1])
 
 
 def test_a_wrapper_s_0_alone_is_not_a_certain_success(lab):

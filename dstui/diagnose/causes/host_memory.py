@@ -15,12 +15,17 @@ _SLOW_DEATH = 60  # seconds: a very large process takes long to give its memory 
 def host_oom(case: Case) -> Finding:
     error, death, usage = case.fault.error, case.fault.death, case.reading("memory")
     killed = case.fault.signal == 9
-    counters = death.exit.oom_counters if killed and death and death.exit else ()
+    recording = case.state.recording
+    # A counter that was first read after the death cannot have moved.
+    was_missed = bool(recording and death and death.exit and recording.follows_a_gap(death.exit))
+    counters = death.exit.oom_counters if killed and death and death.exit and not was_missed else ()
     proof, scopes = _kernel_proof(case) if killed else ([], set())
     proven = "kernel log" in scopes or "cgroup" in scopes
     if counters and not proven and not error and ("cgroup" in counters or not scopes):
         return _not_the_oom_killer(case, counters, others_were_killed=bool(scopes))
     confidence = "certain" if proven else error.signature.confidence if error and error.signature else "likely"
+    if was_missed and not proven and not error:
+        confidence = "possible"
     cgroup = case.placed.cgroup if case.placed and usage else None
     if usage:
         limit = "its cgroup's limit" if cgroup else "the machine's memory"
