@@ -1,7 +1,8 @@
 """Reasons for a job to show no progress that are no hang."""
 
-from dstui.model.recording import Recording
+from dstui.model.recording import Process, Recording
 from dstui.probes import procfs
+from dstui.probes.cgroup import is_frozen
 from dstui.session.progress import metered_log
 from dstui.session.session import Session
 
@@ -9,9 +10,13 @@ _NOTICED_LATE = 0.5  # seconds from a program's last line to the recorder's look
 
 
 def is_suspended(recording: Recording) -> bool:
-    """Somebody has stopped all of the job's processes, as `scontrol suspend` does."""
-    states = (procfs.stat(process.pid) for process in recording.unfinished)
-    return bool(recording.unfinished) and all(found and found.state == "T" for found in states)
+    """Somebody has stopped or frozen all of the job's processes, as `scontrol suspend` and `docker pause` do."""
+    return bool(recording.unfinished) and all(_is_held(process.pid) for process in recording.unfinished)
+
+
+def _is_held(pid: int) -> bool:
+    found = procfs.stat(pid)
+    return found is not None and (found.state == "T" or is_frozen(pid))
 
 
 def trainer_has_ended(session: Session) -> bool:
@@ -19,9 +24,15 @@ def trainer_has_ended(session: Session) -> bool:
     recording = session.recording
     if not recording or any(process.seen.role == "rank" for process in recording.processes):
         return False
-    ended = [(program.seen.time, program.exit.time) for program in recording.programs if program.exit]
+    ended = [program for program in recording.programs if program.exit]
+    running = [process for process in (*recording.processes, *recording.programs) if not process.exit]
+    if any(process.keeps_writing for process in running):
+        ended = [program for program in ended if program.keeps_writing]  # the others were silent helpers
     log = metered_log(session)[1] if ended else None
     printed = log.time_at(session.meter.advanced_at) if log else None
-    if printed is None:
-        return False
-    return any(seen - _NOTICED_LATE <= printed <= end + _NOTICED_LATE for seen, end in ended)
+    return printed is not None and any(_ran_at(program, printed) for program in ended)
+
+
+def _ran_at(program: Process, time: float) -> bool:
+    assert program.exit
+    return program.seen.time - _NOTICED_LATE <= time <= program.exit.time + _NOTICED_LATE

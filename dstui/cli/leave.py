@@ -23,7 +23,8 @@ _STOPPED_HANG = 124  # as timeout(1) has it
 _RECORDER_PATIENCE = 4.0  # seconds
 
 
-def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
+def leave(session: Session, descriptor: int, patience: float = math.inf, seen_status: int | None = None) -> int:
+    """`seen_status` is the command's, as this process has seen it. It counts only if the recording is gone."""
     diagnosis = None
     try:
         diagnosis = _last_diagnosis(session, patience)
@@ -34,8 +35,7 @@ def leave(session: Session, descriptor: int, patience: float = math.inf) -> int:
     if not attempt:
         return 0
     if not recording:
-        say(f"the recording in {attempt.run} is gone, so the command's exit status is unknown")
-        return 1
+        return _status_without_a_recording(attempt, seen_status)
     job = quoted(job_name(attempt.run, recording.job_id))
     choices = f"\n  Come back:  dstui {job}\n  Stop it:    dstui stop {job}"
     see_it_again = f"See it again:  dstui {quoted(str(attempt.run)) if _is_the_latest(attempt, session) else job}"
@@ -119,6 +119,14 @@ def announce_rerun(session: Session, later: Attempt) -> None:
         say(f"{diagnosis.summary} [{diagnosis.confidence}]")
         say(f"attempt {later.number}: {session.watch.retried and session.watch.retried.fix}")
         say(shell_line(started.started.command or ()) if started else "")
+
+
+def _status_without_a_recording(attempt: Attempt, status: int | None) -> int:
+    if status is None:
+        say(f"the recording in {attempt.run} is gone, so the command's exit status is unknown")
+        return 1
+    say(f"the recording in {attempt.run} is gone, and with it any further output")
+    return 128 - status if status < 0 else status
 
 
 def _exit_status(recording: Recording, failed: bool, succeeded: bool) -> int:

@@ -11,7 +11,7 @@ from dstui.cli.output import STDERR, STDOUT, say, write_all, write_line
 from dstui.model.errors import reason
 from dstui.parse.text import coloured
 from dstui.probes.outputs import file_id
-from dstui.store.event_file import EventReader
+from dstui.store.event_file import Detail, EventReader
 from dstui.store.run_directory import Attempt
 from dstui.store.tail import Replaced, Tail
 
@@ -26,7 +26,7 @@ class Passthrough:
         self._from_end = from_end
         self._tails: dict[Path, Tail] = {}
         self._attempt: Attempt | None = None
-        self._events: EventReader | None = None
+        self._events: dict[Path, EventReader] = {}  # of the recordings whose console.log has shown NUL bytes
         self._terminal = os.isatty(STDOUT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
@@ -48,15 +48,15 @@ class Passthrough:
             return
         self._tails[path] = Tail(path, start=path.stat().st_size if self._from_end else 0)
 
-    def follow_console(self, attempt: Attempt, events: EventReader) -> None:
+    def follow_console(self, attempt: Attempt, is_trusted: bool) -> None:
         """For another attempt than before, the same output goes on there, because its recording has moved."""
         if self._attempt and self._attempt != attempt and (tail := self._tails.pop(self._attempt.console, None)):
             tail.path = attempt.console
             self._tails[tail.path] = tail
-        if self._attempt != attempt and events.recording and events.recording.trusted:
+        if self._attempt != attempt and is_trusted:
             with suppress(OSError):
                 attempt.passed_on.touch(0o600)
-        self._attempt, self._events = attempt, events
+        self._attempt = attempt
         self.add(attempt.console)
 
     def copy(self) -> bool:
@@ -66,10 +66,7 @@ class Passthrough:
             return False
         for path, tail in self._tails.items():
             try:
-                if self._attempt and path == self._attempt.console:
-                    self._copy_console(self._attempt, tail)
-                else:
-                    self._write(tail.read())
+                self._copy_block(tail)
             except Replaced:
                 self._tails[path] = Tail(path)
             except OSError as error:
@@ -88,14 +85,15 @@ class Passthrough:
         write_line(STDERR, "\n" * self._mid_line)
         self._mid_line = False
 
-    def _copy_console(self, attempt: Attempt, tail: Tail) -> None:
+    def _copy_block(self, tail: Tail) -> None:
         start = tail.offset
         if not (data := tail.read()):
             return
-        # The recorder gives up what has been read before what has not.
-        with suppress(OSError), attempt.passed_on.open("r+b") as file:
-            file.write(b"%20d" % tail.offset)
-        hole = self._hole_in(start, tail.offset) if b"\0" in data else None
+        if self._attempt and tail.path == self._attempt.console:
+            # The recorder gives up what has been read before what has not.
+            with suppress(OSError), self._attempt.passed_on.open("r+b") as file:
+                file.write(b"%20d" % tail.offset)
+        hole = self._hole_in(tail.path, start, tail.offset) if b"\0" in data else None
         if not hole:
             self._write(data)
             return
@@ -105,11 +103,13 @@ class Passthrough:
         self._write((f"\n{line}" if self._mid_line else line).encode())
         tail.skip_to(hole[1])
 
-    def _hole_in(self, start: int, end: int) -> tuple[int, int] | None:
-        if not self._events:
+    def _hole_in(self, path: Path, start: int, end: int) -> tuple[int, int] | None:
+        attempt = Attempt(path.parent)
+        if path != attempt.console:
             return None
-        self._events.poll()
-        holes = self._events.recording.holes if self._events.recording else []
+        events = self._events.setdefault(path, EventReader(attempt.events, Detail.PROCESSES))
+        events.poll()
+        holes = events.recording.holes if events.recording else []
         return next((hole for hole in holes if hole[0] < end and start < hole[1]), None)
 
     def _write(self, data: bytes) -> None:

@@ -101,7 +101,7 @@ def follow(
 
 
 def _add_recorded_logs(attempt: Attempt, reader: EventReader, output: Passthrough) -> None:
-    output.follow_console(attempt, reader)
+    output.follow_console(attempt, is_trusted=bool(reader.recording and reader.recording.trusted))
     if reader.recording and not reader.recording.started.command:
         for log in reader.recording.logs.values():
             if log.found.path != CONSOLE_NAME:

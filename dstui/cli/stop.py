@@ -45,15 +45,16 @@ def stop_command(name: Path, yes: bool, grace: float | None) -> int:
 def _only_job_in(name: Path) -> Attempt:
     """The one that runs, or else the latest."""
     check_readable(run_names.resolved(name))
-    latest = run_names.attempt_named(name)
+    latest = Attempt(run_names.attempt_named(name).folder.absolute())
     fellows = Fellows([latest.run])
-    running = fellows.running()
+    runs = dict.fromkeys([latest.run, *run_names.moved_from(name)])
+    running = list(dict.fromkeys(run_names.after_any_move(one) for run in runs for one in Fellows([run]).running()))
     if len(running) > 1:
         for attempt in running:
             if recording := read_start(attempt.events):
                 command = words.shortened(shell_line(recording.started.command or recording.started.watched), 100)
-                say(f"dstui stop {quoted(job_name(attempt.run.absolute(), recording.job_id))}  # {command}")
-        raise InputError(f"{len(running)} jobs run in {latest.run}, and none was stopped: choose one of those above")
+                say(f"dstui stop {quoted(job_name(attempt.run, recording.job_id))}  # {command}")
+        raise InputError(f"{len(running)} jobs run in {name}, and none was stopped: choose one of those above")
     if running and running[0] not in (latest, *fellows.of(latest)):
         return running[0]
     return latest

@@ -78,7 +78,7 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
         backup.record(attempt)
         later = plain.next_attempt(attempt, signals.leave, bool(lifeline)) if options.orders.outlast_the_job else None
         if not later:
-            return leave(Session(attempt=attempt), STDERR)
+            return leave(Session(attempt=attempt), STDERR, seen_status=backup.status)
         backup = StatusBackup(read_recording(later.events, processes_only=True))
         announce_rerun(Session(attempt=attempt), later)
         attempt, from_end = later, False

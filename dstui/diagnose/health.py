@@ -35,13 +35,17 @@ def passed_over(state: RunState, helpers: list[Launch], counted: Process | None)
         return []
     processes = [process for launch in helpers for process in (launch.ranks or launch.launchers)[:1]]
     if recording.job and recording.job.status == 0 and counted not in recording.programs:
-        processes += [program for program in recording.programs if any(map(is_python, program.seen.argv[:1]))]
+        processes += list(filter(_is_python_program, recording.programs))
     return [
         f"`{words.shortened(shell_line(process.seen.argv), 80)}` {words.ending(process.status)}. "
         "That is not counted, because nothing shows that a training failed."
         for process in processes
         if process.status
     ][-3:]
+
+
+def _is_python_program(program: Process) -> bool:
+    return program.seen.role == "program" and any(map(is_python, program.seen.argv[:1]))
 
 
 def _doubt(state: RunState, launches: list[Launch]) -> str | None:

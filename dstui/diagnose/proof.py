@@ -14,7 +14,7 @@ from dstui.model.run_state import RunState
 from dstui.parse.progress import last_reading_at
 
 _ASKS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)
-_RAISED_WHEN_ENDED = ("KeyboardInterrupt", "SystemExit", "EOFError", "BrokenPipeError", "ConnectionResetError")
+_RAISED_WHEN_ENDED = ("KeyboardInterrupt", "SystemExit", "BrokenPipeError")
 _NOTICED_LATE = 0.5  # seconds from a process's last line to the recorder's look at the log
 _SLOW_DEATH = 60  # seconds from an OOM kill to the end of a very large process
 
@@ -28,13 +28,15 @@ def is_helper(launch: Launch, state: RunState) -> bool:
     if recording.job and recording.job.status and not _training_went_on(members, state):
         return False
     errors = standing_errors(launch, state)
+    if _is_silent_beside_a_training(members, errors, state):
+        return True
     if _launcher_was_ended(launch, errors):
         return _had_work_beside_it(launch, recording)
     if launch.reports or _launcher_saw_a_failure(launch, recording):
         return False
     if len(members) > 1 or (launch.world_size or 1) > 1:
         return _were_all_ended(members, recording)
-    return not _failed_by_itself(members[0], errors, state) or _training_was_elsewhere(members[0], state)
+    return not _is_a_failed_training(members[0], errors, state)
 
 
 def hidden_training(launch: Launch, state: RunState) -> Process | None:
@@ -42,14 +44,11 @@ def hidden_training(launch: Launch, state: RunState) -> Process | None:
     recording = state.recording
     if not recording or not recording.job or recording.job.status != 0:
         return None
-    failed = [program for program in recording.programs if program.status]
+    failed = [program for program in recording.programs if program.status and program.seen.role != "worker"]
     if not failed or not _last_readings(state):
         return None
     errors = standing_errors(launch, state)
-    for program in sorted(failed, key=_end):
-        if _failed_by_itself(program, errors, state) and not _training_was_elsewhere(program, state):
-            return program
-    return None
+    return next((one for one in sorted(failed, key=_end) if _is_a_failed_training(one, errors, state)), None)
 
 
 def proves_a_failure(error: Error, state: RunState) -> bool:
@@ -84,6 +83,40 @@ def ranks_succeeded(launch: Launch, state: RunState) -> bool:
     end = max(map(_end, launch.ranks))
     was_watched = recording.job.exit is not None and all(until < end for _, until in recording.gaps)
     return was_watched and all(program.seen.time < end for program in recording.programs)
+
+
+def _is_a_failed_training(process: Process, errors: list[Error], state: RunState) -> bool:
+    """For a process on its own, whose parent has not minded how it ended."""
+    assert state.recording
+    if _training_was_elsewhere(process, state):
+        return False
+    others_write = bool(_writers_beside([process], state.recording))
+    if others_write and not process.keeps_writing and _last_readings(state):
+        return False
+    if _failed_by_itself(process, errors, state):
+        return True
+    was_the_only_writer = _is_python(process) and process.keeps_writing and not others_write
+    return was_the_only_writer and bool(_last_readings(state)) and signal_in(process.status) not in _ASKS_TO_END
+
+
+def _is_silent_beside_a_training(members: list[Process], errors: list[Error], state: RunState) -> bool:
+    """Another process printed the steps while these ran, and they show no fault of their own."""
+    assert state.recording
+    if any(process.keeps_writing or _failed_by_itself(process, errors, state) for process in members):
+        return False
+    began = min(process.seen.time for process in members)
+    has_trained_since = any(offset > log.size_at(began) for log, offset in _last_readings(state))
+    return has_trained_since and bool(_writers_beside(members, state.recording))
+
+
+def _writers_beside(members: list[Process], recording: Recording) -> list[Process]:
+    """The Python processes of that time that kept writing and have not failed."""
+    return [
+        other
+        for other in (*recording.processes, *recording.programs)
+        if other.keeps_writing and not other.status and other not in members
+        if _is_python(other) and other.seen.role != "worker" and _overlap(other, members[0])
+    ]
 
 
 def _launcher_was_ended(launch: Launch, errors: list[Error]) -> bool:
@@ -163,8 +196,16 @@ def _training_was_elsewhere(process: Process, state: RunState) -> bool:
 
 
 def _training_went_on(processes: list[Process], state: RunState) -> bool:
+    """A wrapper that shows the end of the training's log afterwards repeats its last step, and that does not count."""
     end = max(map(_end, processes)) + _NOTICED_LATE
-    return any(end < (log.time_at(offset) or 0) for log, offset in _last_readings(state))
+    in_time: set[tuple[int | None, str]] = set()
+    later: set[tuple[int | None, str]] = set()
+    for log in state.logs:
+        recorded, offset = state.recorded_log(log.name), last_reading_at(log)
+        if recorded and offset is not None:
+            is_later = end < (recorded.time_at(offset) or 0)
+            (later if is_later else in_time).add((log.progress.step, repr(log.progress.loss)))
+    return bool(later - in_time)
 
 
 def _last_readings(state: RunState) -> list[tuple[RecordedLog, int]]:

@@ -83,6 +83,7 @@ class Task:
 
     number: int | None
     number_on_host: int
+    count: int | None = None
     group: str | None = None  # the same for the tasks of one start, where the starter names that
 
 
@@ -142,6 +143,14 @@ class ProgramSeen(Event):
     parent: int
     argv: tuple[str, ...] = ()
     cwd: str | None = None
+    is_worker: bool = False  # a fork or a process of multiprocessing's, and not one of many
+
+
+@frozen
+class Writing(Event):
+    """The process has been seen to write again and again, as one does that prints its steps, or that cannot be told."""
+
+    pid: int
 
 
 @frozen

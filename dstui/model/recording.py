@@ -37,6 +37,7 @@ class Process:
     exit: events.Exited | None = None
     logs: set[int] = field(default_factory=set)
     load: events.Load | None = None
+    keeps_writing: bool = False
 
     @property
     def pid(self) -> int:
@@ -155,11 +156,9 @@ class Recording:
             case events.Seen():
                 self._add_process(event)
             case events.ProgramSeen():
-                program = Process(
-                    events.Seen(event.time, event.process, "program", event.parent, event.argv, event.cwd)
-                )
-                self.programs.append(program)
-                self._running_programs[program.pid] = program
+                self._add_program(event)
+            case events.Writing() if writer := self._running_programs.get(event.pid) or self._latest.get(event.pid):
+                writer.keeps_writing = True
             case events.Exited() if event.pid in self._running_programs:
                 self._running_programs.pop(event.pid).exit = event
             case events.Paused():
@@ -223,6 +222,13 @@ class Recording:
         # A program turns out to be a launcher when it starts a rank.
         if program := self._running_programs.pop(process.pid, None):
             self.programs.remove(program)
+            process.keeps_writing = program.keeps_writing
+
+    def _add_program(self, seen: events.ProgramSeen) -> None:
+        role = "worker" if seen.is_worker else "program"
+        program = Process(events.Seen(seen.time, seen.process, role, seen.parent, seen.argv, seen.cwd))
+        self.programs.append(program)
+        self._running_programs[program.pid] = program
 
     def _add_hole(self, start: int, end: int) -> None:
         self.dropped += end - start

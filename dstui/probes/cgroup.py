@@ -69,3 +69,16 @@ def cgroup_of(pid: int, proc: str = "/proc") -> Cgroup | None:
 def _number(path: str) -> int | None:
     text = (procfs.read(path) or "").strip()
     return int(text) if text.isdigit() else None
+
+
+def is_frozen(pid: int) -> bool:
+    """Whether the freezer of cgroup v1 or v2 holds the process, at the usual mount points."""
+    for line in (procfs.read(f"/proc/{pid}/cgroup") or "").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if path == "/":
+            continue
+        if controllers == "freezer" and procfs.read(f"/sys/fs/cgroup/freezer{path}/freezer.state") == "FROZEN\n":
+            return True
+        if not controllers and procfs.counter(f"/sys/fs/cgroup{path}/cgroup.events", "frozen"):
+            return True
+    return False

@@ -42,9 +42,10 @@ def rank_identity(own: dict[str, str], parent: dict[str, str], parent_launches: 
 def task_in(variables: dict[str, str]) -> Task | None:
     """Which task a process with these variables is. An outer starter may have given all of them its own number 0."""
     tasks = []
-    for local_name, global_name, _ in _SCHEMES:
+    for local_name, global_name, count_name in _SCHEMES:
         if (number_on_host := _number(variables.get(local_name))) is not None:
-            tasks.append(Task(_number(variables.get(global_name)), number_on_host, _task_group(variables)))
+            number, count = _number(variables.get(global_name)), _number(variables.get(count_name))
+            tasks.append(Task(number, number_on_host, count, _task_group(variables)))
     return max(tasks, key=lambda task: task.number_on_host > 0, default=None)
 
 

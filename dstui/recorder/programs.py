@@ -1,44 +1,72 @@
 """Note when the command's other programs begin and end. One of them may be a training that has no launcher."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from dstui.model.commands import is_python
-from dstui.model.events import ProcessId, ProgramSeen
+from dstui.model.events import Event, ProcessId, ProgramSeen, Writing
 from dstui.probes import clock, procfs, roles
 
 _BRIEF = 1.0  # seconds: what is no Python and ends sooner is a shell script's small change
 _MANY, _LONG = 200, 60.0  # after so many of a kind, only those that last so long count: a loop could fill the disk
 _LONGEST_ARGV = 500  # words
+_FEW = 2  # children: a worker, and multiprocessing's resource tracker
+_AGAIN_AND_AGAIN = 3  # looks at which a process has written
 
 
 class Programs:
     def __init__(self, write: Callable[[ProgramSeen], None], watch: Callable[[ProcessId], None]) -> None:
         self._write, self._watch = write, watch
-        self._running: set[ProcessId] = set()
+        self.running: set[ProcessId] = set()
         self._counts: Counter[bool] = Counter()  # of Python's, and of the others
 
     def adopt(self, process: ProcessId) -> None:
-        self._running.add(process)
+        self.running.add(process)
         self._watch(process)
 
     def forget(self, pid: int) -> None:
-        self._running = {process for process in self._running if process.pid != pid}
+        self.running = {process for process in self.running if process.pid != pid}
 
-    def look(self, members: Iterable[procfs.Stat], known: Collection[ProcessId]) -> None:
+    def look(self, members: Collection[procfs.Stat], known: Collection[ProcessId]) -> None:
+        children = Counter(member.parent for member in members)
         for member in members:
-            if member.id not in self._running and member.id not in known and member.name != "sleep":
-                self._consider(member)
+            if member.id not in self.running and member.id not in known and member.name != "sleep":
+                self._consider(member, is_one_of_many=children[member.parent] > _FEW)
 
-    def _consider(self, member: procfs.Stat) -> None:
+    def _consider(self, member: procfs.Stat, is_one_of_many: bool) -> None:
         argv = procfs.argv(member.id.pid)
-        if not argv or roles.is_worker(argv, procfs.argv(member.parent)):
+        is_worker = roles.is_worker(argv, procfs.argv(member.parent))
+        if not argv or (is_worker and is_one_of_many):  # a pool's or a DataLoader's
             return
-        runs_python = is_python(argv[0])
+        runs_python = is_python(argv[0]) and not is_worker
         least_age = 0 if runs_python else _BRIEF
         if procfs.age(member.id) < (_LONG if self._counts[runs_python] >= _MANY else least_age):
             return
         self._counts[runs_python] += 1
         cwd = procfs.link(f"/proc/{member.id.pid}/cwd")
-        self._write(ProgramSeen(clock.now(), member.id, member.parent, argv[:_LONGEST_ARGV], cwd))
+        self._write(ProgramSeen(clock.now(), member.id, member.parent, argv[:_LONGEST_ARGV], cwd, is_worker))
         self.adopt(member.id)
+
+
+class Writers:
+    """It notes which processes keep writing, which tells a training from a silent helper that shares its log."""
+
+    def __init__(self, write: Callable[[Event], None]) -> None:
+        self._write = write
+        self._seen: dict[ProcessId, tuple[int, int]] = {}  # its count of writes, and how often that has changed
+
+    def look(self, processes: Collection[ProcessId]) -> None:
+        self._seen = {process: self._updated(process) for process in processes}
+
+    def _updated(self, process: ProcessId) -> tuple[int, int]:
+        writes, changes = self._seen.get(process, (0, 0))
+        if changes >= _AGAIN_AND_AGAIN:
+            return writes, changes
+        counters = procfs.counters(f"/proc/{process.pid}/io")
+        if counters.get("rchar:"):
+            changes += counters["syscw:"] != writes
+        elif procfs.age(process) > _BRIEF and procfs.link(f"/proc/{process.pid}/exe"):
+            changes = _AGAIN_AND_AGAIN  # this kernel does not count
+        if changes >= _AGAIN_AND_AGAIN:
+            self._write(Writing(clock.now(), process.pid))
+        return counters.get("syscw:", writes), changes

@@ -4,7 +4,6 @@ Nothing is made again in the old place: the job's own `rm` or `mkdir` could fail
 """
 
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from dstui.store import moves
 from dstui.store.event_file import EventWriter
 from dstui.store.run_directory import Attempt, make_host_folder, open_private, take_lock, write_private
 from dstui.store.seal import make_seal
+
+_BLOCK = 1 << 16
 
 
 class Rescue:
@@ -59,7 +60,12 @@ class Rescue:
             return
         copy = self._moved.folder / ".console"
         with open(self._console, "rb", closefd=False) as source, open(open_private(copy, os.O_WRONLY), "wb") as target:
-            shutil.copyfileobj(source, target)
+            while block := source.read(_BLOCK):
+                if block.strip(b"\0"):
+                    target.write(block)
+                else:  # what was given up stays a hole
+                    target.seek(len(block), os.SEEK_CUR)
+            target.truncate()
         copy.replace(self._moved.console)
 
     def _new_run(self) -> Path:

@@ -45,7 +45,9 @@ def rewound(first: StandardInput | None, held: int | None) -> int | None:
     if first is None:
         return None
     if not first.is_file:
-        raise InputError("its standard input was a pipe, which can be read only once")
+        raise InputError(
+            "its standard input was a pipe, which can be read only once; if it needs none, add < /dev/null"
+        )
     descriptor = os.dup(held) if held is not None else _opened_again(first)
     os.lseek(descriptor, first.offset, os.SEEK_SET)
     return descriptor

@@ -17,9 +17,13 @@ class StatusBackup:
         self._command: ProcessId | None = recording.job.seen.process if recording and recording.job else None
         self._pidfd = open_pidfd(self._command) if self._command else None
 
+    @property
+    def status(self) -> int | None:
+        return read_status(self._command, self._pidfd) if self._command else None
+
     def record(self, attempt: Attempt) -> None:
         """It adds the status to the recording, if the command has ended and the recording lacks it."""
-        status = read_status(self._command, self._pidfd) if self._command else None
+        status = self.status
         recording = read_recording(attempt.events, processes_only=True) if status is not None else None
         if not recording or not (job := recording.job) or job.seen.process != self._command or job.status is not None:
             return

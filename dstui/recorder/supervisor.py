@@ -21,7 +21,7 @@ from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.recorder.journal import Journal
 from dstui.recorder.logs import Logs
 from dstui.recorder.pressure import Pressure
-from dstui.recorder.programs import Programs
+from dstui.recorder.programs import Programs, Writers
 from dstui.recorder.rescue import Rescue
 from dstui.recorder.reserve import Reserve
 from dstui.recorder.tree import Tree
@@ -49,6 +49,7 @@ class Supervisor:
         self._pressure = Pressure(self.events.write)
         self.deaths = DeathWatch(self.events.write, self._pressure, self._wake)
         self.programs = Programs(self._announce_program, self.deaths.watch)
+        self._writers = Writers(self.events.write)
         self._reserve: Reserve | None = None
         if not attached:
             dropped_until = earlier.holes[-1][1] if earlier and earlier.holes else 0
@@ -162,6 +163,7 @@ class Supervisor:
         if self._watched and not self.tree.followed:
             self._follow_plain_writer()
         self.programs.look(self.tree.members, self.tree.announced)
+        self._writers.look([*self.tree.followed, *self.programs.running])
         followed = self.tree.pids("rank", "launcher", "job", "writer")
         # Once ranks run, only their view counts: a wrapper outside their container has another /dev/shm.
         focus = self.tree.pids("rank") or ([] if self._had_ranks_just_now(now) else (followed or members)[:1])

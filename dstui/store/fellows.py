@@ -9,6 +9,7 @@ from pathlib import Path
 from dstui.model.clocks import drift_of
 from dstui.model.commands import launcher_in
 from dstui.model.errors import InputError
+from dstui.model.events import Task
 from dstui.model.recording import Process
 from dstui.store import run_directory
 from dstui.store.event_file import Detail, EventReader, read_unless_ended
@@ -30,7 +31,7 @@ class _Start:
     ranks: frozenset[int]  # of its last launch
     world_sizes: frozenset[int]  # of all: an elastic job's changes
     slurm_run: tuple[str, str] | None
-    task_group: str | None
+    task: Task | None
     command: tuple[str, ...] | None
     port: str | None  # of its rendezvous
     is_distributed: bool  # it has shown a launcher, a rank or a task's variables
@@ -128,7 +129,7 @@ class Fellows:
             frozenset(process.seen.rank for process in ranks.values() if process.seen.rank is not None),
             frozenset(filter(None, (process.seen.world_size for process in recording.processes))),
             (job, variables.get("SLURM_RESTART_COUNT", "0")) if (job := variables.get("SLURM_JOB_ID")) else None,
-            task.group if task else None,
+            task,
             recording.started.command,
             variables.get("MASTER_PORT"),
             bool(task or "MASTER_ADDR" in variables or any(map(_is_launcher_or_rank, recording.processes))),
@@ -168,7 +169,14 @@ def _is_launcher_or_rank(process: Process) -> bool:
 
 
 def _are_tasks_of_one_start(one: _Start, other: _Start) -> bool:
-    return one.task_group is not None and one.task_group == other.task_group
+    return bool(one.task and other.task and one.task.group and one.task.group == other.task.group)
+
+
+def _are_tasks_of_two_starts(one: _Start, other: _Start) -> bool:
+    """Steps of a single task each may still be the nodes of one job."""
+    if not one.task or not other.task or not one.task.group or not other.task.group:
+        return False
+    return one.task.group != other.task.group and max(one.task.count or 1, other.task.count or 1) > 1
 
 
 def _shown_to_be_one_job(one: _Start, other: _Start) -> bool:
@@ -182,6 +190,8 @@ def _shown_to_be_one_job(one: _Start, other: _Start) -> bool:
 def _may_be_one_job(one: _Start, other: _Start) -> bool:
     if _are_tasks_of_one_start(one, other):
         return True
+    if _are_tasks_of_two_starts(one, other):
+        return False
     if one.is_whole or other.is_whole or len({one.slurm_run, other.slurm_run} - {None}) > 1:
         return False
     if one.world_sizes and other.world_sizes and not one.world_sizes & other.world_sizes:

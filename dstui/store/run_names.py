@@ -33,7 +33,7 @@ def resolved(run: Path) -> Path:
     named = runs_folder() / run
     if is_run_directory(named):
         return named.resolve()
-    return _moved_from(run) or run
+    return next(iter(moved_from(run)), run)
 
 
 def job_in(name: Path) -> Attempt | None:
@@ -76,12 +76,11 @@ def last_attempt_of(run: Path, job_id: str) -> Attempt | None:
     return None
 
 
-def _moved_from(deleted: Path) -> Path | None:
-    """Of the recordings that began there, the latest."""
+def moved_from(deleted: Path) -> list[Path]:
+    """The run directories of the recordings that began there, the latest first."""
+    found = []
     for run in known_runs():
-        if not run.name.startswith(moves.PREFIX):
-            continue
-        for events in run.glob("hosts/*/*/events.jsonl"):
-            if (recording := read_start(events)) and recording.started.moved_from == os.path.abspath(deleted):
-                return run
-    return None
+        starts = map(read_start, run.glob("hosts/*/*/events.jsonl")) if run.name.startswith(moves.PREFIX) else ()
+        if any(start and start.started.moved_from == os.path.abspath(deleted) for start in starts):
+            found.append(run)
+    return found

@@ -138,6 +138,9 @@ def test_a_caught_exception_after_the_last_step_is_no_failure(lab, request, comm
         "for one in pair: one.kill()",
         "group = subprocess.Popen([sys.executable, 'torchrun', '2', sys.executable, *SERVER], start_new_session=True)\n"
         "train(); os.killpg(group.pid, signal.SIGTERM); group.wait()",
+        "code = 'import signal as s; s.signal(15, lambda *_: exit(1)); s.pause()'\n"
+        "pair = [helper('-c', code, LOCAL_RANK=n, RANK=n, WORLD_SIZE='2') for n in '01']; train()\n"
+        "for one in pair: one.terminate(); one.wait()",
         "train(); helper('-c', 'import time; time.sleep(0.3); raise OSError(\"no upload\")').wait()",
         "train(); subprocess.run([sys.executable, '-c', 'import time; time.sleep(0.3); raise OSError(\"no upload\")'])",
     ],
@@ -157,6 +160,8 @@ def test_a_wrapper_may_end_a_server_beside_its_launcher(lab):
     [
         ("train(); raise KeyError('labels')", "{python} train.py", "user_exception"),
         ("train(); os.kill(os.getpid(), 11)", "{python} train.py", "native_crash"),
+        ("train(); os.abort()", "{python} train.py > a.log 2>&1; sleep 1; tail a.log", "native_crash"),
+        ("train(); sys.exit('the loss is no number')", "LOCAL_RANK=0 {python} train.py", "unknown"),
         (
             "train(); raise KeyError('labels')",
             "{python} -c 'import os; os.system(\"{python} train.py\")'",

@@ -100,11 +100,13 @@ def test_a_job_that_was_suspended_is_not_stopped_as_hung(lab, watcher_too):
         "{train} && {python} -c 'import time; time.sleep(5)'",
         "{python} -c 'import time; time.sleep(200)' & {train} && sleep 5; kill $!",
         "{python} -c 'import os, time; os.system(\"{train}\"); time.sleep(5)'",
+        '{python} -c \'import multiprocessing as m, time; p = m.Process(target=exec, args=(open("train.py").read() * 2,)); '
+        "p.start(); p.join(); time.sleep(5)'",
         "sh -c 'for n in 1 2 3 4 5 6; do echo step $n loss 0.$n; sleep 0.3; done' && sleep 5",
     ],
 )
 def test_a_quiet_stage_after_a_training_without_a_launcher_is_no_hang(lab, wrapper):
-    lab.write("train.py", f"import time\n{STEPS}")
+    lab.write("train.py", f"import time\n{STEPS}\n")
     script = wrapper.format(train=f"{sys.executable} train.py", python=sys.executable) + "; touch done"
     viewer = lab.spawn([*ON_HANG_STOP, *sh(script)])
     assert (viewer.wait(60), (lab.folder / "done").exists()) == (0, True), viewer.output.read_text()
@@ -112,7 +114,8 @@ def test_a_quiet_stage_after_a_training_without_a_launcher_is_no_hang(lab, wrapp
 
 def test_a_training_without_a_launcher_that_does_hang_is_stopped(lab):
     lab.write("train.py", f"import time\n{STEPS}\ntime.sleep(200)")
-    script = f"{sys.executable} -c 'import time; time.sleep(0.3)' && {sys.executable} train.py; touch done"
+    sleeps = f"{sys.executable} -c 'import sys, time; time.sleep(float(sys.argv[1]))'"
+    script = f"{sleeps} 3 & {sleeps} 0.3 && {sys.executable} train.py; touch done"
     viewer = lab.spawn([*ON_HANG_STOP, *sh(script)])
     assert (viewer.wait(60), (lab.folder / "done").exists()) == (124, False)
 
