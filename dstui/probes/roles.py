@@ -74,6 +74,7 @@ def orphaned_ranks(uid: int) -> list[int]:
                 "LOCAL_RANK" in variables
                 and "LOCAL_RANK" not in procfs.environment(process.parent)
                 and not is_launcher(pid)
+                and "from dstui." not in "".join(procfs.argv(pid))  # the recorder of a task that has a dstui
             ):
                 found.append(pid)
     return found

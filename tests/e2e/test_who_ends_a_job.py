@@ -18,6 +18,11 @@ pytestmark = pytest.mark.slow
 
 ON_HANG_STOP = [DSTUI, "--run-dir", "run", "--hang-after", "3", "--on-hang", "stop", "--"]
 STEPS = "for step in range(1, 6): print(f'step {step} loss 0.{step}'); time.sleep(0.2)"
+TRAINS_IN_A_FORK = """
+import multiprocessing, time
+training = multiprocessing.get_context("fork").Process(target=exec, args=(open("train.py").read() * 2,))
+training.start(); training.join(); time.sleep(5)
+"""
 ANY_DIALOG_CRASHES = """
 import sys
 if sys.orig_argv[1].endswith("dstui"):
@@ -100,13 +105,13 @@ def test_a_job_that_was_suspended_is_not_stopped_as_hung(lab, watcher_too):
         "{train} && {python} -c 'import time; time.sleep(5)'",
         "{python} -c 'import time; time.sleep(200)' & {train} && sleep 5; kill $!",
         "{python} -c 'import os, time; os.system(\"{train}\"); time.sleep(5)'",
-        '{python} -c \'import multiprocessing as m, time; p = m.Process(target=exec, args=(open("train.py").read() * 2,)); '
-        "p.start(); p.join(); time.sleep(5)'",
+        "{python} forks.py",
         "sh -c 'for n in 1 2 3 4 5 6; do echo step $n loss 0.$n; sleep 0.3; done' && sleep 5",
     ],
 )
 def test_a_quiet_stage_after_a_training_without_a_launcher_is_no_hang(lab, wrapper):
     lab.write("train.py", f"import time\n{STEPS}\n")
+    lab.write("forks.py", TRAINS_IN_A_FORK)
     script = wrapper.format(train=f"{sys.executable} train.py", python=sys.executable) + "; touch done"
     viewer = lab.spawn([*ON_HANG_STOP, *sh(script)])
     assert (viewer.wait(60), (lab.folder / "done").exists()) == (0, True), viewer.output.read_text()
