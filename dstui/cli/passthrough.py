@@ -30,6 +30,7 @@ class Passthrough:
         self._terminal = os.isatty(STDOUT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
+        self._lost = 0  # bytes that were given up, and that the reader has not been told of
         self._mid_line = self._cannot_write = False
         self._poller = select.poll()
         self._poller.register(STDOUT, 0)
@@ -95,13 +96,20 @@ class Passthrough:
                 file.write(b"%20d" % tail.offset)
         hole = self._hole_in(tail.path, start, tail.offset) if b"\0" in data else None
         if not hole:
-            self._write(data)
+            self._write_after_any_loss(data)
             return
         first_lost = max(start, hole[0])
-        self._write(data[: first_lost - start])
-        line = f"[dstui: {hole[1] - first_lost:,} bytes of output were given up here, to leave the job its disk]\n"
-        self._write((f"\n{line}" if self._mid_line else line).encode())
+        self._write_after_any_loss(data[: first_lost - start])
+        self._lost += hole[1] - first_lost
         tail.skip_to(hole[1])
+
+    def _write_after_any_loss(self, data: bytes) -> None:
+        """A loss is told only when output follows, because its hole can grow until then."""
+        if data and self._lost:
+            line = f"[dstui: {self._lost:,} bytes of output were given up here, to leave the job its disk]\n"
+            self._lost = 0
+            self._write((f"\n{line}" if self._mid_line else line).encode())
+        self._write(data)
 
     def _hole_in(self, path: Path, start: int, end: int) -> tuple[int, int] | None:
         attempt = Attempt(path.parent)

@@ -24,6 +24,12 @@ class Host:
     ssh_options: tuple[str, ...] = ()
 
     @property
+    def label(self) -> str:
+        """Several tasks of one host share its name."""
+        task = self.recording.started.task
+        return f"{self.name} task {task.number}" if task and task.number_on_host and task.number else self.name
+
+    @property
     def ssh(self) -> str:
         return shlex.join(["ssh", *self.ssh_options, "--", self.name])
 

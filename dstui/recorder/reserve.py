@@ -23,6 +23,7 @@ _HEAD = 128 * KIB  # the start holds the launcher's layout and the printed setti
 _SHORTEST_TAIL = 256 * KIB
 # Of the room that the job would have without dstui: the reserve, the kept output, and output that a slow reader awaits.
 _RESERVE_SHARE, _KEPT_SHARE, _UNREAD_SHARE = 1 / 32, 1 / 32, 1 / 8
+_NOTICE = b"\n[dstui: output was given up here, to leave the job its disk]\n"
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -99,6 +100,9 @@ class Reserve:
         self._write(OutputDropped(clock.now(), start, end))
         _fallocate(self._console, _KEEP_SIZE | _PUNCH_HOLE, start, end - start)
         self._dropped_until = end
+        if start == _HEAD:
+            with suppress(OSError):  # well inside the hole, so that a reader who stands on it also meets NUL bytes
+                os.pwrite(self._console, _NOTICE, start + KIB)
 
 
 def _in_blocks(size: float) -> int:

@@ -27,9 +27,9 @@ def host_rows(session: Session) -> list[HostRow]:
     for host, own in zip(hosts, gauges, strict=True):
         odd = [one for one in own if one.fraction > usual[one.label.partition(" ")[0]] + _STANDS_OUT]
         worst = max(odd or own, key=lambda gauge: gauge.fraction, default=None)
-        state, mark = _state(host, diagnosis, bool(odd))
+        state, mark = _state(host, diagnosis, _is_named(host, session), bool(odd))
         ranks = words.ranks(host.ranks) if host.ranks else ""
-        rows.append(HostRow(host.name, ranks, worst, state, mark, host.recording is shown))
+        rows.append(HostRow(host.label, ranks, worst, state, mark, host.recording is shown))
     for link in session.peers.unrecorded():
         state = (
             f"logs only: {link.problem}"
@@ -62,8 +62,13 @@ def _gauges(host: Host) -> list[Gauge]:
     return [*found, Gauge(f"GPU {gpu.index}", gpu.used, gpu.total)] if gpu else found
 
 
-def _state(host: Host, diagnosis: Diagnosis, stands_out: bool) -> tuple[str, str]:
-    is_named = diagnosis.failed and host.name in diagnosis.hosts
+def _is_named(host: Host, session: Session) -> bool:
+    diagnosis, source = session.verdict().diagnosis, session.source.recording
+    is_another_task = source is not None and source is not host.recording and source.started.host == host.name
+    return diagnosis.failed and host.name in diagnosis.hosts and not (is_another_task and host.recording.started.task)
+
+
+def _state(host: Host, diagnosis: Diagnosis, is_named: bool, stands_out: bool) -> tuple[str, str]:
     if is_silent(host) or (is_named and not host.verdict.case and host.quiet > 5 and not host.recording.ended):
         since = f"silent since {host.recording.moment(host.recording.last_time):%H:%M:%S}"
         return since, "failed" if is_named else "odd"

@@ -113,7 +113,7 @@ class Session(HostSession):
         if not joint:
             return self
         with_ranks = [host for host in (joint.source, *hosts) if host.ranks]
-        chosen = [host for host in (*with_ranks, *hosts) if host.name == self.opened]
+        chosen = [host for host in (*with_ranks, *hosts) if host.label == self.opened]
         return self.member(next(filter(None, (*chosen, joint.culprit, *with_ranks)), joint.source))
 
     def member(self, host: Host) -> HostSession:

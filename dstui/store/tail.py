@@ -63,4 +63,4 @@ class Tail:
         """The bytes before the offset have turned into a hole, and the file is still the same."""
         if len(before) != _REMEMBERED or not self._state or found.st_size < self._state[1]:
             return False
-        return all(now in (0, then) for now, then in zip(before, self._last_bytes, strict=False))
+        return self._state[0] == found.st_ino and b"\0" in before

@@ -10,6 +10,8 @@ import sys
 import pytest
 
 from dstui.probes import procfs
+from dstui.session.session import Session
+from dstui.session.snapshot import take_snapshot
 from dstui.store.event_file import read_watch
 from tests.support.harness import DSTUI, JOBS, RANK, is_running, sh, small_job, wait_for
 
@@ -284,3 +286,8 @@ def test_with_one_dstui_for_each_slurm_task_a_failed_task_fails_the_run(lab, fai
     found = lab.diagnosis()
     assert (found["outcome"], found["cause"]) == ("failed", "user_exception")
     assert f"It was task {failing}" in found["notes"][0]
+    session = Session.open([lab.run_dir])
+    session.poll()
+    rows = take_snapshot(session).hosts
+    assert [row.state for row in rows] == ["failed first", "finished", "finished"]
+    assert len({row.name for row in rows}) == 3
