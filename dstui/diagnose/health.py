@@ -54,7 +54,7 @@ def _doubt(state: RunState, launches: list[Launch]) -> str | None:
     if group and not (group.succeeded or group.trained) and all(rank.exit for rank in group.ranks):
         return "How the ranks ended could not be read, and a wrapper can hide a failure."
     programs = state.recording.programs if state.recording else []
-    if not any(program.exit and program.status is None for program in programs):
+    if not any(program.status is None for program in programs):
         return None
     for error in standing_errors(launches[-1], state):
         if ended_its_process(error):

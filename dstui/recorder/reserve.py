@@ -22,7 +22,7 @@ _SMALLEST_RESERVE, _LARGEST_RESERVE = 256 * KIB, 32 * MIB
 _HEAD = 128 * KIB  # the start holds the launcher's layout and the printed settings
 _SHORTEST_TAIL = 256 * KIB
 # Of the room that the job would have without dstui: the reserve, the kept output, and output that a slow reader awaits.
-_RESERVE_SHARE, _KEPT_SHARE, _UNREAD_SHARE = 1 / 32, 1 / 32, 1 / 8
+_RESERVE_SHARE, _KEPT_SHARE, _UNREAD_SHARE = 1 / 32, 1 / 32, 1 / 4
 _NOTICE = b"\n[dstui: output was given up here, to leave the job its disk]\n"
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -49,7 +49,7 @@ class Reserve:
         if size - self._dropped_until > _SHORTEST_TAIL:
             self._keep_to_its_share(size)
         if not self._allocate(self._console, size, self._reserve):
-            self._drop_until(min(self._dropped_until + 2 * self._reserve, size - _SHORTEST_TAIL // 4))
+            self._make_room(size)
             self._allocate(self._console, size, self._reserve)
         self._allocate(self._events, os.fstat(self._events).st_size, _FOR_EVENTS)
 
@@ -74,7 +74,15 @@ class Reserve:
             return
         end = size - max(_SHORTEST_TAIL, kept * 3 / 4)  # with some to spare, or every step would drop a block
         if (passed_on := self._passed_on()) is not None:
-            end = min(end, max(passed_on, size - room * _UNREAD_SHARE))
+            end = min(end, max(passed_on, size - max(self._reserve, room * _UNREAD_SHARE)))
+        self._drop_until(end)
+
+    def _make_room(self, size: int) -> None:
+        """The disk is full. What a reader awaits goes only when the reserve is nearly used up."""
+        end = min(self._dropped_until + 2 * self._reserve, size - _BLOCK)
+        passed_on = self._passed_on()
+        if passed_on is not None and self._allocated[self._console] - size > self._reserve // 4:
+            end = min(end, passed_on)
         self._drop_until(end)
 
     def _passed_on(self) -> int | None:
