@@ -111,7 +111,7 @@ def test_a_copied_fix_arrives_in_default_tmux(lab, terminal):
     terminal.open([DSTUI, lab.write("a.log", logs.start(2) + logs.kills(-7))], width=80, height=24)
     terminal.shows("--shm-size=8g")
     terminal.press("c")
-    terminal.shows("copied.txt")
+    terminal.shows("tmux's buffer")
     assert terminal.tmux("show-buffer") == "docker run --shm-size=8g --ulimit memlock=-1 ..."
 
 
