@@ -1,4 +1,4 @@
-"""The raw facts that a recorder writes. Their class and field names are the stored format (docs/run-directory.md).
+"""The raw facts that a recorder writes. Their field names are the stored format (docs/run-directory.md).
 
 Times are seconds since the epoch, sizes are bytes, and unknown is None.
 """

@@ -12,16 +12,56 @@ from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 from dstui.model import events, watch
 from dstui.model.events import Event
 
+# The stored names are the format. A class may be renamed, and its name here may not.
 _KINDS: dict[str, Any] = {
-    name: kind for module in (events, watch) for name, kind in vars(module).items() if kind in Event.__subclasses__()
+    "Started": events.Started,
+    "Seen": events.Seen,
+    "ProgramSeen": events.ProgramSeen,
+    "Writing": events.Writing,
+    "Paused": events.Paused,
+    "Exited": events.Exited,
+    "Placed": events.Placed,
+    "Context": events.Context,
+    "Copied": events.Copied,
+    "Sample": events.Sample,
+    "OomKill": events.OomKill,
+    "KernelLine": events.KernelLine,
+    "LogFound": events.LogFound,
+    "LogMoved": events.LogMoved,
+    "LogWriter": events.LogWriter,
+    "LogMark": events.LogMark,
+    "LogSaved": events.LogSaved,
+    "OutputDropped": events.OutputDropped,
+    "StopAsked": events.StopAsked,
+    "Ended": events.Ended,
+    "Watching": watch.Watching,
+    "Checked": watch.Checked,
+    "Follows": watch.Follows,
+    "Retrying": watch.Retrying,
+    "Retried": watch.Retried,
+    "NotRetried": watch.NotRetried,
+    "Cancelled": watch.Cancelled,
+    "StacksTaken": watch.StacksTaken,
+    "Hung": watch.Hung,
+    "StoppingHang": watch.StoppingHang,
+    "Moved": watch.Moved,
+    "Warned": watch.Warned,
+    "Cleared": watch.Cleared,
+    "CheckpointSeen": watch.CheckpointSeen,
+    "Notified": watch.Notified,
+    "Spread": watch.Spread,
+    "Linked": watch.Linked,
+    "Accounted": watch.Accounted,
+    "WatchEnded": watch.WatchEnded,
 }
+_NAMES = {kind: name for name, kind in _KINDS.items()}
 Reader = Callable[[Any], Any]
 R = TypeVar("R")
 _LARGEST = 1e11  # of seconds
 
 
 def encode(event: Event) -> bytes:
-    record = {"event": type(event).__name__, **_fields(event), "time": round(event.time, 4)}
+    record = {"event": _NAMES[type(event)], **_fields(event), "time": round(event.time, 4)}
     return json.dumps(record, default=_fields, separators=(",", ":")).encode() + b"\n"
 
 
