@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dstui.recorder.keeper import Keeper
+from dstui.control.reviver import Reviver
 from dstui.session.session import Session
 from dstui.ui.app import Monitor
 from dstui.ui.themes import load_themes
@@ -19,7 +19,7 @@ async def main() -> None:
         os.environ["XDG_STATE_HOME"] = folder
         run = Path(folder, "run")
         subprocess.run([sys.executable, "-m", "dstui", "demo", "--run-dir", run], cwd="/tmp", capture_output=True)
-        app = Monitor(Session.open([run], keep_lines=True), Keeper([], None), load_themes("dark"))
+        app = Monitor(Session.open([run], keep_lines=True), Reviver([], None), load_themes("dark"))
         async with app.run_test(size=(120, 38)) as pilot:
             while not app.board.log_pane.page.entries:
                 await pilot.pause(0.2)

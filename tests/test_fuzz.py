@@ -5,18 +5,18 @@ import os
 import random
 import re
 
+from dstui.common.errors import InputError
 from dstui.doctor.plan import make_plan
 from dstui.doctor.software import ds_config
-from dstui.logbook.library import Librarian
-from dstui.logbook.pager import Pager
-from dstui.model.errors import InputError
-from dstui.model.watch import Hung, Stack, StacksTaken, Warned
-from dstui.parse import catalog
+from dstui.logs import catalog
+from dstui.records.watch import Hung, Stack, StacksTaken, Warned
 from dstui.report.as_json import to_json
 from dstui.report.document import markdown_report
+from dstui.rundir.event_file import append_event
 from dstui.session.session import Session
-from dstui.session.snapshot import take_snapshot
-from dstui.store.event_file import append_event
+from dstui.ui.pager.library import Librarian
+from dstui.ui.pager.pager import Pager
+from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
 from tests.support.simulation import Simulation
 

@@ -1,1 +1,1 @@
-"""What acts while nobody is looking."""
+"""The watcher's package had this name in the first release."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from dstui import __version__
-from dstui.model.errors import InputError
+from dstui.common.errors import InputError
 
 _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, and watch it
        dstui [OPTIONS] PATH...       watch log files, a log directory or a run directory

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstui.cli.output import STDOUT, print_diagnosis, write_line
-from dstui.model.errors import InputError, reason
-from dstui.model.findings import Diagnosis
+from dstui.common.errors import InputError, reason
+from dstui.files.decoding import looks_like_text
 from dstui.recorder import membership
+from dstui.records.diagnosis import Diagnosis
 from dstui.report.as_json import to_json
 from dstui.session.session import Session
-from dstui.session.snapshot import notices
-from dstui.store.decoding import looks_like_text
+from dstui.views.take_snapshot import notices
 
 
 def diagnose_command(paths: Sequence[Path], as_json: bool) -> int:

@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 
 from dstui.cli.output import STDOUT, print_paragraphs, say, write_line
+from dstui.common.text import one_line
 from dstui.doctor.checks import run_checks
 from dstui.doctor.plan import FAIL, WARN, Outcome
-from dstui.model.watch import Checked
-from dstui.parse.text import one_line
+from dstui.records.watch import Checked
 from dstui.report import paragraphs
 from dstui.report.as_json import SCHEMA, fix_record
 from dstui.report.paragraphs import Paragraph

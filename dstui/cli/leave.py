@@ -7,17 +7,17 @@ from contextlib import suppress
 
 from dstui.cli.diagnose import final_diagnosis
 from dstui.cli.output import print_diagnosis, say, write_line
+from dstui.common.errors import InputError
 from dstui.job.command import quoted, shell_line
-from dstui.model.errors import InputError
-from dstui.model.findings import Diagnosis
-from dstui.model.recording import Recording, job_name
-from dstui.model.watch import Watch
 from dstui.recorder import membership
+from dstui.records.diagnosis import Diagnosis
+from dstui.records.recording import Recording, job_name
+from dstui.records.watch import Watch
+from dstui.rundir.event_file import read_recording
+from dstui.rundir.jobs import first_attempt
+from dstui.rundir.liveness import has_live_process, is_local, is_over, is_watched, not_worth_waiting_for
+from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
-from dstui.store.event_file import read_recording
-from dstui.store.fellows import first_attempt
-from dstui.store.liveness import has_live_process, is_local, is_over, is_watched, not_worth_waiting_for
-from dstui.store.run_directory import Attempt
 
 _STOPPED_HANG = 124  # as timeout(1) has it
 _RECORDER_PATIENCE = 4.0  # seconds

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dstui.cli.arguments import parse_arguments
 from dstui.cli.output import say
-from dstui.model.errors import InputError
+from dstui.common.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from dstui.nodes.messages import Inbox, send
+from dstui.cluster.messages import Inbox, send
 
 
 def main() -> None:
@@ -11,7 +11,7 @@ def main() -> None:
     with suppress(EOFError):
         for request in inbox.receive(60)[:1] or inbox.receive(60)[:1]:
             if "doctor" not in request:
-                from dstui.nodes.agent import Agent
+                from dstui.cluster.agent import Agent
 
                 Agent(inbox, request).run()
                 return

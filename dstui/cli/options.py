@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from dstui.cli.output import say
-from dstui.model.errors import InputError
-from dstui.model.frozen import frozen
-from dstui.model.watch import Orders
-from dstui.store.settings import default_theme, read_settings
+from dstui.common.errors import InputError
+from dstui.common.frozen import frozen
+from dstui.common.settings import default_theme, read_settings
+from dstui.records.watch import WatchOptions
 
 
 @frozen
@@ -20,8 +20,8 @@ class Options:
     default_theme: str | None
     bell: bool
     exit_on_end: bool
-    given: Orders  # on the command line
-    orders: Orders  # with the settings filled in
+    given: WatchOptions  # on the command line
+    orders: WatchOptions  # with the settings filled in
 
     @property
     def has_screen(self) -> bool:
@@ -32,8 +32,8 @@ def options_from(arguments: Namespace) -> Options:
     settings, problems = read_settings()
     for problem in problems:
         say(f"warning: {problem}")
-    given = Orders(0, arguments.notify, arguments.hang_after, arguments.on_hang)
-    orders = Orders(0, settings.get("notify"), settings.get("hang_after"), settings.get("on_hang")).updated(given)
+    given = WatchOptions(0, arguments.notify, arguments.hang_after, arguments.on_hang)
+    orders = WatchOptions(0, settings.get("notify"), settings.get("hang_after"), settings.get("on_hang")).updated(given)
     orders = replace(orders, retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry)
     orders = replace(orders, remote=settings.get("remote", True) and not arguments.no_remote)
     if orders.on_hang == "stop" and not orders.hang_after:

@@ -5,8 +5,8 @@ import select
 import sys
 from contextlib import suppress
 
-from dstui.model.findings import Diagnosis
-from dstui.parse.text import one_line
+from dstui.common.text import one_line
+from dstui.records.diagnosis import Diagnosis
 from dstui.report import paragraphs
 from dstui.report.as_text import to_text
 from dstui.report.paragraphs import Paragraph

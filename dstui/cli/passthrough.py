@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from dstui.cli.output import STDERR, STDOUT, say, write_all, write_line
-from dstui.model.errors import reason
-from dstui.parse.text import coloured
+from dstui.common.errors import reason
+from dstui.common.text import coloured
+from dstui.files.tail import Replaced, Tail
 from dstui.probes.outputs import file_id
-from dstui.store.event_file import Detail, EventReader
-from dstui.store.run_directory import Attempt
-from dstui.store.tail import Replaced, Tail
+from dstui.rundir.event_file import Detail, EventReader
+from dstui.rundir.run_directory import Attempt
 
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,60}|\][^\x07\x1b\n]{0,500})?$")
 

@@ -11,19 +11,19 @@ from pathlib import Path
 from dstui.cli.output import say
 from dstui.cli.passthrough import Passthrough
 from dstui.cli.signals import reap_orphans
+from dstui.common import words
+from dstui.control.reviver import Reviver, resume_watcher
 from dstui.diagnose.stack_groups import compare
+from dstui.files.discovery import find_logs
 from dstui.job.command import quoted
-from dstui.model import words
-from dstui.model.events import Event
-from dstui.model.recording import CONSOLE_NAME, Recording
-from dstui.model.watch import Retried, Watch
-from dstui.recorder.keeper import Keeper, resume_watcher
-from dstui.store.discovery import find_logs
-from dstui.store.event_file import EventReader, WatchReader, append_event, read_recording
-from dstui.store.liveness import has_live_process, is_over, is_watched, liveness, not_worth_waiting_for
-from dstui.store.moves import moved_attempt, wait_for_move
-from dstui.store.run_directory import Attempt
-from dstui.store.status_file import read_status
+from dstui.records.events import Event
+from dstui.records.recording import CONSOLE_NAME, Recording
+from dstui.records.watch import Retried, Watch
+from dstui.rundir.event_file import EventReader, WatchReader, append_event, read_recording
+from dstui.rundir.liveness import has_live_process, is_over, is_watched, liveness, not_worth_waiting_for
+from dstui.rundir.moves import moved_attempt, wait_for_move
+from dstui.rundir.run_directory import Attempt
+from dstui.rundir.status_file import read_status
 
 _START_OF_A_RERUN = 10.0  # seconds that a recorder may take to start the job
 
@@ -65,7 +65,12 @@ class _News:
 
 
 def follow(
-    attempt: Attempt | None, paths: list[Path], keeper: Keeper, output: Passthrough, leave: threading.Event, stay: bool
+    attempt: Attempt | None,
+    paths: list[Path],
+    reviver: Reviver,
+    output: Passthrough,
+    leave: threading.Event,
+    stay: bool,
 ) -> Attempt | None:
     """Until the job ends, `leave` is set or stdout closes; with `stay`, only the first. Returns the attempt shown."""
     reader = EventReader(attempt.events) if attempt else None
@@ -81,7 +86,7 @@ def follow(
         recording = reader.recording if reader else None
         alive = recording is not None and not is_over(recording)
         # After that look, because a recorder that has ended has also finished any move.
-        if (current := keeper.tend(attempt, recording, logs)) != attempt:
+        if (current := reviver.tend(attempt, recording, logs)) != attempt:
             attempt, reader = current, EventReader(current.events) if current else None
             continue
         if attempt and reader and not paths:
@@ -89,7 +94,7 @@ def follow(
         more = output.copy()
         if attempt and not more:
             news.tell(attempt, output)
-        if not alive and (recording or not keeper.writers_alive):
+        if not alive and (recording or not reviver.writers_alive):
             deadline = time.monotonic() + (1 if recording and _is_still_written(recording) else math.inf)
             while output.copy() and time.monotonic() < deadline:
                 pass

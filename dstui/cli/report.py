@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dstui.cli.diagnose import is_pipe, read_and_diagnose, spool
 from dstui.cli.output import STDOUT, write_all
-from dstui.model.errors import InputError, reason
+from dstui.common.errors import InputError, reason
 from dstui.report.document import markdown_report, write_report
 from dstui.session.session import Session
 

@@ -10,18 +10,18 @@ from datetime import datetime
 from pathlib import Path
 
 from dstui.cli.output import STDOUT, say, write_line
-from dstui.model import words
-from dstui.model.errors import InputError, reason
-from dstui.model.recording import job_name
-from dstui.parse.text import one_line
-from dstui.recorder.listing import Entry, entries, entry_of
-from dstui.recorder.stop import processes_of
+from dstui.common import words
+from dstui.common.errors import InputError, reason
+from dstui.common.text import one_line
+from dstui.control.listing import Entry, entries, entry_of
+from dstui.control.stop import processes_of
+from dstui.records.recording import job_name
 from dstui.report.as_json import SCHEMA
 from dstui.report.one_line import facts, state_word
-from dstui.store import run_directory, run_names
-from dstui.store.event_file import read_recording, read_watch
-from dstui.store.fellows import Fellows
-from dstui.store.liveness import is_watched
+from dstui.rundir import run_directory, run_names
+from dstui.rundir.event_file import read_recording, read_watch
+from dstui.rundir.jobs import JobFinder
+from dstui.rundir.liveness import is_watched
 
 NOTHING = "No running job and no recorded run. Start one with `dstui -- deepspeed ...`, or try `dstui demo`."
 
@@ -97,7 +97,7 @@ def prune_command(days: float, yes: bool) -> int:
 def _is_done(entry: Entry) -> bool:
     """On every host, and with no process left that `dstui stop` would need the recording for."""
     assert entry.run
-    if Fellows([entry.run]).running():
+    if JobFinder([entry.run]).running():
         return False
     for attempt in run_directory.latest_attempts(entry.run):
         recording = read_recording(attempt.events, processes_only=True)

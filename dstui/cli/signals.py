@@ -9,10 +9,10 @@ from queue import SimpleQueue
 from types import FrameType
 
 from dstui.cli.output import say
-from dstui.recorder.stop import forward_signal
-from dstui.store.event_file import read_recording, read_watch
-from dstui.store.moves import wait_for_move
-from dstui.store.run_directory import Attempt
+from dstui.control.stop import forward_signal
+from dstui.rundir.event_file import read_recording, read_watch
+from dstui.rundir.moves import wait_for_move
+from dstui.rundir.run_directory import Attempt
 
 _CAUGHT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dstui.cli.output import STDOUT, write_line
-from dstui.model import words
-from dstui.model.errors import InputError
-from dstui.parse import catalog
-from dstui.parse.text import one_line
-from dstui.store.discovery import check_readable
-from dstui.store.home import configuration_folder
-from dstui.store.user_signatures import read_own, signature_files
+from dstui.common import words
+from dstui.common.errors import InputError
+from dstui.common.home import configuration_folder
+from dstui.common.text import one_line
+from dstui.files.discovery import check_readable
+from dstui.logs import catalog
+from dstui.logs.user_signatures import read_own, signature_files
 
 
 def signatures_command(paths: Sequence[Path]) -> int:

@@ -4,18 +4,18 @@ import sys
 from pathlib import Path
 
 from dstui.cli.output import say
+from dstui.common import words
+from dstui.common.errors import InputError
+from dstui.control.everywhere import stop_everywhere, what_would_stop_everywhere
+from dstui.control.stop import GRACE
+from dstui.files.discovery import check_readable
 from dstui.job.command import quoted, shell_line
-from dstui.model import words
-from dstui.model.errors import InputError
-from dstui.model.recording import job_name
-from dstui.recorder.everywhere import stop_everywhere, what_would_stop_everywhere
-from dstui.recorder.stop import GRACE
+from dstui.records.recording import job_name
+from dstui.rundir import run_names
+from dstui.rundir.event_file import read_start
+from dstui.rundir.jobs import JobFinder
+from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
-from dstui.store import run_names
-from dstui.store.discovery import check_readable
-from dstui.store.event_file import read_start
-from dstui.store.fellows import Fellows
-from dstui.store.run_directory import Attempt
 
 
 def stop_command(name: Path, yes: bool, grace: float | None) -> int:
@@ -46,9 +46,9 @@ def _only_job_in(name: Path) -> Attempt:
     """The one that runs, or else the latest."""
     check_readable(run_names.resolved(name))
     latest = Attempt(run_names.attempt_named(name).folder.absolute())
-    fellows = Fellows([latest.run])
+    fellows = JobFinder([latest.run])
     runs = dict.fromkeys([latest.run, *run_names.moved_from(name)])
-    running = list(dict.fromkeys(run_names.after_any_move(one) for run in runs for one in Fellows([run]).running()))
+    running = list(dict.fromkeys(run_names.after_any_move(one) for run in runs for one in JobFinder([run]).running()))
     if len(running) > 1:
         for attempt in running:
             if recording := read_start(attempt.events):

@@ -17,24 +17,25 @@ from dstui.cli.options import Options
 from dstui.cli.output import STDERR, STDOUT, say
 from dstui.cli.passthrough import Passthrough
 from dstui.cli.signals import Signals, catch_unless_ignored
+from dstui.common import words
+from dstui.common.errors import reason
+from dstui.control import start
+from dstui.control.reviver import Reviver
+from dstui.control.start import JobStart
+from dstui.control.status_backup import StatusBackup
 from dstui.job.launchers import spans_nodes
-from dstui.model import words
-from dstui.model.errors import reason
-from dstui.model.recording import job_name
-from dstui.model.watch import Checked, Orders
 from dstui.probes import roles
 from dstui.probes.lifeline import why_leaving_ends_the_job
-from dstui.recorder import membership, standard_input, start
+from dstui.recorder import membership, standard_input
 from dstui.recorder.helper_process import ignored_signals
-from dstui.recorder.keeper import Keeper
-from dstui.recorder.start import JobStart
-from dstui.recorder.status_backup import StatusBackup
+from dstui.records.recording import job_name
+from dstui.records.watch import Checked, WatchOptions
+from dstui.rundir import run_directory, run_names
+from dstui.rundir.event_file import append_event, read_recording
+from dstui.rundir.liveness import is_local
+from dstui.rundir.moves import wait_for_move
+from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
-from dstui.store import run_directory, run_names
-from dstui.store.event_file import append_event, read_recording
-from dstui.store.liveness import is_local
-from dstui.store.moves import wait_for_move
-from dstui.store.run_directory import Attempt
 
 if TYPE_CHECKING:
     from dstui.ui.themes import Themes
@@ -60,10 +61,10 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
     attempt = _start(job, options, warnings)
     backup = StatusBackup(read_recording(attempt.events, processes_only=True))
     signals.forward_to(attempt, job.job_id)
-    keeper = Keeper([], None, job_id=job.job_id)
+    reviver = Reviver([], None, job_id=job.job_id)
     if themes:
         session = Session(attempt=attempt, keep_lines=True)
-        has_left = _show_screen(session, keeper, themes, lifeline, options)
+        has_left = _show_screen(session, reviver, themes, lifeline, options)
         attempt = wait_for_move(session.attempt or attempt, job.job_id)
         if has_left:
             backup.record(attempt)
@@ -74,7 +75,7 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
     from_end = themes is not None
     while True:
         with Passthrough(from_end) as output:
-            attempt = plain.follow(attempt, [], keeper, output, signals.leave, stay=bool(lifeline)) or attempt
+            attempt = plain.follow(attempt, [], reviver, output, signals.leave, stay=bool(lifeline)) or attempt
         backup.record(attempt)
         later = plain.next_attempt(attempt, signals.leave, bool(lifeline)) if options.orders.outlast_the_job else None
         if not later:
@@ -99,7 +100,7 @@ def _warn_before(command: list[str], options: Options) -> list[Checked]:
 
 def pick_command(options: Options) -> int:
     from dstui.cli.runs import list_command
-    from dstui.recorder.listing import entries
+    from dstui.control.listing import entries
 
     if not (themes := _themes(options)) or not (found := entries(most_finished=30)):
         return list_command(as_json=False, most_finished=30)
@@ -120,21 +121,21 @@ def pick_command(options: Options) -> int:
 def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> int:
     themes = _themes(options)
     session = Session.open(paths, keep_lines=bool(themes))
-    keeper = Keeper(session.paths, options.run_dir, options.given, options.orders)
+    reviver = Reviver(session.paths, options.run_dir, options.given, options.orders)
     if pid:
-        session.show(keeper.attach_to(pid))
+        session.show(reviver.attach_to(pid))
     session.poll(seconds=0)
     session.require_logs()
     is_watchable = (
         is_local(session.recording) and session.alive
         if session.recording
         else membership.writing(session.found)
-        if options.given != Orders()
+        if options.given != WatchOptions()
         else True
     )
-    if options.given != Orders() and not is_watchable:
+    if options.given != WatchOptions() and not is_watchable:
         say("warning: no process of this job runs here now, so --notify and the hang options wait for one")
-    if themes and _show_screen(session, keeper, themes, None, options):
+    if themes and _show_screen(session, reviver, themes, None, options):
         leave(session, STDOUT, patience=_SCREEN_PATIENCE)
         return 0
     # This job is not dstui's own, so a signal only ends the watching.
@@ -142,11 +143,11 @@ def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         catch_unless_ignored(number, lambda *_: told_to_leave.set())
     with Passthrough() as output:
-        attempt = plain.follow(session.attempt, session.paths, keeper, output, told_to_leave, stay=False)
+        attempt = plain.follow(session.attempt, session.paths, reviver, output, told_to_leave, stay=False)
     if attempt and options.orders.notify:
         plain.next_attempt(attempt, told_to_leave, stay=False)
     session = Session(session.paths, attempt)
-    session.writers_alive = keeper.writers_alive and not attempt
+    session.writers_alive = reviver.writers_alive and not attempt
     leave(session, STDERR)
     return 0
 
@@ -160,7 +161,7 @@ def _themes(options: Options) -> "Themes | None":
 
 
 def _start(job: JobStart, options: Options, warnings: list[Checked]) -> Attempt:
-    from dstui.alerts.launch import launch, unmarked
+    from dstui.control.launch import launch, unmarked
 
     run_dir, task = options.run_dir, roles.task_in(job.environment)
     try:
@@ -198,13 +199,13 @@ def _run_unrecorded(job: JobStart) -> NoReturn:
         raise start.refusal(program, error.errno) from error
 
 
-def _show_screen(session: Session, keeper: Keeper, themes: "Themes", lifeline: str | None, options: Options) -> bool:
+def _show_screen(session: Session, reviver: Reviver, themes: "Themes", lifeline: str | None, options: Options) -> bool:
     """False if dstui must go on without the screen, because its leaving would end the job or the screen broke."""
     try:
-        from dstui.ui.app import Habits, run_screen
+        from dstui.ui.app import ScreenOptions, run_screen
 
         reason_to_leave = run_screen(
-            session, keeper, themes, Habits(lifeline, options.orders, options.bell, options.exit_on_end)
+            session, reviver, themes, ScreenOptions(lifeline, options.orders, options.bell, options.exit_on_end)
         )
     except Exception as error:
         say(f"the screen failed ({type(error).__name__}: {error}); going on without it")

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import datetime
 
+from dstui.common import words
 from dstui.diagnose.causes.scheduler import explained
-from dstui.model import words
-from dstui.model.findings import Diagnosis, Evidence, Fix
-from dstui.model.watch import Accounted
+from dstui.records.diagnosis import Diagnosis, EvidenceLine, Fix
+from dstui.records.watch import Accounted
 
 _REASONS = {
     "TIMEOUT": "time limit",
@@ -30,7 +30,7 @@ def with_account(diagnosis: Diagnosis, account: Accounted | None) -> Diagnosis:
         return diagnosis
     state = account.state.partition(" ")[0]
     limit = f", with a limit of {account.limit}" * (state == "TIMEOUT" and bool(account.limit))
-    evidence = (Evidence(f"Slurm has job {account.job} as {account.state}{limit}."), *diagnosis.evidence)
+    evidence = (EvidenceLine(f"Slurm has job {account.job} as {account.state}{limit}."), *diagnosis.evidence)
     ended = datetime.fromtimestamp(account.ended).astimezone() if account.ended else None
     moment = diagnosis.moment or ended
     when = (f" at {moment:%H:%M:%S}" if moment else "") + (f", step {diagnosis.step}" if diagnosis.step else "")

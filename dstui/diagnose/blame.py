@@ -3,14 +3,14 @@
 import re
 from itertools import pairwise
 
+from dstui.common import words
+from dstui.common.clues import Error
+from dstui.common.frozen import frozen
 from dstui.diagnose.endings import signal_named
 from dstui.diagnose.errors import cause_of, role_of
 from dstui.diagnose.fault import Fault
 from dstui.diagnose.launch import Launch
-from dstui.model import words
-from dstui.model.clues import Error
-from dstui.model.findings import Suspect
-from dstui.model.frozen import frozen
+from dstui.records.diagnosis import Suspect
 
 # The launcher passes over a rank that it has reaped in a few ms, and waits for a live one to end.
 _REAPED, _ALIVE = 0.010, 0.100

@@ -5,28 +5,28 @@ from datetime import datetime
 from functools import cached_property
 from itertools import accumulate
 
+from dstui.common import words
+from dstui.common.clues import YEARLESS, Error, Frame, Killing, Location, WorkerFailed
+from dstui.common.frozen import frozen
 from dstui.diagnose.blame import Blame, assign_blame
 from dstui.diagnose.errors import precedes
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.fault import Fault
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.understanding import job_of
 from dstui.job.command import JobCommand
-from dstui.job.job import Job
-from dstui.model import words
-from dstui.model.clues import YEARLESS, Error, Frame, Killing, Location, WorkerFailed
-from dstui.model.events import Placed, Sample, Usage
-from dstui.model.findings import Evidence
-from dstui.model.frozen import frozen
-from dstui.model.run_state import RunState
-from dstui.parse.phases import TRAINING
-from dstui.parse.progress import phase_before, step_before
+from dstui.job.config import JobConfig
+from dstui.logs.phases import TRAINING
+from dstui.logs.progress import phase_before, step_before
+from dstui.records.diagnosis import EvidenceLine
+from dstui.records.events import Placed, Sample, Usage
 
 _QUOTE = 400
 
 
 @frozen
 class Case:
-    state: RunState
+    state: HostEvidence
     launch: Launch
     fault: Fault
 
@@ -35,7 +35,7 @@ class Case:
         return assign_blame(self.launch, self.fault)
 
     @cached_property
-    def job(self) -> Job:
+    def job(self) -> JobConfig:
         return job_of(self.launch, self.state)
 
     @property
@@ -128,7 +128,7 @@ class Case:
         frames = self.fault.error.frames if self.fault.error else ()
         return next((frame for frame in reversed(frames) if not frame.in_library), None)
 
-    def quote(self, note: str, at: Location, around: str = "", from_there: bool = False) -> Evidence:
+    def quote(self, note: str, at: Location, around: str = "", from_there: bool = False) -> EvidenceLine:
         """`around` is the part that must be in the quote."""
         line, text = at.line, at.text
         log = next((log for log in self.state.logs if log.name == at.file), None)
@@ -140,20 +140,20 @@ class Case:
         time = self.state.time_of(at)
         moment = self.state.recording.moment(time) if self.state.recording and time else self.dated(at.stamp)
         offset = sum(len(part) + 1 for part in log.tail.split(b"\n")[: line - 1]) if log and log.wrapped else at.offset
-        return Evidence(
+        return EvidenceLine(
             note, at.file, None if log and log.is_preview else line, text[start : start + _QUOTE], moment, offset
         )
 
-    def quote_error(self, error: Error, note: str = "") -> Evidence:
+    def quote_error(self, error: Error, note: str = "") -> EvidenceLine:
         text, start = error.at.text, error.exception or ""
         literal = next((one for one in error.signature.literal if one in text), start) if error.signature else start
         near = start and 0 <= text.find(literal) - text.find(start) < _QUOTE // 2 and start in text
         means = error.signature.means if error.signature else "The exception."
         return self.quote(note or means or "A signature of your own.", error.at, start if near else literal)
 
-    def measured(self, note: str, time: float | None = None) -> Evidence:
+    def measured(self, note: str, time: float | None = None) -> EvidenceLine:
         recording = self.state.recording
-        return Evidence(note, time=recording.moment(time) if recording and time else self.moment)
+        return EvidenceLine(note, time=recording.moment(time) if recording and time else self.moment)
 
     def dated(self, stamp: datetime | None) -> datetime | None:
         """torch prints no year, so it comes from another line of the same launch."""

@@ -3,14 +3,14 @@
 import os
 import re
 
+from dstui.common.clues import Launched, Spawned
 from dstui.diagnose.launch import Launch
 from dstui.job.command import JobCommand, shell_line
+from dstui.job.command_lines import launcher_in, module_in, script_words, without_interpreter
 from dstui.job.flags import Flags
 from dstui.job.launcher_options import launched_words, launcher_flags, node_launcher_flags
 from dstui.job.launchers import DEFAULT_PORT, FACTORY_PROGRAMS, split_command
-from dstui.model.clues import Launched, Spawned
-from dstui.model.commands import launcher_in, module_in, script_words, without_interpreter
-from dstui.model.recording import CONSOLE_NAME, Process, Recording
+from dstui.records.recording import CONSOLE_NAME, Process, Recording
 
 # What a second try may change and still be the same work.
 _RETRY_FLAGS = re.compile(

@@ -2,12 +2,12 @@
 
 import signal
 
+from dstui.common.clues import Error, WorkerFailed
 from dstui.diagnose.errors import role_of
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
-from dstui.model.clues import Error, WorkerFailed
-from dstui.model.events import StopAsked
-from dstui.model.recording import Process
-from dstui.model.run_state import RunState
+from dstui.records.events import StopAsked
+from dstui.records.recording import Process
 
 CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS)
 FATAL = (*CRASHES, signal.SIGBUS, signal.SIGKILL)
@@ -40,7 +40,7 @@ def failed_processes(launch: Launch) -> list[Process]:
     )
 
 
-def stop_behind(death: Process, state: RunState) -> StopAsked | None:
+def stop_behind(death: Process, state: HostEvidence) -> StopAsked | None:
     """A job may survive a signal, so only one that fits the death explains it."""
     assert death.exit
     number = signal_in(death.status)

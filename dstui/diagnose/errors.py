@@ -6,13 +6,13 @@ from collections import defaultdict
 from dataclasses import replace
 from os.path import basename
 
+from dstui.common.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, Spawned, WorkerFailed
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.file_names import ranks_of_files
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.structure import placed
-from dstui.model.clues import AS_A_HINT, YEARLESS, Error, Killing, Location, Spawned, WorkerFailed
-from dstui.model.commands import script_words
-from dstui.model.run_state import RunState
-from dstui.parse.progress import readings_after
+from dstui.job.command_lines import script_words
+from dstui.logs.progress import readings_after
 
 # Every node gets the same arguments, so a local rank that refuses them does so on node 0 too.
 _PRINTED_RANK = re.compile(
@@ -52,7 +52,7 @@ def precedes(one: Location, other: Location) -> bool | None:
     return one.offset <= other.offset if one.file == other.file else None
 
 
-def standing_errors(launch: Launch, state: RunState) -> list[Error]:
+def standing_errors(launch: Launch, state: HostEvidence) -> list[Error]:
     """Earliest first, without those that the job outlived."""
     everything = launch.all(Error)
     chained = {link.at for error in everything for link in error.chain}
@@ -85,7 +85,7 @@ def _as_aftermath(error: Error) -> Error | None:
     return replace(error, exception=None, began=None, frames=(), signature=hint)
 
 
-def _with_rank(error: Error, launch: Launch, state: RunState, file_ranks: dict[str, int]) -> Error:
+def _with_rank(error: Error, launch: Launch, state: HostEvidence, file_ranks: dict[str, int]) -> Error:
     if error.rank is not None:
         return error
     if error.at.file in file_ranks:

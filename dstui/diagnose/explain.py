@@ -4,6 +4,8 @@ import signal
 from collections.abc import Callable
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.clues import Spawned
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes import (
     crash,
@@ -26,11 +28,9 @@ from dstui.diagnose.causes import (
 from dstui.diagnose.endings import CRASHES, signal_named
 from dstui.diagnose.errors import cause_of, is_hint, is_vague, role_of
 from dstui.diagnose.ranking import FOLLOW_ONS
+from dstui.job.command_lines import local_rank_in
 from dstui.job.summary import summary_of
-from dstui.model import words
-from dstui.model.clues import Spawned
-from dstui.model.commands import local_rank_in
-from dstui.model.findings import Alternative, Diagnosis, Evidence, Finding, Fix
+from dstui.records.diagnosis import Alternative, Diagnosis, EvidenceLine, Finding, Fix
 
 CAUSES: dict[str, Callable[[Case], Finding]] = {
     "shm_exhausted": shm.shm_exhausted,
@@ -137,7 +137,7 @@ def _with_doubts(case: Case, finding: Finding) -> Finding:
     return replace(finding, confidence=confidence, alternatives=(*others[:2], *finding.alternatives))
 
 
-def _stated(case: Case) -> list[Evidence]:
+def _stated(case: Case) -> list[EvidenceLine]:
     fault, chosen = case.fault, case.fault.error
     if not chosen:
         return [
@@ -150,11 +150,13 @@ def _stated(case: Case) -> list[Evidence]:
             kinds.add(error.signature.id)
             evidence += [case.quote_error(error)] * (len(evidence) < 3 and not is_vague(error))
     if (frame := case.own_frame) and not fault.only_victims and cause_of(chosen) != "terminated":
-        evidence.append(Evidence(f"The last frame in your own code is {frame.function}, {frame.path}:{frame.line}."))
+        evidence.append(
+            EvidenceLine(f"The last frame in your own code is {frame.function}, {frame.path}:{frame.line}.")
+        )
     return evidence
 
 
-def _ending(case: Case) -> list[Evidence]:
+def _ending(case: Case) -> list[EvidenceLine]:
     death, report, evidence = case.fault.death, case.fault.report, []
     if death and death.exit:
         name = "The job" if death.seen.rank is None else f"Rank {death.seen.rank}"

@@ -3,17 +3,17 @@
 import math
 import signal
 
+from dstui.common.clues import Error, WorkerFailed
+from dstui.common.frozen import frozen
 from dstui.diagnose import endings
 from dstui.diagnose.endings import signal_in, signal_named
 from dstui.diagnose.errors import ended_its_process, is_hint, role_of, standing_errors
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.proof import proves_a_failure
 from dstui.diagnose.ranking import Ranking
-from dstui.model.clues import Error, WorkerFailed
-from dstui.model.events import StopAsked
-from dstui.model.frozen import frozen
-from dstui.model.recording import Process
-from dstui.model.run_state import RunState
+from dstui.records.events import StopAsked
+from dstui.records.recording import Process
 
 _OUTLIVED = 30  # seconds for which all ranks are seen to go on after an error that was handled
 
@@ -39,7 +39,7 @@ class Fault:
         return self.error is not None and role_of(self.error) != "cause"
 
 
-def first_fault(launch: Launch, state: RunState) -> Fault | None:
+def first_fault(launch: Launch, state: HostEvidence) -> Fault | None:
     errors, deaths = standing_errors(launch, state), endings.failed_processes(launch)
     unread = any(p.exit and p.status is None for p in launch.ranks) and any(p.status for p in launch.launchers)
     if not deaths and not unread and not launch.reports and not _fails_by_log_alone(launch, state, errors):
@@ -71,7 +71,7 @@ def first_fault(launch: Launch, state: RunState) -> Fault | None:
     return Fault(tuple(errors), error, status, number, death, report)
 
 
-def _fails_by_log_alone(launch: Launch, state: RunState, errors: list[Error]) -> bool:
+def _fails_by_log_alone(launch: Launch, state: HostEvidence, errors: list[Error]) -> bool:
     """Without any exit status, as in a pasted fragment."""
     if state.alive or (launch.ranks and all(process.status == 0 for process in launch.ranks)):
         return False

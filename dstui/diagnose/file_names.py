@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from os.path import basename
 
-from dstui.model.clues import Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
-from dstui.model.frozen import frozen
+from dstui.common.clues import Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
+from dstui.common.frozen import frozen
 
 _SLURM_FILE = re.compile(r"slurm[-_.]([1-9]\d{2,11})(?:[-_.].*)?\.(?:out|err)(?:\.gz)?")
 _PBS_FILE = re.compile(r".+\.[oe]([1-9]\d{2,11})(?:[.-]\d{1,6})?(?:\.gz)?")

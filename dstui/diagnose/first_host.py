@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dstui.diagnose.hosts import Host, lead, offset
 from dstui.diagnose.ranking import FOLLOW_ONS
-from dstui.model.findings import Diagnosis
+from dstui.records.diagnosis import Diagnosis
 
 # What a host's own verdict can be, most telling first.
 OWN, FOLLOW_ON, ENDED, HUNG, VICTIM, MUTE, FINE = range(7)

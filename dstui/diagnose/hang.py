@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
+from dstui.common import words
 from dstui.diagnose.causes.peers import same_collectives
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.stack_groups import Comparison, compare
 from dstui.diagnose.understanding import job_of
 from dstui.job.command import quoted
-from dstui.model import words
-from dstui.model.findings import Alternative, Diagnosis, Evidence, Fix, Suspect
-from dstui.model.recording import Recording, job_name
-from dstui.model.run_state import RunState
-from dstui.model.watch import REFUSED, Hung, StacksTaken
+from dstui.records.diagnosis import Alternative, Diagnosis, EvidenceLine, Fix, Suspect
+from dstui.records.recording import Recording, job_name
+from dstui.records.watch import REFUSED, Hung, StacksTaken
 
 ALLOW_PTRACE = Fix(
     "Let py-spy read the ranks",
@@ -20,7 +20,7 @@ ALLOW_PTRACE = Fix(
 )
 
 
-def hang_diagnosis(state: RunState, recording: Recording, launch: Launch, hung: Hung) -> Diagnosis:
+def hang_diagnosis(state: HostEvidence, recording: Recording, launch: Launch, hung: Hung) -> Diagnosis:
     taken = state.watch.stacks
     comparison = compare(taken.stacks if taken else ())
     moment = recording.moment(hung.since)
@@ -29,7 +29,9 @@ def hang_diagnosis(state: RunState, recording: Recording, launch: Launch, hung: 
     summary = f"The job hangs since {moment:%H:%M:%S}{step}{f': {shown}' if shown else ''}."
     rule = f"Its steps came every {words.roughly(hung.pace)}." if hung.pace else f"--hang-after is {hung.limit:g} s."
     evidence = [
-        Evidence(f"No progress for {words.roughly(hung.time - hung.since)}. {rule}", time=recording.moment(hung.time))
+        EvidenceLine(
+            f"No progress for {words.roughly(hung.time - hung.since)}. {rule}", time=recording.moment(hung.time)
+        )
     ]
     notes = ["dstui stopped the job, as --on-hang stop asks."] * state.watch.stopped_hang
     notes += ["The job has been stopped since."] * (not state.alive and not state.watch.stopped_hang)
@@ -95,7 +97,9 @@ def _with_comparison(
         )
         said = f": {calls}" if calls else f" (no Python stack: {group.stacks[0].problem})"
         evidence.append(
-            Evidence(f"{words.capitalised(group.clause)}{said}.", time=recording.moment(taken.time) if taken else None)
+            EvidenceLine(
+                f"{words.capitalised(group.clause)}{said}.", time=recording.moment(taken.time) if taken else None
+            )
         )
     diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, *evidence))
     if comparison.is_clear:

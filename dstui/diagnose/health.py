@@ -1,20 +1,20 @@
 """The verdict on a run in which no launch has failed."""
 
+from dstui.common import words
 from dstui.diagnose.errors import ended_its_process, standing_errors
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.proof import ranks_succeeded
 from dstui.job.command import shell_line
-from dstui.model import words
-from dstui.model.commands import is_python
-from dstui.model.findings import Diagnosis, Fix
-from dstui.model.recording import Process
-from dstui.model.run_state import RunState
+from dstui.job.command_lines import is_python
+from dstui.records.diagnosis import Diagnosis, Fix
+from dstui.records.recording import Process
 
 _FINISHED = "The job finished without a failure."
 _EXITED_0 = "The command exited 0 and shows no failure."
 
 
-def without_failure(state: RunState, launches: list[Launch]) -> Diagnosis:
+def without_failure(state: HostEvidence, launches: list[Launch]) -> Diagnosis:
     if state.alive:
         return Diagnosis("running", "The job is running and shows no failure.")
     real = [launch for launch in launches if launch.ranks or launch.solo] or launches
@@ -28,7 +28,7 @@ def without_failure(state: RunState, launches: list[Launch]) -> Diagnosis:
     return _incomplete(state, launches)
 
 
-def passed_over(state: RunState, helpers: list[Launch], counted: Process | None) -> list[str]:
+def passed_over(state: HostEvidence, helpers: list[Launch], counted: Process | None) -> list[str]:
     """Notes on the processes that ended badly and are no failure of the job."""
     recording = state.recording
     if not recording:
@@ -48,7 +48,7 @@ def _is_python_program(program: Process) -> bool:
     return program.seen.role == "program" and any(map(is_python, program.seen.argv[:1]))
 
 
-def _doubt(state: RunState, launches: list[Launch]) -> str | None:
+def _doubt(state: HostEvidence, launches: list[Launch]) -> str | None:
     """Why the command's 0 may hide something."""
     group = next((launch for launch in reversed(launches) if launch.ranks), None)
     if group and not (group.succeeded or group.trained) and all(rank.exit for rank in group.ranks):
@@ -65,13 +65,13 @@ def _doubt(state: RunState, launches: list[Launch]) -> str | None:
     return None
 
 
-def _ranks_speak_for_the_command(launch: Launch, command: Process, state: RunState) -> bool:
+def _ranks_speak_for_the_command(launch: Launch, command: Process, state: HostEvidence) -> bool:
     if state.recording and state.recording.started.command and not state.recording.started.relayed:
         return ranks_succeeded(launch, state)
     return launch.succeeded and command.exit is not None  # dstui is not its parent, so it often cannot know
 
 
-def _incomplete(state: RunState, launches: list[Launch]) -> Diagnosis:
+def _incomplete(state: HostEvidence, launches: list[Launch]) -> Diagnosis:
     steps = [log.progress.step for log in launches[-1].logs or state.logs if log.progress.step is not None]
     where = f" at step {max(steps)}" if steps else ""
     what = "recording stops" if state.recording else "log stops" if len(state.logs) == 1 else "logs stop"

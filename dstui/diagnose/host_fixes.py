@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dstui.diagnose.hosts import Host
 from dstui.job.command import quoted
-from dstui.model.findings import Diagnosis, Fix
-from dstui.model.watch import Spread
+from dstui.records.diagnosis import Diagnosis, Fix
+from dstui.records.watch import Spread
 
 
 def for_every_host(diagnosis: Diagnosis, source: Host, starter: Host) -> Diagnosis:

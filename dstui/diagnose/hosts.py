@@ -3,12 +3,12 @@
 import shlex
 from functools import cached_property
 
+from dstui.common.frozen import frozen
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.verdict import Verdict
-from dstui.model.clocks import Offset, offset_between
-from dstui.model.frozen import frozen
-from dstui.model.recording import Recording
-from dstui.model.run_state import RunState
-from dstui.model.watch import Linked
+from dstui.records.clocks import Offset, offset_between
+from dstui.records.recording import Recording
+from dstui.records.watch import Linked
 
 _NOTICED_LATE = 0.3  # seconds: a line is timed by the recorder's next look at its log
 
@@ -16,7 +16,7 @@ _NOTICED_LATE = 0.3  # seconds: a line is timed by the recorder's next look at i
 @frozen
 class Host:
     name: str
-    state: RunState
+    state: HostEvidence
     recording: Recording
     verdict: Verdict  # from what this host alone shows
     quiet: float = 0  # seconds since an unfinished recording last grew

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.diagnose.first_host import ENDED, FOLLOW_ON, MUTE, OWN, first_to_fail, kind_of, rivals
 from dstui.diagnose.host_fixes import for_every_host
 from dstui.diagnose.hosts import Host
 from dstui.diagnose.order import with_the_order
 from dstui.diagnose.silence import is_silent, is_unheard, silence_warning, unheard_warning, with_silence
 from dstui.diagnose.verdict import Verdict, about_the_attempts, about_the_wrapper, diagnose
-from dstui.model import words
-from dstui.model.findings import Diagnosis
-from dstui.model.frozen import frozen
-from dstui.model.watch import CONNECTED, Linked
+from dstui.records.diagnosis import Diagnosis
+from dstui.records.watch import CONNECTED, Linked
 
 
 @frozen

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
-from dstui.model.clues import (
+from dstui.common.clues import (
     YEARLESS,
     Clue,
     Error,
@@ -18,8 +18,8 @@ from dstui.model.clues import (
     WorkerFailed,
     WorkerSucceeded,
 )
-from dstui.model.commands import is_python, local_rank_in
-from dstui.model.recording import Process
+from dstui.job.command_lines import is_python, local_rank_in
+from dstui.records.recording import Process
 
 C = TypeVar("C", bound=Clue)
 _AFTERMATH = (-signal.SIGTERM, -signal.SIGABRT)  # a launcher's clean-up, and the NCCL watchdog

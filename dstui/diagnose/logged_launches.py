@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from dstui.diagnose.errors import role_of
-from dstui.diagnose.launch import Launch
-from dstui.model.clues import (
+from dstui.common.clues import (
     Clue,
     Error,
     Killing,
@@ -18,7 +16,9 @@ from dstui.model.clues import (
     WorkerFailed,
     WorkerSucceeded,
 )
-from dstui.parse.progress import readings_after
+from dstui.diagnose.errors import role_of
+from dstui.diagnose.launch import Launch
+from dstui.logs.progress import readings_after
 
 _LAUNCHER_LINES = (Launched, Layout, Spawned, Killing, WorkerFailed, WorkerSucceeded)
 _STEPS_OF_A_RUN = 8  # fewer may be buffered output that came late

@@ -1,13 +1,13 @@
 """The last checkpoint that is known to be whole, and the work since."""
 
+from dstui.common import words
+from dstui.common.clues import Saving
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
-from dstui.model import words
-from dstui.model.clues import Saving
-from dstui.model.findings import Checkpoint
-from dstui.model.run_state import RunState
+from dstui.records.diagnosis import Checkpoint
 
 
-def last_checkpoint(launch: Launch, state: RunState, step: int | None) -> tuple[Checkpoint | None, list[str]]:
+def last_checkpoint(launch: Launch, state: HostEvidence, step: int | None) -> tuple[Checkpoint | None, list[str]]:
     """With notes for a job that has failed at that step."""
     lines = launch.all(Saving)
     whole = [line for line in lines if line.done or (line.at.step is not None and (step or 0) > line.at.step + 1)]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dstui.common import words
 from dstui.diagnose.hosts import Host, lead, offset
-from dstui.model import words
-from dstui.model.findings import Alternative, Diagnosis, Evidence, Suspect
+from dstui.records.diagnosis import Alternative, Diagnosis, EvidenceLine, Suspect
 
 _AT_ONCE, _WELL_BEFORE = 2.0, 10.0  # seconds
 
@@ -33,7 +33,9 @@ def _with_rivals(diagnosis: Diagnosis, first: Host, rivals: Sequence[Host]) -> D
     if not tied:
         for host in sorted(rivals, key=lambda host: lead(first, host))[:1]:
             note = f"{host.name} failed at least {lead(first, host):.2f} s later: {host.verdict.diagnosis.summary}"
-            diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, Evidence(f"{note} {_clocks(first, host)}")))
+            diagnosis = replace(
+                diagnosis, evidence=(*diagnosis.evidence, EvidenceLine(f"{note} {_clocks(first, host)}"))
+            )
         return diagnosis
     names = tuple(dict.fromkeys((*diagnosis.hosts, *(host.name for host in tied))))
     listed = words.shortened(words.listing(names), 120)

@@ -4,14 +4,14 @@ import math
 import signal
 from os.path import basename
 
+from dstui.common.clues import Error
 from dstui.diagnose.endings import CRASHES, signal_in
 from dstui.diagnose.errors import cause_of, ended_its_process, standing_errors
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
-from dstui.model.clues import Error
-from dstui.model.commands import is_python, launcher_in
-from dstui.model.recording import Process, RecordedLog, Recording
-from dstui.model.run_state import RunState
-from dstui.parse.progress import last_reading_at
+from dstui.job.command_lines import is_python, launcher_in
+from dstui.logs.progress import last_reading_at
+from dstui.records.recording import Process, RecordedLog, Recording
 
 _ASKS_TO_END = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)
 _RAISED_WHEN_ENDED = ("KeyboardInterrupt", "SystemExit", "BrokenPipeError")
@@ -19,7 +19,7 @@ _NOTICED_LATE = 0.5  # seconds from a process's last line to the recorder's look
 _SLOW_DEATH = 60  # seconds from an OOM kill to the end of a very large process
 
 
-def is_helper(launch: Launch, state: RunState) -> bool:
+def is_helper(launch: Launch, state: HostEvidence) -> bool:
     """The launch has a failed process, but it is one that the job kept beside its training, such as a server."""
     recording = state.recording
     members = launch.ranks or launch.launchers
@@ -39,7 +39,7 @@ def is_helper(launch: Launch, state: RunState) -> bool:
     return not _is_a_failed_training(members[0], errors, state)
 
 
-def hidden_training(launch: Launch, state: RunState) -> Process | None:
+def hidden_training(launch: Launch, state: HostEvidence) -> Process | None:
     """The program that trained without a launcher and failed, below a wrapper that exited 0."""
     recording = state.recording
     if not recording or not recording.job or recording.job.status != 0:
@@ -51,7 +51,7 @@ def hidden_training(launch: Launch, state: RunState) -> Process | None:
     return next((one for one in sorted(failed, key=_end) if _is_a_failed_training(one, errors, state)), None)
 
 
-def proves_a_failure(error: Error, state: RunState) -> bool:
+def proves_a_failure(error: Error, state: HostEvidence) -> bool:
     """For a command that exited 0, where no status shows a failure. A traceback alone may have been caught."""
     recording = state.recording
     if not recording or error.at.step is None or not ended_its_process(error):
@@ -68,7 +68,7 @@ def proves_a_failure(error: Error, state: RunState) -> bool:
     return error.uncaught and not may_have_caught_it
 
 
-def ranks_succeeded(launch: Launch, state: RunState) -> bool:
+def ranks_succeeded(launch: Launch, state: HostEvidence) -> bool:
     """For a command whose own status is unknown: a whole training ended well, and nothing followed it."""
     recording = state.recording
     if not recording or not recording.job or not launch.ranks or launch.may_lack_ranks or not launch.succeeded:
@@ -85,7 +85,7 @@ def ranks_succeeded(launch: Launch, state: RunState) -> bool:
     return was_watched and all(program.seen.time < end for program in recording.programs)
 
 
-def _is_a_failed_training(process: Process, errors: list[Error], state: RunState) -> bool:
+def _is_a_failed_training(process: Process, errors: list[Error], state: HostEvidence) -> bool:
     """For a process on its own, whose parent has not minded how it ended."""
     assert state.recording
     if _training_was_elsewhere(process, state):
@@ -99,7 +99,7 @@ def _is_a_failed_training(process: Process, errors: list[Error], state: RunState
     return was_the_only_writer and bool(_last_readings(state)) and signal_in(process.status) not in _ASKS_TO_END
 
 
-def _is_silent_beside_a_training(members: list[Process], errors: list[Error], state: RunState) -> bool:
+def _is_silent_beside_a_training(members: list[Process], errors: list[Error], state: HostEvidence) -> bool:
     """Another process printed the steps while these ran, and they show no fault of their own."""
     assert state.recording
     if any(process.keeps_writing or _failed_by_itself(process, errors, state) for process in members):
@@ -161,7 +161,7 @@ def _were_all_ended(ranks: list[Process], recording: Recording) -> bool:
     return signals[0] != signal.SIGKILL or signals == [signal.SIGKILL] * len(ranks)
 
 
-def _failed_by_itself(process: Process, errors: list[Error], state: RunState) -> bool:
+def _failed_by_itself(process: Process, errors: list[Error], state: HostEvidence) -> bool:
     assert state.recording
     if _crashed(process, state.recording):
         return True
@@ -183,7 +183,7 @@ def _crashed(process: Process, recording: Recording) -> bool:
     return number in (*CRASHES, signal.SIGBUS)
 
 
-def _training_was_elsewhere(process: Process, state: RunState) -> bool:
+def _training_was_elsewhere(process: Process, state: HostEvidence) -> bool:
     """The last progress came after the process had ended, or from another one before it began."""
     assert state.recording
     if _training_went_on([process], state):
@@ -195,7 +195,7 @@ def _training_was_elsewhere(process: Process, state: RunState) -> bool:
     return any(_is_python(other) and other.seen.time < process.seen.time for other in others)
 
 
-def _training_went_on(processes: list[Process], state: RunState) -> bool:
+def _training_went_on(processes: list[Process], state: HostEvidence) -> bool:
     """A wrapper that shows the end of the training's log afterwards repeats its last step, and that does not count."""
     end = max(map(_end, processes)) + _NOTICED_LATE
     in_time: set[tuple[int | None, str]] = set()
@@ -208,7 +208,7 @@ def _training_went_on(processes: list[Process], state: RunState) -> bool:
     return bool(later - in_time)
 
 
-def _last_readings(state: RunState) -> list[tuple[RecordedLog, int]]:
+def _last_readings(state: HostEvidence) -> list[tuple[RecordedLog, int]]:
     """Each log that shows training, with the offset of its last step or loss."""
     found = []
     for log in state.logs:

@@ -4,13 +4,13 @@ import math
 import signal
 from functools import cached_property
 
+from dstui.common.clues import Error, WorkerFailed
+from dstui.common.frozen import frozen
 from dstui.diagnose.endings import FATAL, signal_named
 from dstui.diagnose.errors import cause_of, ended_its_process, is_hint, is_vague, precedes, role_of
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
-from dstui.model.clues import Error, WorkerFailed
-from dstui.model.frozen import frozen
-from dstui.model.recording import Process
-from dstui.model.run_state import RunState
+from dstui.records.recording import Process
 
 # These also befall the ranks whose peer has died of something else.
 FOLLOW_ONS = ("network_error", "rendezvous_failed")
@@ -28,7 +28,7 @@ _LONG_BEFORE = 120  # seconds
 class Ranking:
     errors: list[Error]
     launch: Launch
-    state: RunState
+    state: HostEvidence
     death: Process | None
     report: WorkerFailed | None
 

@@ -3,19 +3,19 @@
 import math
 import signal
 
+from dstui.common.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
 from dstui.diagnose.logged_launches import has_launcher_lines, segments
 from dstui.diagnose.proof import hidden_training
-from dstui.model.clues import Clue, Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
-from dstui.model.commands import launcher_in
-from dstui.model.events import ProcessId
-from dstui.model.recording import Process, Recording
-from dstui.model.run_state import RunState
+from dstui.job.command_lines import launcher_in
+from dstui.records.events import ProcessId
+from dstui.records.recording import Process, Recording
 
 _LAST_WORDS = 1.0  # seconds after a launch's end in which its lines may still be noticed
 
 
-def recorded_launches(state: RunState, recording: Recording) -> list[Launch]:
+def recorded_launches(state: HostEvidence, recording: Recording) -> list[Launch]:
     """The recorded groups in order. Between and after them stand the lines that belong to none."""
     groups = _groups(recording)
     between = [Launch() for _ in range(len(groups) + 1)]
@@ -126,7 +126,7 @@ def _replace_shell(groups: list[Launch], inner: Process) -> None:
                 group.ranks[index] = inner
 
 
-def _current_segments(state: RunState, log: ParsedLog) -> list[list[Clue]]:
+def _current_segments(state: HostEvidence, log: ParsedLog) -> list[list[Clue]]:
     """Without what earlier runs left in a file that the job appends to."""
     kept = []
     parts = segments(log)
@@ -138,7 +138,9 @@ def _current_segments(state: RunState, log: ParsedLog) -> list[list[Clue]]:
     return kept
 
 
-def _assign(state: RunState, log: ParsedLog, clues: list[Clue], groups: list[Launch], between: list[Launch]) -> None:
+def _assign(
+    state: HostEvidence, log: ParsedLog, clues: list[Clue], groups: list[Launch], between: list[Launch]
+) -> None:
     writers = [group for group in groups if any(log.log in process.logs for process in group.launchers + group.ranks)]
     by_pid = [_owner_by_pid(clue, groups) for clue in clues]
     named = next(filter(None, by_pid), None)

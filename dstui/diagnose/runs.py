@@ -4,8 +4,8 @@ import os
 import re
 from datetime import datetime
 
+from dstui.common.clues import ParsedLog
 from dstui.diagnose.file_names import job_ids, ranks_of_files
-from dstui.model.clues import ParsedLog
 
 _STARTED = re.compile(r"(\d{14})_rank\d+\.log")
 _SAME_START = 120  # seconds between the nodes of one launch

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.clues import ParsedLog
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.hosts import Host, offset
 from dstui.job.command import quoted
-from dstui.model import words
-from dstui.model.clues import ParsedLog
-from dstui.model.findings import Alternative, Diagnosis, Evidence, Fix
-from dstui.model.run_state import RunState
-from dstui.model.watch import CONNECTED, LOST, Warned
-from dstui.parse.progress import step_before
+from dstui.logs.progress import step_before
+from dstui.records.diagnosis import Alternative, Diagnosis, EvidenceLine, Fix
+from dstui.records.watch import CONNECTED, LOST, Warned
 
 AFTER_A_FAILURE, WHILE_RUNNING = 8.0, 30.0  # seconds of quiet that count as silence
 _LONGEST_TIMEOUT = 2 * 3600
@@ -103,7 +103,7 @@ def _explains(
     return not any(_went_on(other.state, log, stalled) for other in hosts for log in other.state.logs)
 
 
-def _went_on(state: RunState, log: ParsedLog, time: float) -> bool:
+def _went_on(state: HostEvidence, log: ParsedLog, time: float) -> bool:
     recorded = state.recorded_log(log.name)
     if not recorded or not log.progress.step:
         return False
@@ -119,7 +119,7 @@ def _fell_silent(diagnosis: Diagnosis, host: Host, silent: list[Host]) -> Diagno
     ranks = tuple(sorted(rank for one in silent for rank in one.ranks))
     who += f" ({words.ranks(ranks)})" * bool(ranks)
     rest = "the job hangs" if diagnosis.outcome == "hung" else "the job failed on the other hosts"
-    evidence = [Evidence(f"The recording of {host.name} stops without an end, while its ranks ran.", time=moment)]
+    evidence = [EvidenceLine(f"The recording of {host.name} stops without an end, while its ranks ran.", time=moment)]
     cause, summary = diagnosis.cause, f"{who} fell silent at {moment:%H:%M:%S}, and {rest}."
     alternatives = [
         Alternative("network_error", "A host that has lost its network cannot write its recording either."),
@@ -135,13 +135,13 @@ def _fell_silent(diagnosis: Diagnosis, host: Host, silent: list[Host]) -> Diagno
     ]
     if _is_cut(host):
         cause, summary = "node_unreachable", f"The link to {who} was lost at {moment:%H:%M:%S}, and {rest}."
-        evidence.append(Evidence(f"dstui's own ssh to it fails since then: {host.links[-1].problem}.", time=moment))
+        evidence.append(EvidenceLine(f"dstui's own ssh to it fails since then: {host.links[-1].problem}.", time=moment))
         alternatives = [Alternative("network_error", "From here a host that is down and a cut link look the same.")]
     elif diagnosis.outcome != "hung":
         cause = "peer_lost"
     if last and last.memory:
         evidence.append(
-            Evidence(f"Its memory last read {words.share(last.memory.peak, last.memory.total)}.", time=moment)
+            EvidenceLine(f"Its memory last read {words.share(last.memory.peak, last.memory.total)}.", time=moment)
         )
         if last.memory.peak_fraction > _FULL:
             why = "Its memory was nearly full. That can freeze a host, and in a pod the OOM killer ends every process."
@@ -181,7 +181,7 @@ def _link_was_down(diagnosis: Diagnosis, host: Host, start: float, end: float) -
         suspects=(),
         hosts=(host.name,),
         moment=moment,
-        evidence=(Evidence(f"dstui's own ssh to it got no answer {span}.", time=moment), *diagnosis.evidence),
+        evidence=(EvidenceLine(f"dstui's own ssh to it got no answer {span}.", time=moment), *diagnosis.evidence),
         alternatives=(Alternative("host_oom", "A host that is short of memory can freeze for a while."),),
         fixes=(fix, *diagnosis.fixes),
     )

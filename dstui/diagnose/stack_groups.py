@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from dstui.model import words
-from dstui.model.clues import Frame
-from dstui.model.frozen import frozen
-from dstui.model.watch import Stack
+from dstui.common import words
+from dstui.common.clues import Frame
+from dstui.common.frozen import frozen
+from dstui.records.watch import Stack
 
 _COLLECTIVE = re.compile(
     r"(?:all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|(?:monitored_)?barrier|reduce|gather|scatter|i?recv|i?send|wait)(?:_\w+)?"

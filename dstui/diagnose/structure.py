@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from dstui.model.clues import Error, Signature
-from dstui.model.frozen import frozen
+from dstui.common.clues import Error, Signature
+from dstui.common.frozen import frozen
 
 
 @frozen

@@ -4,20 +4,20 @@ import os
 from contextlib import suppress
 from datetime import date
 
+from dstui.common.clues import Error, PrintedConfig, Stated
+from dstui.common.errors import InputError
 from dstui.diagnose.commands import command_of
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launch import Launch
+from dstui.job.config import JobConfig
 from dstui.job.documents import read_document
 from dstui.job.files import ANYWHERE, COPIES, NEAR, Files
-from dstui.job.job import Job
 from dstui.job.reading import understood
-from dstui.model.clues import Error, PrintedConfig, Stated
-from dstui.model.errors import InputError
-from dstui.model.run_state import RunState
 
 _CHAT_RENAME = date(2023, 8, 17)
 
 
-def job_of(launch: Launch, state: RunState) -> Job:
+def job_of(launch: Launch, state: HostEvidence) -> JobConfig:
     recording, command = state.recording, command_of(launch, state.recording, state.runner)
     stated: dict[str, int] = {}
     for line in launch.all(Stated):
@@ -30,7 +30,7 @@ def job_of(launch: Launch, state: RunState) -> Job:
     if recording:
         folder = next((rank.seen.cwd for rank in launch.ranks), None) or (command and command.directory)
         files = Files([folder or recording.started.cwd], recording.copies, ANYWHERE if recording.trusted else COPIES)
-    job = Job(
+    job = JobConfig(
         command,
         typed=(recording.started.command or ()) if recording else None,
         printed=printed,

@@ -4,9 +4,13 @@ import os
 from dataclasses import replace
 from itertools import pairwise
 
+from dstui.common import words
+from dstui.common.clues import Launched, Layout, Notice, Spawned
+from dstui.common.frozen import frozen
 from dstui.diagnose.case import Case
 from dstui.diagnose.commands import same_work
 from dstui.diagnose.errors import cause_of
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.explain import explain
 from dstui.diagnose.fault import first_fault
 from dstui.diagnose.hang import hang_diagnosis, with_stacks
@@ -18,11 +22,7 @@ from dstui.diagnose.proof import is_helper
 from dstui.diagnose.ranking import FOLLOW_ONS
 from dstui.diagnose.recorded_launches import recorded_launches, span
 from dstui.diagnose.runs import latest_files
-from dstui.model import words
-from dstui.model.clues import Launched, Layout, Notice, Spawned
-from dstui.model.findings import Diagnosis
-from dstui.model.frozen import frozen
-from dstui.model.run_state import RunState
+from dstui.records.diagnosis import Diagnosis
 
 _WENT_WELL = 2400  # seconds: longer than a timeout, so that a second try which lasts so long has trained
 
@@ -34,7 +34,7 @@ class Verdict:
     case: Case | None = None
 
 
-def diagnose(state: RunState) -> Verdict:
+def diagnose(state: HostEvidence) -> Verdict:
     earlier_files: list[str] = []
     if not state.recording:
         latest, earlier_files = latest_files(state.logs)
@@ -68,7 +68,7 @@ def diagnose(state: RunState) -> Verdict:
     return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
 
 
-def _with_the_watch(verdict: Verdict, state: RunState) -> Verdict:
+def _with_the_watch(verdict: Verdict, state: HostEvidence) -> Verdict:
     watch, recording, diagnosis, case = state.watch, state.recording, verdict.diagnosis, verdict.case
     was_stopped = watch.stopped_hang or bool(case and case.fault.stop and not case.fault.stop.forwarded)
     if recording and watch.hung and (was_stopped or diagnosis.outcome == "running"):
@@ -98,7 +98,7 @@ def _side_by_side(one: Launch, later: Launch) -> bool:
     return not (starts and one.stamps and starts[0] >= one.stamps[-1])
 
 
-def _latest(launches: list[Launch], state: RunState) -> list[Launch]:
+def _latest(launches: list[Launch], state: HostEvidence) -> list[Launch]:
     if not state.recording:
         return latest_run(launches)
     if state.recording.started.command:
@@ -127,7 +127,7 @@ def _tried_again(case: Case, launches: list[Launch], cases: list[Case]) -> bool:
     return False
 
 
-def about_the_wrapper(state: RunState) -> list[str]:
+def about_the_wrapper(state: HostEvidence) -> list[str]:
     """For a job that has failed."""
     job = state.recording.job if state.recording else None
     notices = [clue for log in state.logs for clue in log.clues if isinstance(clue, Notice) and clue.kind == "finished"]
@@ -147,7 +147,7 @@ def _aftermath(case: Case, cases: list[Case]) -> list[str]:
     return notes
 
 
-def _earlier(state: RunState, launch: Launch) -> str:
+def _earlier(state: HostEvidence, launch: Launch) -> str:
     fault = first_fault(launch, state)
     ended = explain(Case(state, launch, fault)).cause if fault else "succeeded" if launch.succeeded else "incomplete"
     where = f" in {launch.logs[0].name}" if launch.logs else ""
@@ -155,14 +155,14 @@ def _earlier(state: RunState, launch: Launch) -> str:
     return f"Not diagnosed: an earlier run{when}{where} ({ended})."
 
 
-def about_the_attempts(state: RunState) -> list[str]:
+def about_the_attempts(state: HostEvidence) -> list[str]:
     watch = state.watch
     notes = list(watch.earlier)
     notes += [f"Run again as attempt {watch.retried.attempt}: {watch.retried.fix}."] if watch.retried else []
     return notes + ([f"Not run again: {watch.declined}."] if watch.declined and not watch.retried else [])
 
 
-def _about_the_recording(state: RunState) -> list[str]:
+def _about_the_recording(state: HostEvidence) -> list[str]:
     recording = state.recording
     if not recording:
         return []

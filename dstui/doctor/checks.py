@@ -8,7 +8,7 @@ from dataclasses import replace
 from dstui.doctor import gpus, neighbours, resources, software
 from dstui.doctor.plan import SKIPPED, Outcome, Plan, make_plan
 from dstui.recorder.gpu_sampler import GpuSampler
-from dstui.store.fix_files import with_files_written
+from dstui.session.fix_files import with_files_written
 
 CHECKS: dict[str, Callable[[Plan], Outcome]] = {
     "shm": resources.shm,

@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dstui.common.errors import InputError, reason
+from dstui.control import start
+from dstui.control.stop import stop_job
 from dstui.doctor.plan import FAIL, OK, Outcome
 from dstui.job.command import quoted
 from dstui.job.flags import UnclearEditError
 from dstui.job.launchers import launcher_of, split_command
-from dstui.model.errors import InputError, reason
-from dstui.model.findings import Fix
-from dstui.recorder import start
-from dstui.recorder.stop import stop_job
+from dstui.records.diagnosis import Fix
+from dstui.rundir.liveness import is_over
+from dstui.rundir.run_directory import new_attempt
+from dstui.rundir.run_names import new_job_id
 from dstui.session.session import Session
-from dstui.store.liveness import is_over
-from dstui.store.run_directory import new_attempt
-from dstui.store.run_names import new_job_id
 
 _PATIENCE = 180  # seconds
 

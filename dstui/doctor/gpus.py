@@ -1,12 +1,12 @@
 """Checks of the GPUs: present, free, healthy, and large enough."""
 
+from dstui.common import words
 from dstui.diagnose.causes.gpu_neighbours import described
 from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome, Plan
 from dstui.fixes.model_states import Hardware, current_estimate, state_fixes
 from dstui.job.launchers import launcher_of
-from dstui.model import words
-from dstui.model.events import Gpu
-from dstui.model.findings import Fix
+from dstui.records.diagnosis import Fix
+from dstui.records.events import Gpu
 
 _BUSY, _ROOM = 0.05, 0.9  # shares of a GPU
 _LOOK = Fix("See what the driver finds", "In a container, start it with `--gpus all`.", "nvidia-smi")

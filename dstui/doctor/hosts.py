@@ -13,18 +13,18 @@ from dataclasses import replace
 from typing import Any
 
 from dstui import __version__
+from dstui.cluster.ssh import Trouble, node_command, pdsh_options, trouble_of
+from dstui.common import words
+from dstui.common.errors import InputError
 from dstui.doctor.checks import run_checks
 from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome
 from dstui.job.hostfile import hosts_of
 from dstui.job.launchers import split_command
-from dstui.model import words
-from dstui.model.errors import InputError
-from dstui.model.events import ProcessId, Seen
-from dstui.model.findings import Fix
-from dstui.nodes.ssh import Trouble, node_command, pdsh_options, trouble_of
 from dstui.probes import clock, host
 from dstui.probes.cgroup import cgroup_of
 from dstui.recorder.gpu_sampler import GpuSampler
+from dstui.records.diagnosis import Fix
+from dstui.records.events import ProcessId, Seen
 from dstui.report.versions import versions_of
 
 _PATIENCE = 30

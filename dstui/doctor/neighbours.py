@@ -2,13 +2,13 @@
 
 import os
 
+from dstui.common import words
 from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome, Plan
 from dstui.fixes.port import another_port
 from dstui.job.command import as_count, shell_line
 from dstui.job.launchers import DEFAULT_PORT, asked_port, launcher_of, port_flag
-from dstui.model import words
-from dstui.model.findings import Fix
 from dstui.probes import ports, procfs, roles
+from dstui.records.diagnosis import Fix
 
 
 def port(plan: Plan) -> Outcome:

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from dstui.common.errors import InputError
+from dstui.common.frozen import frozen
 from dstui.job.command import JobCommand, as_count
+from dstui.job.config import JobConfig
 from dstui.job.files import Files
 from dstui.job.hostfile import hosts_of
-from dstui.job.job import Job
 from dstui.job.launchers import asked_gpus, asked_ranks, is_factory, launcher_of, split_command
 from dstui.job.reading import understood
-from dstui.model.errors import InputError
-from dstui.model.events import Gpu
-from dstui.model.findings import Fix
-from dstui.model.frozen import frozen
 from dstui.probes import host
 from dstui.probes.cgroup import cgroup_of
-from dstui.store.fix_files import fix_folder
+from dstui.records.diagnosis import Fix
+from dstui.records.events import Gpu
+from dstui.session.fix_files import fix_folder
 
 OK, WARN, FAIL, SKIPPED = "ok", "warn", "fail", "skipped"
 
@@ -32,7 +32,7 @@ class Outcome:
 
 @frozen
 class Plan:
-    job: Job
+    job: JobConfig
     gpus: tuple[Gpu, ...]  # all of the machine's
     gpu_problem: str | None
     devices: list[str] | None  # those that the command may use; None for all
@@ -81,7 +81,7 @@ def _assigned(command: JobCommand) -> dict[str, str]:
 def make_plan(command: Sequence[str], gpus: tuple[Gpu, ...], gpu_problem: str | None) -> Plan:
     parts = split_command(command) if command else None
     variables = os.environ | (_assigned(parts) if parts else {})
-    job = Job(parts, tuple(command) or None, variables=variables, fix_folder=fix_folder(None))
+    job = JobConfig(parts, tuple(command) or None, variables=variables, fix_folder=fix_folder(None))
     # Its relative paths may start in another directory, or in a container.
     moves = (
         any(

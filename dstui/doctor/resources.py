@@ -3,6 +3,8 @@
 import os
 import resource
 
+from dstui.common import words
+from dstui.common.words import GIB, MIB, size
 from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome, Plan
 from dstui.fixes.change import with_limit
 from dstui.fixes.host_memory import loading_size, more_memory, offload_size, use_less_memory
@@ -10,11 +12,9 @@ from dstui.fixes.open_files import more_open_files
 from dstui.fixes.shm import NCCL_CHANNEL, shm_fixes, wanted_size
 from dstui.job.command import quoted
 from dstui.job.memory import checkpoint_size
-from dstui.model import words
-from dstui.model.findings import Fix
-from dstui.model.words import GIB, MIB, size
-from dstui.parse import phases
+from dstui.logs import phases
 from dstui.probes import host
+from dstui.records.diagnosis import Fix
 
 _FEWEST_CHANNELS = 2
 _SHM_FLOOR, _SHM_PER_RANK = 500 * MIB, 120 * MIB

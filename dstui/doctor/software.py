@@ -10,10 +10,10 @@ from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome, Plan
 from dstui.fixes.change import with_variables
 from dstui.fixes.ds_config import conflicts
 from dstui.job.command import JobCommand
+from dstui.job.command_lines import is_python, launcher_in
 from dstui.job.files import Files
 from dstui.job.launchers import FACTORY_PROGRAMS
-from dstui.model.commands import is_python, launcher_in
-from dstui.model.findings import Fix
+from dstui.records.diagnosis import Fix
 
 # Importing torch takes seconds, and finding it does not.
 _FIND_TORCH = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('torch').origin)"

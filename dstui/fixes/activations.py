@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from dstui.fixes.change import changed
 from dstui.job.command import as_count
+from dstui.job.config import MICRO, STEPS, JobConfig
 from dstui.job.edits import with_batch, with_config_value, with_option
-from dstui.job.job import MICRO, STEPS, Job
 from dstui.job.stacks import CHAT, FACTORY
-from dstui.model.findings import RESULT, SPEED, Fix
+from dstui.records.diagnosis import RESULT, SPEED, Fix
 
 _SHORTEST = 128
 
 
-def smaller_batch(job: Job) -> Fix | None:
+def smaller_batch(job: JobConfig) -> Fix | None:
     stack, batch = job.stack, job.micro_batch
     if batch == 1 and stack.generation and (generated := job.count(stack.generation) or 1) > 1:
         fix = Fix(
@@ -59,7 +59,7 @@ def smaller_batch(job: Job) -> Fix | None:
     )
 
 
-def smaller_evaluation_batch(job: Job) -> Fix:
+def smaller_evaluation_batch(job: JobConfig) -> Fix:
     edited = _with_halved(job, job.stack.evaluation)
     if edited == job:
         detail = "Evaluate under torch.no_grad() with a small batch, and move logits to the host as they come."
@@ -77,7 +77,7 @@ def smaller_evaluation_batch(job: Job) -> Fix:
     return changed(fix, job, edited)
 
 
-def checkpointing(job: Job) -> Fix | None:
+def checkpointing(job: JobConfig) -> Fix | None:
     fix = Fix(
         "Turn on gradient checkpointing",
         "Activations are computed twice and not kept: steps take about a third longer.",
@@ -103,7 +103,7 @@ def checkpointing(job: Job) -> Fix | None:
     return changed(fix, job, edited)
 
 
-def shorter_sequences(job: Job) -> Fix | None:
+def shorter_sequences(job: JobConfig) -> Fix | None:
     length = job.sequence_length
     if not length or length < 2 * _SHORTEST:
         return None
@@ -117,7 +117,7 @@ def shorter_sequences(job: Job) -> Fix | None:
     return changed(fix, job, edited)
 
 
-def half_precision(job: Job) -> Fix | None:
+def half_precision(job: JobConfig) -> Fix | None:
     if job.precision != "fp32" or not job.stack.is_trainer:
         return None
     edited = with_option(job, "--bf16")
@@ -127,14 +127,14 @@ def half_precision(job: Job) -> Fix | None:
     return changed(fix, job, edited)
 
 
-def _with_halved(job: Job, flags: tuple[str, ...]) -> Job:
+def _with_halved(job: JobConfig, flags: tuple[str, ...]) -> JobConfig:
     for flag in flags:
         if (value := job.count(flag) or 1) > 1:
             job = with_option(job, flag, value // 2)
     return job
 
 
-def _in_words(job: Job) -> Fix:
+def _in_words(job: JobConfig) -> Fix:
     lacks = "The command has no batch flag to edit." if job.command else "The log does not show the command."
     detail = (
         f'In {job.config_path or "the DeepSpeed config"} these are {MICRO} and {STEPS}; where they say "auto", or the '

@@ -6,16 +6,16 @@ import zlib
 from dataclasses import replace
 
 from dstui.job.command import JobCommand, quoted, shell_line
+from dstui.job.config import JobConfig
 from dstui.job.documents import Document
 from dstui.job.edits import with_arguments_path, with_config_path
 from dstui.job.environment import is_env, with_assignments
 from dstui.job.flags import Flags
-from dstui.job.job import Job
 from dstui.job.launchers import launcher_of
-from dstui.model.findings import Fix, Rerun
+from dstui.records.diagnosis import Fix, Rerun
 
 
-def changed(fix: Fix, before: Job, after: Job) -> Fix:
+def changed(fix: Fix, before: JobConfig, after: JobConfig) -> Fix:
     diff = _command_diff(before.command, after.command)
     for kind in ("config", "arguments", "accelerate"):
         diff += _document_diff(getattr(before, kind), getattr(after, kind))
@@ -44,7 +44,7 @@ def _with_command(fix: Fix, typed: tuple[str, ...] | None, old: JobCommand, new:
     return replace(fix, detail=fix.detail + new.where_to_edit, command=new.line(), rerun=rerun)
 
 
-def with_variables(fix: Fix, job: Job, **values: str) -> Fix:
+def with_variables(fix: Fix, job: JobConfig, **values: str) -> Fix:
     """Variables reach the ranks through any wrapper, so this changes the command as it was typed."""
     assignments = " ".join(f"{name}={quoted(value)}" for name, value in values.items())
     diff = [f"- {name}={quoted(job.variables[name])}" for name in values if job.typed and name in job.variables]
@@ -65,7 +65,7 @@ def with_variables(fix: Fix, job: Job, **values: str) -> Fix:
     return replace(fix, command=line, rerun=_rerun(job, argv))
 
 
-def with_fresh_ops(fix: Fix, job: Job) -> Fix:
+def with_fresh_ops(fix: Fix, job: JobConfig) -> Fix:
     assignment = 'TORCH_EXTENSIONS_DIR="$(mktemp -d)"'
     fix = replace(fix, diff=(f"+ {assignment}",))
     if not job.whole:
@@ -74,7 +74,7 @@ def with_fresh_ops(fix: Fix, job: Job) -> Fix:
     return replace(fix, command=job.whole.line(assignment), rerun=_rerun(job, argv))
 
 
-def with_limit(fix: Fix, job: Job, option: str, old: int | None, new: str) -> Fix:
+def with_limit(fix: Fix, job: JobConfig, option: str, old: int | None, new: str) -> Fix:
     """`new` is shell text for `ulimit`."""
     raising = f"ulimit {option} {new}"
     fix = replace(fix, diff=(*[f"- ulimit {option} {old}"] * (old is not None), f"+ {raising}"))
@@ -84,11 +84,11 @@ def with_limit(fix: Fix, job: Job, option: str, old: int | None, new: str) -> Fi
     return replace(fix, command=f"{raising} && {job.whole.line()}", rerun=_rerun(job, argv))
 
 
-def _rerun(job: Job, argv: tuple[str, ...]) -> Rerun | None:
+def _rerun(job: JobConfig, argv: tuple[str, ...]) -> Rerun | None:
     return Rerun(argv, job.whole.directory, job.whole.written_in) if job.typed is not None and job.whole else None
 
 
-def _with_new_files(before: Job, after: Job, files: list[tuple[str, str]]) -> Job:
+def _with_new_files(before: JobConfig, after: JobConfig, files: list[tuple[str, str]]) -> JobConfig:
     """Each file is named in the next, so the order matters."""
 
     def written(document: Document, suffix: str) -> str:

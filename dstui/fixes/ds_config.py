@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.fixes.change import changed
 from dstui.job.command import as_count
+from dstui.job.config import ACCELERATE_NAMES, MICRO, OPTIMIZER_DEVICE, PARAMETER_DEVICE, STAGE, STEPS, TOTAL, JobConfig
 from dstui.job.edits import with_config_value, with_option
-from dstui.job.job import ACCELERATE_NAMES, MICRO, OPTIMIZER_DEVICE, PARAMETER_DEVICE, STAGE, STEPS, TOTAL, Job
 from dstui.job.stacks import CHAT, MEGATRON
-from dstui.model import words
-from dstui.model.findings import RESULT, SPEED, Fix
-from dstui.model.frozen import frozen
+from dstui.records.diagnosis import RESULT, SPEED, Fix
 
 
 @frozen
@@ -20,14 +20,14 @@ class Conflict:
     fatal: bool = True  # or else it is ignored, or depends on what the script does
 
 
-def conflicts(job: Job) -> list[Conflict]:
+def conflicts(job: JobConfig) -> list[Conflict]:
     found = [*_accelerate(job), *_chat(job)]
     if job.config:
         found += [*(_against_trainer(job) if job.stack.is_trainer else _batch(job)), *_options(job)]
     return found
 
 
-def batch_fixes(job: Job, total: int, micro: int, steps: int, ranks: int) -> tuple[Fix, ...]:
+def batch_fixes(job: JobConfig, total: int, micro: int, steps: int, ranks: int) -> tuple[Fix, ...]:
     """For train_batch_size != micro x steps x ranks. The one that keeps the stated global batch comes first."""
     product = micro * steps * ranks
     name = job.config_path or "the DeepSpeed config"
@@ -45,14 +45,14 @@ def batch_fixes(job: Job, total: int, micro: int, steps: int, ranks: int) -> tup
     return tuple(fixes)
 
 
-def _set(job: Job, title: str, detail: str, effect: str, values: dict[str, object]) -> Fix:
+def _set(job: JobConfig, title: str, detail: str, effect: str, values: dict[str, object]) -> Fix:
     edited = job
     for key, value in values.items():
         edited = with_config_value(edited, key, value)
     return changed(Fix(title, detail, effect=effect), job, edited)
 
 
-def _batch(job: Job) -> Iterator[Conflict]:
+def _batch(job: JobConfig) -> Iterator[Conflict]:
     assert job.config
     values = [job.config.get(key) for key in (TOTAL, MICRO, STEPS)]
     total, micro, steps = map(as_count, values)
@@ -90,7 +90,7 @@ def _batch(job: Job) -> Iterator[Conflict]:
             yield Conflict(text, batch_fixes(job, total, micro, steps, ranks), as_written)
 
 
-def _against_trainer(job: Job) -> Iterator[Conflict]:
+def _against_trainer(job: JobConfig) -> Iterator[Conflict]:
     assert job.config
     micro, steps = job.count(job.stack.batch), job.count(job.stack.accumulation)
     total = micro * steps * job.data_parallel if micro and steps and job.data_parallel else None
@@ -122,7 +122,7 @@ def _against_trainer(job: Job) -> Iterator[Conflict]:
         )
 
 
-def _options(job: Job) -> Iterator[Conflict]:
+def _options(job: JobConfig) -> Iterator[Conflict]:
     config = job.config
     assert config
     stage = as_count(config.get(STAGE)) or 0
@@ -164,7 +164,7 @@ def _options(job: Job) -> Iterator[Conflict]:
         yield conflict(text, "Allow the script's optimizer", SPEED, {"zero_force_ds_cpu_optimizer": False}, fatal=False)
 
 
-def _accelerate(job: Job) -> Iterator[Conflict]:
+def _accelerate(job: JobConfig) -> Iterator[Conflict]:
     file = job.accelerate
     keys = [
         f"deepspeed_config.{name}"
@@ -183,7 +183,7 @@ def _accelerate(job: Job) -> Iterator[Conflict]:
         yield Conflict(f"accelerate refuses {names} beside deepspeed_config_file.", (fix,))
 
 
-def _chat(job: Job) -> Iterator[Conflict]:
+def _chat(job: JobConfig) -> Iterator[Conflict]:
     if job.stack.name != CHAT:
         return
     if (job.count("--inference_tp_size") or 1) > 1 and job.count("--actor_zero_stage") != 3:

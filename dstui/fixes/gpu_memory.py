@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
+from dstui.common import words
 from dstui.fixes import activations
 from dstui.fixes.change import with_variables
 from dstui.fixes.model_states import Hardware, state_fixes
-from dstui.job.job import Job
-from dstui.model import words
-from dstui.model.findings import SPEED, Fix
-from dstui.parse.oom_message import OomMessage
+from dstui.job.config import JobConfig
+from dstui.logs.oom_message import OomMessage
+from dstui.records.diagnosis import SPEED, Fix
 
 ACTIVATIONS, EVALUATION, STATES, ESTIMATED_STATES = "activations", "evaluation", "states", "estimated states"
 _ALLOCATOR = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")  # torch 2.9 renamed it
 _FRAGMENTED, _MOSTLY_FRAGMENTED = 0.03, 0.10  # of the GPU
 
 
-def gpu_memory_fixes(job: Job, message: OomMessage, filled_by: str, hardware: Hardware) -> list[Fix]:
+def gpu_memory_fixes(job: JobConfig, message: OomMessage, filled_by: str, hardware: Hardware) -> list[Fix]:
     batch = activations.smaller_batch(job)
     per_step = [
         batch,
@@ -46,7 +46,7 @@ def is_fragmented(message: OomMessage) -> bool:
     )
 
 
-def _allocator(job: Job, message: OomMessage) -> Fix | None:
+def _allocator(job: JobConfig, message: OomMessage) -> Fix | None:
     setting = "expandable_segments:True" if message.has_expandable_segments else "max_split_size_mb:512"
     present = next(filter(None, map(job.variables.get, _ALLOCATOR)), "") if job.typed is not None else ""
     if not is_fragmented(message) or setting in present:

@@ -3,16 +3,16 @@
 import math
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.words import GIB, size
 from dstui.fixes.change import changed
 from dstui.fixes.loader import fewer_workers
+from dstui.job.config import OPTIMIZER_DEVICE, PARAMETER_DEVICE, JobConfig
 from dstui.job.edits import with_config_value, with_option
-from dstui.job.job import OPTIMIZER_DEVICE, PARAMETER_DEVICE, Job
 from dstui.job.memory import estimate, workload_of
 from dstui.job.stacks import CHAT
-from dstui.model import words
-from dstui.model.findings import SPEED, Fix
-from dstui.model.words import GIB, size
-from dstui.parse import phases
+from dstui.logs import phases
+from dstui.records.diagnosis import SPEED, Fix
 
 KERNEL_LOG_CHECK = "sudo dmesg -T | grep -iE 'killed process|out of memory' | tail"
 
@@ -49,17 +49,17 @@ def more_memory(environment: str | None, limit: int | None, cgroup: str | None, 
     )
 
 
-def offload_size(job: Job) -> int | None:
+def offload_size(job: JobConfig) -> int | None:
     work, zero = workload_of(job), job.zero
     return estimate(work, zero).host if work and zero and zero.offloaded else None
 
 
-def loading_size(job: Job) -> int | None:
+def loading_size(job: JobConfig) -> int | None:
     """With every rank holding the whole model in fp32."""
     return 4 * job.model.parameters * job.local_size if job.model and job.local_size else None
 
 
-def use_less_memory(job: Job, phase: str | None, certain: bool) -> list[Fix]:
+def use_less_memory(job: JobConfig, phase: str | None, certain: bool) -> list[Fix]:
     """Those that fit the phase, or all that may when it is unknown."""
     trained = phase in (phases.TRAINING, phases.EVALUATING, phases.SAVING)
     detail = "Each worker of each rank can come to hold its own copy of the data set."
@@ -94,7 +94,7 @@ def use_less_memory(job: Job, phase: str | None, certain: bool) -> list[Fix]:
     return list(filter(None, by_phase.get(phase, usual)))
 
 
-def _loading(job: Job) -> Fix:
+def _loading(job: JobConfig) -> Fix:
     ranks, copies = job.local_size, loading_size(job)
     held = f"{words.plural(ranks, 'copy', 'copies')}" if ranks else "one copy for each rank"
     detail = (
@@ -105,7 +105,7 @@ def _loading(job: Job) -> Fix:
     return Fix("Load the model with less host memory", detail)
 
 
-def _preparing(job: Job) -> Fix:
+def _preparing(job: JobConfig) -> Fix:
     flag = "--preprocessing_num_workers"
     if (count := job.count(flag) or 0) > 1:
         fix = Fix(
@@ -119,7 +119,7 @@ def _preparing(job: Job) -> Fix:
     )
 
 
-def _less_offload(job: Job) -> Fix | None:
+def _less_offload(job: JobConfig) -> Fix | None:
     zero, edited = job.zero, job
     if not zero or not zero.offloaded:
         return None

@@ -1,9 +1,9 @@
 """Fewer DataLoader workers, which take host memory, /dev/shm and file descriptors."""
 
 from dstui.fixes.change import changed
+from dstui.job.config import JobConfig
 from dstui.job.edits import with_option, without_option, without_override
-from dstui.job.job import Job
-from dstui.model.findings import SPEED, Fix
+from dstui.records.diagnosis import SPEED, Fix
 
 # Each has the number of its values, where all scripts agree on that.
 _NEED_WORKERS = {
@@ -14,7 +14,7 @@ _NEED_WORKERS = {
 }
 
 
-def fewer_workers(job: Job, title: str, detail: str, workers: int, unattended: bool) -> Fix | None:
+def fewer_workers(job: JobConfig, title: str, detail: str, workers: int, unattended: bool) -> Fix | None:
     if not job.stack.workers or not job.workers:
         return None
     fix = Fix(title, f"{detail} Loading gets slower.", effect=SPEED, unattended=unattended)
@@ -24,7 +24,7 @@ def fewer_workers(job: Job, title: str, detail: str, workers: int, unattended: b
     return changed(fix, job, edited)
 
 
-def _without_worker_options(job: Job, workers_flag: str) -> Job:
+def _without_worker_options(job: JobConfig, workers_flag: str) -> JobConfig:
     """A DataLoader without workers refuses these."""
     assert job.command
     takes_overrides = job.arguments or not job.command.has(workers_flag)
@@ -37,7 +37,7 @@ def _without_worker_options(job: Job, workers_flag: str) -> Job:
     return job
 
 
-def _is_on_by_default(job: Job, flag: str) -> bool:
+def _is_on_by_default(job: JobConfig, flag: str) -> bool:
     """Dropping such a flag from the command would turn it on."""
     assert job.command
     name = job.command.flags.declared_name(flag) or flag

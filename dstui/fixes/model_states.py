@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.fixes.change import changed
+from dstui.job.config import JobConfig, Zero
 from dstui.job.edits import with_zero
-from dstui.job.job import Job, Zero
 from dstui.job.memory import Estimate, estimate, workload_of
 from dstui.job.stacks import CHAT, MEGATRON
-from dstui.model import words
-from dstui.model.findings import RESULT, SPEED, Fix
-from dstui.model.frozen import frozen
+from dstui.records.diagnosis import RESULT, SPEED, Fix
 
 _LADDER = (Zero(0), Zero(1), Zero(2), Zero(3), Zero(2, 1), Zero(3, 1), Zero(3, 2))
 _ROOM = 0.8  # the share of a GPU that the states may take: activations and buffers need the rest
@@ -26,12 +26,12 @@ class Hardware:
     host: int | None = None
 
 
-def current_estimate(job: Job) -> Estimate | None:
+def current_estimate(job: JobConfig) -> Estimate | None:
     work = workload_of(job)
     return estimate(work, job.zero) if work and job.zero else None
 
 
-def state_fixes(job: Job, hardware: Hardware, to_free: int = 0) -> list[Fix]:
+def state_fixes(job: JobConfig, hardware: Hardware, to_free: int = 0) -> list[Fix]:
     """A stage and an offload, as far as each helps. `to_free` is the least that is worth the change."""
     work, options = workload_of(job), _options(job)
     if not work:
@@ -54,7 +54,7 @@ def state_fixes(job: Job, hardware: Hardware, to_free: int = 0) -> list[Fix]:
     return [replace(first, table=_table(job, rows)), *others]
 
 
-def _options(job: Job) -> list[Zero]:
+def _options(job: JobConfig) -> list[Zero]:
     """Those beyond the present setting that this job can take."""
     now = job.zero or Zero(0)
     options = [zero for zero in _LADDER if zero != now and zero.stage >= now.stage and zero.offloaded >= now.offloaded]
@@ -76,7 +76,7 @@ def _verdict(needs: Estimate, zero: Zero, hardware: Hardware) -> str:
     return "fits" if hardware.gpu else ""
 
 
-def _fix(job: Job, zero: Zero, needs: Estimate | None, hardware: Hardware) -> Fix:
+def _fix(job: JobConfig, zero: Zero, needs: Estimate | None, hardware: Hardware) -> Fix:
     gpus = job.data_parallel or job.local_size
     each = f" By the estimate, they then take {words.size(needs.peak)} of each GPU." if needs else ""
     if not zero.offloaded:
@@ -101,7 +101,7 @@ def _fix(job: Job, zero: Zero, needs: Estimate | None, hardware: Hardware) -> Fi
     return changed(Fix(title, detail, effect=SPEED), job, with_zero(job, zero))
 
 
-def _more_gpus(job: Job) -> Fix:
+def _more_gpus(job: JobConfig) -> Fix:
     detail = "No further ZeRO stage or offload helps on this machine."
     if job.lora_rank:
         return Fix("Use more or larger GPUs, or a smaller model", detail, effect=RESULT)
@@ -112,7 +112,7 @@ def _more_gpus(job: Job) -> Fix:
     )
 
 
-def _table(job: Job, rows: list[tuple[Zero, Estimate, str]]) -> tuple[str, ...]:
+def _table(job: JobConfig, rows: list[tuple[Zero, Estimate, str]]) -> tuple[str, ...]:
     assert job.model
     lines = [f"{f'Estimates, {words.count(job.model.parameters)} parameters':<28}{'each GPU':>10}{'host':>11}"]
     lines += [

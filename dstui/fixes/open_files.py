@@ -1,13 +1,13 @@
 """A higher limit on open files."""
 
 from dstui.fixes.change import with_limit
-from dstui.job.job import Job
-from dstui.model.findings import Fix
+from dstui.job.config import JobConfig
+from dstui.records.diagnosis import Fix
 
 _PLENTY = 1 << 20  # some programs walk through every possible descriptor, so no more than this
 
 
-def more_open_files(job: Job, soft: int | None = None, hard: int | None = None) -> Fix:
+def more_open_files(job: JobConfig, soft: int | None = None, hard: int | None = None) -> Fix:
     title = "Raise the limit on open files"
     detail = "If the count keeps growing, something opens files or keeps workers' tensors and never lets go."
     if soft is None or hard is None:

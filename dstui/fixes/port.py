@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from dstui.fixes.change import changed, with_variables
-from dstui.job.job import Job
+from dstui.job.config import JobConfig
 from dstui.job.launchers import DEFAULT_PORT, is_factory, port_flag
-from dstui.model.findings import Fix
+from dstui.records.diagnosis import Fix
 
 
-def another_port(job: Job, taken: int | None, busy: Collection[int]) -> Fix:
+def another_port(job: JobConfig, taken: int | None, busy: Collection[int]) -> Fix:
     first = (taken or DEFAULT_PORT) % 65000 + 1
     port = next((number for number in range(max(first, 1024), 65536) if number not in busy), first)
     fix = Fix(f"Use port {port}", "Exporting MASTER_PORT does nothing: the launcher overrides it.", unattended=True)

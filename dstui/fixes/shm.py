@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
+from dstui.common.words import GIB, MIB, size
 from dstui.fixes.change import with_variables
 from dstui.fixes.loader import fewer_workers
-from dstui.job.job import Job
-from dstui.model.findings import SPEED, Fix
-from dstui.model.words import GIB, MIB, size
+from dstui.job.config import JobConfig
+from dstui.records.diagnosis import SPEED, Fix
 
 NCCL_CHANNEL = 9_637_888  # bytes for each receiving connection, where GPUs have no direct link
 _CHANNELS, _BATCHES_IN_FLIGHT, _BATCH = 64, 2, 128 * MIB  # generous guesses
@@ -89,7 +89,7 @@ def shm_fixes(environment: str | None, own_mount: bool, total: int | None, gib: 
     return [replace(first, detail=" ".join(filter(None, [had, first.detail, why, _LIMIT]))), *others]
 
 
-def shm_stopgaps(job: Job, loader: bool, nccl: bool, certain: bool) -> list[Fix]:
+def shm_stopgaps(job: JobConfig, loader: bool, nccl: bool, certain: bool) -> list[Fix]:
     """What works without a restart of the container."""
     title, detail = "Until then, load data without workers", "DataLoader workers hand batches over through /dev/shm."
     workers = fewer_workers(job, title, detail, 0, unattended=certain)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 
+from dstui.common.frozen import frozen
+from dstui.common.tokens import Grammar
+from dstui.job.command_lines import name_length
 from dstui.job.flags import Flags, UnclearEditError
 from dstui.job.flags import as_count as as_count
 from dstui.job.launcher_options import launcher_flags
-from dstui.model.commands import name_length
-from dstui.model.frozen import frozen
-from dstui.model.tokens import Grammar
 
 
 def quoted(word: str) -> str:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dstui.model.tokens import MAIN, Grammar, Option, switch
+from dstui.common.tokens import MAIN, Grammar, Option, switch
 
 _REMAINDER = "..."
 _NARGS: dict[object, tuple[int, int | None]] = {None: (1, 1), "?": (0, 1), "*": (0, None), "+": (1, None)}

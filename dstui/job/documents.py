@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from dstui.model.errors import InputError
-from dstui.model.frozen import frozen
+from dstui.common.errors import InputError
+from dstui.common.frozen import frozen
 
 _DEEPEST, _MOST_VALUES = 12, 20_000
 

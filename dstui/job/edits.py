@@ -3,15 +3,25 @@
 from dataclasses import replace
 
 from dstui.job.command import as_count
+from dstui.job.config import (
+    ACCELERATE_NAMES,
+    MICRO,
+    OPTIMIZER_DEVICE,
+    PARAMETER_DEVICE,
+    STAGE,
+    STEPS,
+    TOTAL,
+    JobConfig,
+    Zero,
+)
 from dstui.job.documents import Document
-from dstui.job.job import ACCELERATE_NAMES, MICRO, OPTIMIZER_DEVICE, PARAMETER_DEVICE, STAGE, STEPS, TOTAL, Job, Zero
 from dstui.job.stacks import CHAT
 
 _AUTO = dict.fromkeys((TOTAL, MICRO, STEPS, "gradient_clipping"), "auto")
 _TRAINER_CONFIG = _AUTO | {"fp16": {"enabled": "auto"}, "bf16": {"enabled": "auto"}}
 
 
-def with_option(job: Job, flag: str, value: object = True) -> Job:
+def with_option(job: JobConfig, flag: str, value: object = True) -> JobConfig:
     """The option is set where `Job.given` reads it. Without a value it is a switch, and is turned on."""
     assert job.command
     command, key = job.command, flag.lstrip("-")
@@ -27,14 +37,14 @@ def with_option(job: Job, flag: str, value: object = True) -> Job:
     return replace(job, command=command.with_flag(flag, value))
 
 
-def with_config_value(job: Job, key: str, value: object) -> Job:
+def with_config_value(job: JobConfig, key: str, value: object) -> JobConfig:
     """In the config file. Without one, in the config that the log shows, which can only serve as a diff."""
     if job.config:
         return replace(job, config=job.config.with_value(key, value))
     return replace(job, printed=(job.printed or Document("", {})).with_value(key, value))
 
 
-def with_batch(job: Job, micro: int, steps: int) -> tuple[Job, bool]:
+def with_batch(job: JobConfig, micro: int, steps: int) -> tuple[JobConfig, bool]:
     """And whether the global batch is thereby kept."""
     stack, edited = job.stack, job
     edited = with_option(edited, stack.batch, micro) if stack.batch else with_config_value(edited, MICRO, micro)
@@ -71,7 +81,7 @@ def with_batch(job: Job, micro: int, steps: int) -> tuple[Job, bool]:
     return edited, bool(job.count(stack.global_batch))
 
 
-def with_zero(job: Job, wanted: Zero) -> Job:
+def with_zero(job: JobConfig, wanted: Zero) -> JobConfig:
     stack, edited = job.stack, job
     for flag in stack.stages:
         edited = with_option(edited, flag, max(wanted.stage, job.count(flag) or 0))
@@ -96,7 +106,7 @@ def with_zero(job: Job, wanted: Zero) -> Job:
     return edited
 
 
-def _where_it_stands(job: Job, key: str, value: int) -> Job:
+def _where_it_stands(job: JobConfig, key: str, value: int) -> JobConfig:
     if job.config and as_count(job.config.get(key)):
         job = with_config_value(job, key, value)
     if key in ACCELERATE_NAMES and as_count(job.accelerate_value(ACCELERATE_NAMES[key])):
@@ -104,21 +114,21 @@ def _where_it_stands(job: Job, key: str, value: int) -> Job:
     return job
 
 
-def _with_accelerate_value(job: Job, name: str, value: object) -> Job:
+def _with_accelerate_value(job: JobConfig, name: str, value: object) -> JobConfig:
     assert job.command
     if job.accelerate and not job.command.launcher_flags.has(f"--{name}"):
         return replace(job, accelerate=job.accelerate.with_value(f"deepspeed_config.{name}", value))
     return replace(job, command=job.command.with_launcher_flag(f"--{name}", value))
 
 
-def with_config_path(job: Job, path: str) -> Job:
+def with_config_path(job: JobConfig, path: str) -> JobConfig:
     if job.accelerate_value("deepspeed_config_file"):
         return _with_accelerate_value(job, "deepspeed_config_file", path)
     assert job.stack.config
     return with_option(job, job.stack.config, path)
 
 
-def with_arguments_path(job: Job, path: str) -> Job:
+def with_arguments_path(job: JobConfig, path: str) -> JobConfig:
     """The command names another arguments file."""
     assert job.command
     assert job.arguments
@@ -129,14 +139,14 @@ def with_arguments_path(job: Job, path: str) -> Job:
     return replace(job, command=replace(command, script=(*command.script[:index], path, *command.script[index + 1 :])))
 
 
-def without_option(job: Job, flag: str, values: int | None = None) -> Job:
+def without_option(job: JobConfig, flag: str, values: int | None = None) -> JobConfig:
     """`values` says how many the flag takes, in case the script does not declare that."""
     assert job.command
     arguments = job.arguments and job.arguments.with_value(flag.lstrip("-"), None)
     return replace(job, command=job.command.without_flag(flag, values), arguments=arguments)
 
 
-def without_override(job: Job, flag: str) -> Job:
+def without_override(job: JobConfig, flag: str) -> JobConfig:
     """The flag's `key=value` words are dropped."""
     assert job.command
     return replace(job, command=job.command.with_override(flag.lstrip("-"), None))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from dstui.model.tokens import Grammar, Kind, Option, switch, tokenise
+from dstui.common.tokens import Grammar, Kind, Option, switch, tokenise
 
 _ENV = Grammar(
     (

@@ -5,7 +5,7 @@ import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
 
 # What a path may reach: anything for the user's own command, visible files near a log, nothing for a stranger's run.
 ANYWHERE, NEAR, COPIES = "anywhere", "near", "copies"

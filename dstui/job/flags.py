@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import field, replace
 from functools import cached_property
 
-from dstui.model.frozen import frozen
-from dstui.model.tokens import MAIN, Grammar, Kind, Option, Token, looks_like_option, tokenise
-from dstui.model.words import shortened
+from dstui.common.frozen import frozen
+from dstui.common.tokens import MAIN, Grammar, Kind, Option, Token, looks_like_option, tokenise
+from dstui.common.words import shortened
 
 _BOOLEANS = ("true", "false", "yes", "no")
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from dstui.common.errors import InputError, reason
 from dstui.job.command import JobCommand
 from dstui.job.launchers import launcher_of
-from dstui.model.errors import InputError, reason
 
 _DEFAULT = "/job/hostfile"
 

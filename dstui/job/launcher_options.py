@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from dstui.common.tokens import Grammar, Kind, Option, looks_like_option
+from dstui.job.command_lines import is_python, launcher_in, program_end
 from dstui.job.flags import Flags
-from dstui.model.commands import is_python, launcher_in, program_end
-from dstui.model.tokens import Grammar, Kind, Option, looks_like_option
 
 
 def _grammar(switches: str, valued: str, abbreviates: bool = True) -> Grammar:

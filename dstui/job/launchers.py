@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dstui.job.command import JobCommand, as_count
+from dstui.job.command_lines import is_python, launcher_in, without_interpreter
 from dstui.job.launcher_options import launched_words, launcher_flags, launcher_start, may_be_value
-from dstui.model.commands import is_python, launcher_in, without_interpreter
 
 DEFAULT_PORT = 29500
 FACTORY_PROGRAMS = ("llamafactory-cli", "lmf")

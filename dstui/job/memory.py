@@ -1,8 +1,8 @@
 """Estimates of the memory for weights, gradients and Adam's state. Activations and buffers come on top."""
 
-from dstui.job.job import Job, Zero
+from dstui.common.frozen import frozen
+from dstui.job.config import JobConfig, Zero
 from dstui.job.stacks import CHAT
-from dstui.model.frozen import frozen
 
 _HOST_MARGIN = 1.5  # as DeepSpeed's own estimates allow
 
@@ -43,7 +43,7 @@ def estimate(work: Workload, zero: Zero) -> Estimate:
     return Estimate(int(least), int(least + during_step + gathered), int(host * _HOST_MARGIN))
 
 
-def workload_of(job: Job) -> Workload | None:
+def workload_of(job: JobConfig) -> Workload | None:
     model, gpus = job.model, job.data_parallel or job.local_size
     if not model or not gpus:
         return None
@@ -61,7 +61,7 @@ def workload_of(job: Job) -> Workload | None:
     )
 
 
-def checkpoint_size(job: Job) -> int | None:
+def checkpoint_size(job: JobConfig) -> int | None:
     """With the optimizer's state."""
     work = workload_of(job)
     return (2 * work.parameters + 12 * work.trained) * job.model_parallel if work else None

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from dstui.common.frozen import frozen
 from dstui.job.command import as_count
 from dstui.job.files import ANYWHERE, NEAR, Files
-from dstui.model.frozen import frozen
 
 _SIZE_IN_NAME = re.compile(
     r"(?<![a-z\d.])(?:(\d{1,2})x)?(\d{1,4}(?:[._]\d{1,2})?)([bm])(\d?)(?![a-z\d]|[-_]?tok)", re.IGNORECASE

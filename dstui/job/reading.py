@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from dstui.common.errors import InputError, reason
+from dstui.common.tokens import Kind
 from dstui.job.command import JobCommand, as_count
+from dstui.job.command_lines import module_in
+from dstui.job.config import MICRO, STEPS, TOTAL, JobConfig
 from dstui.job.documents import Document, read_document
 from dstui.job.files import NEAR, Files
-from dstui.job.job import MICRO, STEPS, TOTAL, Job
 from dstui.job.launchers import is_factory, launcher_of
 from dstui.job.models import Model, find_model, model_of
 from dstui.job.script import read_script
 from dstui.job.stacks import Stack, stack_of
-from dstui.model.commands import module_in
-from dstui.model.errors import InputError, reason
-from dstui.model.tokens import Kind
 
 _KNOWN_KEY = re.compile(
     "batch|zero_opt|[fb][pf]16|deepspeed|finetuning|optimizer|accumulation|num_processes|output_dir"
@@ -25,7 +25,7 @@ _KNOWN_KEY = re.compile(
 _DOCUMENTS = (".yaml", ".yml", ".json")
 
 
-def understood(job: Job, files: Files, paths: Sequence[str] = (), old_chat: bool = False) -> Job:
+def understood(job: JobConfig, files: Files, paths: Sequence[str] = (), old_chat: bool = False) -> JobConfig:
     """`job` holds what the command and the log say. `paths` are those of a traceback."""
     command, problems = job.command, list[str]()
 
@@ -92,7 +92,7 @@ def _source(command: JobCommand, files: Files) -> str | None:
     return files.optional_text(f"{path}.py") or files.optional_text(f"{path}/__main__.py")
 
 
-def _with_global_batch_flag(job: Job) -> Job:
+def _with_global_batch_flag(job: JobConfig) -> JobConfig:
     """A flag such as --batch_size that differs from the config's micro batch means something else."""
     flag, micro = job.stack.batch, as_count(job.setting(MICRO)) or job.stated.get(MICRO)
     total, steps = as_count(job.setting(TOTAL)), as_count(job.setting(STEPS)) or 1
@@ -102,7 +102,7 @@ def _with_global_batch_flag(job: Job) -> Job:
     return job
 
 
-def _accelerate_file(job: Job, command: JobCommand, files: Files) -> str | None:
+def _accelerate_file(job: JobConfig, command: JobCommand, files: Files) -> str | None:
     if launcher_of(command) != "accelerate":
         return None
     default = os.path.join(job.variables.get("HF_HOME") or "~/.cache/huggingface", "accelerate/default_config.yaml")
@@ -117,7 +117,7 @@ def _inline(value: str | None) -> Document | None:
     return None
 
 
-def _model(job: Job, files: Files) -> Model | None:
+def _model(job: JobConfig, files: Files) -> Model | None:
     name = job.option(job.stack.model)
     found = find_model(name, files, job.variables, job.given("--cache_dir")) if name else None
     if job.given("--num-layers"):

@@ -6,9 +6,9 @@ import warnings
 from dataclasses import field, replace
 from functools import lru_cache
 
+from dstui.common.frozen import frozen
+from dstui.common.tokens import Grammar
 from dstui.job.declarations import grammar_of, name_of
-from dstui.model.frozen import frozen
-from dstui.model.tokens import Grammar
 
 _TRAINER_CLASS = re.compile(r"TrainingArguments$|^(?:SFT|DPO|GRPO|KTO|ORPO|Reward)Config$")
 _READS_BATCH = re.compile(

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 
+from dstui.common.frozen import frozen
 from dstui.job.command import JobCommand
 from dstui.job.launchers import is_factory, launcher_of
 from dstui.job.script import Script
-from dstui.model.frozen import frozen
 
 CHAT, TRAINER, FACTORY, MEGATRON = "DeepSpeed-Chat", "HF Trainer", "LLaMA-Factory", "Megatron-DeepSpeed"
 

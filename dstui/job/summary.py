@@ -1,10 +1,10 @@
 """What is known of a job, in one sentence."""
 
-from dstui.job.job import Job
-from dstui.model import words
+from dstui.common import words
+from dstui.job.config import JobConfig
 
 
-def summary_of(job: Job) -> str | None:
+def summary_of(job: JobConfig) -> str | None:
     model = job.model
     facts = [
         job.stack.name,

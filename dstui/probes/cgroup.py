@@ -2,7 +2,7 @@
 
 import os
 
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
 from dstui.probes import procfs
 
 

@@ -4,7 +4,7 @@ import struct
 import time
 from contextlib import suppress
 
-from dstui.model.recording import Recording
+from dstui.records.recording import Recording
 
 _BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _UNSYNCHRONISED = 5

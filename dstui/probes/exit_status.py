@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-from dstui.model.events import ProcessId
 from dstui.probes import procfs
+from dstui.records.events import ProcessId
 
 _PIDFD_GET_INFO, _INFO_SIZE, _WANT_EXIT, _STATUS_OFFSET = 0xC040FF0B, 64, 8, 60
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434

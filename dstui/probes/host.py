@@ -5,10 +5,10 @@ import os
 
 import psutil
 
-from dstui.model.events import Disk, Load
 from dstui.probes import procfs
 from dstui.probes.cgroup import Cgroup, Limit
 from dstui.probes.outputs import file_id
+from dstui.records.events import Disk, Load
 
 
 def binding_limit(cgroup: Cgroup | None) -> Limit | None:

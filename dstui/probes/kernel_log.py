@@ -3,7 +3,7 @@
 import os
 import re
 
-from dstui.model.errors import reason
+from dstui.common.errors import reason
 
 _WANTED = re.compile(r"ut of memory: Kill|oom-kill:|segfault at|traps: |NVRM: Xid")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pynvml
 
-from dstui.model.events import Gpu, GpuProcess
 from dstui.probes import procfs
+from dstui.records.events import Gpu, GpuProcess
 
 NO_DRIVER = "no NVIDIA driver here (libnvidia-ml.so.1 not found)"
 _DEADLINE = 2.0

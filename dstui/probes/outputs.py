@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
 from dstui.probes import procfs, roles
 
 FileId = tuple[int, int]  # device and inode

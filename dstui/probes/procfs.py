@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
-from dstui.model.events import ProcessId
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
+from dstui.records.events import ProcessId
 
 
 @frozen

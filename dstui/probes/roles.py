@@ -2,10 +2,10 @@
 
 import os
 
-from dstui.model.commands import is_python, launcher_in, runs_inline_code, script_in
-from dstui.model.events import Task
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
+from dstui.job.command_lines import is_python, launcher_in, runs_inline_code, script_in
 from dstui.probes import procfs
+from dstui.records.events import Task
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
 

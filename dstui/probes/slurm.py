@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from dstui.model.watch import Accounted
+from dstui.records.watch import Accounted
 
 _TIMEOUT = 3.0
 _FIELDS = "JobIDRaw,State,Start,End,Timelimit,WorkDir"

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from dstui.model.clues import Frame
-from dstui.model.watch import REFUSED, Stack
+from dstui.common.clues import Frame
 from dstui.probes import procfs
+from dstui.records.watch import REFUSED, Stack
 
 _TRIES, _TIMEOUT, _DEEPEST = 3, 10, 60
 

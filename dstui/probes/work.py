@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from dstui.model.commands import is_unbuffered
+from dstui.job.command_lines import is_unbuffered
 from dstui.probes import procfs
 
 _COMPILERS = frozenset({"ninja", "nvcc", "cc1plus", "cicc", "ptxas", "hipcc"})

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
+from dstui.job.command_lines import values_in
 from dstui.job.files import read_small
-from dstui.model.commands import values_in
-from dstui.model.events import Context, Copied, Event, Seen
 from dstui.probes import clock, procfs
+from dstui.records.events import Context, Copied, Event, Seen
 
 _SETTING = re.compile(
     r"(?:NCCL|TORCH|PYTORCH|CUDA|GLOO|OMP)_\w+|DS_ACCELERATOR|DEEPSPEED_TIMEOUT|MASTER_(?:ADDR|PORT)|SLURM_(?:JOB_ID|RESTART_COUNT)"

@@ -14,16 +14,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dstui.model.events import Started
-from dstui.model.recording import Recording
 from dstui.probes import clock, procfs, roles
 from dstui.recorder import membership, standard_input
 from dstui.recorder.helper_process import ignore_only, outlast_signals, use_all_descriptors
 from dstui.recorder.rescue import Rescue
 from dstui.recorder.supervisor import Supervisor
-from dstui.store.event_file import read_recording
-from dstui.store.run_directory import Attempt, open_private, take_lock
-from dstui.store.seal import make_seal
+from dstui.records.events import Started
+from dstui.records.recording import Recording
+from dstui.rundir.event_file import read_recording
+from dstui.rundir.run_directory import Attempt, open_private, take_lock
+from dstui.rundir.seal import make_seal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _EXEC_PATIENCE = 1.0  # seconds

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dstui.model.events import Event, Exited, Paused, ProcessId
 from dstui.probes import clock, exit_status, procfs
 from dstui.recorder.pressure import Pressure
+from dstui.records.events import Event, Exited, Paused, ProcessId
 
 _TICK_MS, _FAST_TICK_MS = 48, 4
 _STATUS_PATIENCE = 0.2  # while the parent is reaping, neither /proc nor the pidfd has the status

@@ -8,10 +8,10 @@ import sys
 import time
 from contextlib import suppress
 
-from dstui.model.events import Gpu, Sample
 from dstui.probes import exit_status, procfs
 from dstui.recorder.helper_process import python_command
-from dstui.store import codec
+from dstui.records.events import Gpu, Sample
+from dstui.rundir import codec
 
 _STALE = 6.0
 

@@ -5,9 +5,9 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 
-from dstui.model.events import Event, LogMark, Sample, Usage
-from dstui.store.event_file import EventWriter, recent_files
-from dstui.store.run_directory import Attempt
+from dstui.records.events import Event, LogMark, Sample, Usage
+from dstui.rundir.event_file import EventWriter, recent_files
+from dstui.rundir.run_directory import Attempt
 
 _DETAIL = 300  # seconds of it in each of the two recent files, and at the start of a run
 _LONGEST_SPAN = 600

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from dstui.model.events import Event, LogFound, LogMark, LogMoved, LogSaved, LogWriter
-from dstui.model.recording import CONSOLE, CONSOLE_NAME, Recording
 from dstui.probes import clock
 from dstui.probes.outputs import FileId, Output, file_id
-from dstui.store.run_directory import Attempt, open_private
+from dstui.records.events import Event, LogFound, LogMark, LogMoved, LogSaved, LogWriter
+from dstui.records.recording import CONSOLE, CONSOLE_NAME, Recording
+from dstui.rundir.run_directory import Attempt, open_private
 
 _HEAD, _TAIL, _REMEMBERED = 1 << 18, 1 << 20, 256
 _MOST_LOGS = 512

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from dstui.model.commands import is_python
-from dstui.model.errors import InputError
-from dstui.model.events import ProcessId
+from dstui.common.errors import InputError
+from dstui.job.command_lines import is_python
 from dstui.probes import outputs, procfs, roles
-from dstui.store.run_directory import Attempt
+from dstui.records.events import ProcessId
+from dstui.rundir.run_directory import Attempt
 
 MARKER = "DSTUI_ATTEMPT"  # in the job's environment: finds its orphans when no recorder has adopted them
 

@@ -5,10 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from dstui.model.events import Event, KernelLine, OomKill, Placed, Usage
 from dstui.probes import clock, host, procfs
 from dstui.probes.cgroup import Cgroup, Limit, cgroup_of
 from dstui.probes.kernel_log import KernelLog
+from dstui.records.events import Event, KernelLine, OomKill, Placed, Usage
 
 _RECENT = 3.0  # seconds that the peak at a death looks back
 _MEMORY_INTERVAL = 0.5

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from dstui.model.commands import is_python
-from dstui.model.events import Event, ProcessId, ProgramSeen, Writing
+from dstui.job.command_lines import is_python
 from dstui.probes import clock, procfs, roles
+from dstui.records.events import Event, ProcessId, ProgramSeen, Writing
 
 _BRIEF = 1.0  # seconds: what is no Python and ends sooner is a shell script's small change
 _MANY, _LONG = 200, 60.0  # after so many of a kind, only those that last so long count: a loop could fill the disk

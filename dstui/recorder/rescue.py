@@ -7,11 +7,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from dstui.model.events import Started
-from dstui.store import moves
-from dstui.store.event_file import EventWriter
-from dstui.store.run_directory import Attempt, make_host_folder, open_private, take_lock, write_private
-from dstui.store.seal import make_seal
+from dstui.records.events import Started
+from dstui.rundir import moves
+from dstui.rundir.event_file import EventWriter
+from dstui.rundir.run_directory import Attempt, make_host_folder, open_private, take_lock, write_private
+from dstui.rundir.seal import make_seal
 
 _BLOCK = 1 << 16
 

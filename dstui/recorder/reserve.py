@@ -10,10 +10,10 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from dstui.model.events import Event, OutputDropped
-from dstui.model.words import KIB, MIB
+from dstui.common.words import KIB, MIB
 from dstui.probes import clock
-from dstui.store.run_directory import Attempt, open_private
+from dstui.records.events import Event, OutputDropped
+from dstui.rundir.run_directory import Attempt, open_private
 
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2
 _BLOCK = 64 * KIB

@@ -5,9 +5,9 @@ import select
 import stat
 from contextlib import suppress
 
-from dstui.model.errors import InputError
-from dstui.model.events import StandardInput
+from dstui.common.errors import InputError
 from dstui.probes import procfs
+from dstui.records.events import StandardInput
 
 
 def take_over() -> int | None:

@@ -9,10 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dstui.model.commands import is_python
-from dstui.model.events import Ended, ProgramSeen, Sample, Seen
-from dstui.model.recording import Recording
-from dstui.model.words import MIB
+from dstui.common.words import MIB
+from dstui.files.discovery import find_logs
+from dstui.job.command_lines import is_python
 from dstui.probes import clock, host, outputs, procfs, roles
 from dstui.recorder import membership
 from dstui.recorder.context import Contexts
@@ -25,9 +24,10 @@ from dstui.recorder.programs import Programs, Writers
 from dstui.recorder.rescue import Rescue
 from dstui.recorder.reserve import Reserve
 from dstui.recorder.tree import Tree
-from dstui.store.discovery import find_logs
-from dstui.store.event_file import EventWriter
-from dstui.store.run_directory import Attempt
+from dstui.records.events import Ended, ProgramSeen, Sample, Seen
+from dstui.records.recording import Recording
+from dstui.rundir.event_file import EventWriter
+from dstui.rundir.run_directory import Attempt
 
 _LINGER = 2.0  # for a launcher that a wrapper has put in the background just before it exits
 _MERE_STARTER = 2.0  # a command that is done this soon and leaves processes behind has put its work there

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Iterable
 
-from dstui.model.commands import is_python, launcher_in
-from dstui.model.events import ProcessId, Seen
+from dstui.job.command_lines import is_python, launcher_in
 from dstui.probes import clock, procfs, roles
+from dstui.records.events import ProcessId, Seen
 
 
 class Tree:

@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 
-from dstui.model.findings import Diagnosis, Fix
+from dstui.records.diagnosis import Diagnosis, Fix
 
 SCHEMA = 1
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dstui.model import words
-from dstui.parse.text import one_line
+from dstui.common import words
+from dstui.common.text import one_line
 from dstui.report.blocks import Block
 
 _MOST_BYTES = 64_000  # GitHub takes 65,536 characters, and the user will add some

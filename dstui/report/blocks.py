@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
 
 
 @frozen

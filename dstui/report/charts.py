@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.diagnose.verdict import Verdict
-from dstui.model import words
-from dstui.model.findings import Diagnosis
-from dstui.model.frozen import frozen
-from dstui.model.history import highest
-from dstui.model.recording import MEMORY, SHM, Recording, gpu_gauge
+from dstui.records.diagnosis import Diagnosis
+from dstui.records.history import highest
+from dstui.records.recording import MEMORY, SHM, Recording, gpu_gauge
 from dstui.report import machine
 from dstui.session.session import Session
 

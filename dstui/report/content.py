@@ -1,20 +1,20 @@
 """What a report says, in order, with the secrets removed."""
 
 from dstui import __version__
+from dstui.common.text import one_line
 from dstui.diagnose.understanding import job_of
 from dstui.job.command import quoted, shell_line
-from dstui.job.job import Job
+from dstui.job.config import JobConfig
 from dstui.job.summary import summary_of
-from dstui.model.findings import Diagnosis, Fix
-from dstui.parse.text import one_line
+from dstui.records.diagnosis import Diagnosis, Fix
 from dstui.report import machine, paragraphs
 from dstui.report.blocks import Block, facts, section
 from dstui.report.excerpts import excerpt_blocks, excerpts_of
 from dstui.report.log_text import log_texts
 from dstui.report.session_secrets import as_text, redactor_for
 from dstui.report.versions import versions_of
+from dstui.rundir.liveness import is_local
 from dstui.session.session import Session
-from dstui.store.liveness import is_local
 
 
 def content_of(session: Session) -> list[Block]:
@@ -80,7 +80,7 @@ def _fix(number: int, fix: Fix) -> list[Block]:
     return [Block(kind, text) for kind, text in parts if text]
 
 
-def _command(job: Job) -> list[Block]:
+def _command(job: JobConfig) -> list[Block]:
     found = [Block("code", shell_line(job.typed))] if job.typed else []
     if job.command and job.command.argv and job.command.argv != job.typed:
         source = "It launched:" if job.typed else "Rebuilt from the log:" if job.typed is None else "As it was found:"
@@ -88,7 +88,7 @@ def _command(job: Job) -> list[Block]:
     return found + ([Block("text", summary)] if (summary := summary_of(job)) else [])
 
 
-def _config(job: Job, session: Session) -> list[Block]:
+def _config(job: JobConfig, session: Session) -> list[Block]:
     """What the job had comes before a file of that name, which may have changed."""
     recording, config = session.source.recording, job.config
     name = "/" + config.name.rpartition("../")[2].removeprefix("./").lstrip("/") if config else None

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from dstui.model.errors import InputError, reason
+from dstui.common.errors import InputError, reason
 from dstui.report.as_html import to_html
 from dstui.report.as_markdown import to_markdown
 from dstui.report.charts import charts_of

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable
 
-from dstui.model import words
-from dstui.model.clues import Error, ParsedLog
-from dstui.model.frozen import frozen
-from dstui.parse.prefixes import split_speakers
-from dstui.parse.text import plain
+from dstui.common import words
+from dstui.common.clues import Error, ParsedLog
+from dstui.common.frozen import frozen
+from dstui.common.text import plain
+from dstui.logs.prefixes import split_speakers
 from dstui.report.blocks import Block
 from dstui.report.log_text import numbered_lines
 from dstui.session.session import Session

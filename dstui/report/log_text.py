@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from dstui.model import words
-from dstui.model.clues import ParsedLog
-from dstui.parse.text import decode, plain
+from dstui.common import words
+from dstui.common.clues import ParsedLog
+from dstui.common.text import decode, plain
+from dstui.files.decoding import Decoder
+from dstui.files.sources import Source
 from dstui.session.session import Session
-from dstui.store.decoding import Decoder
-from dstui.store.sources import Source
 
 _BLOCK = 1 << 18
 _STARTS, _MOST_LOGS = 4 * words.MIB, 16  # of all logs' starts together

@@ -3,11 +3,11 @@
 import os
 from collections import Counter
 
+from dstui.common import words
 from dstui.diagnose.verdict import Verdict
-from dstui.model import words
-from dstui.model.events import Sample, Seen
-from dstui.model.recording import MEMORY, SHM, Recording
-from dstui.store.liveness import is_local
+from dstui.records.events import Sample, Seen
+from dstui.records.recording import MEMORY, SHM, Recording
+from dstui.rundir.liveness import is_local
 
 _RUN_ELSEWHERE = ("ssh", "pdsh", "kubectl", "docker", "podman", "srun", "sbatch", "ray")
 

@@ -5,9 +5,9 @@ import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 
-from dstui.model.findings import Diagnosis
-from dstui.model.frozen import frozen
-from dstui.model.watch import Retried, Warned
+from dstui.common.frozen import frozen
+from dstui.records.diagnosis import Diagnosis
+from dstui.records.watch import Retried, Warned
 from dstui.report.as_json import diagnosis_record
 from dstui.report.log_text import log_texts
 from dstui.report.redaction import Redactor

@@ -1,8 +1,8 @@
 """A run's state in a few words."""
 
-from dstui.model import words
-from dstui.model.status import Status
-from dstui.parse.phases import TRAINING
+from dstui.common import words
+from dstui.logs.phases import TRAINING
+from dstui.records.status import Status
 
 
 def state_word(status: Status) -> str:

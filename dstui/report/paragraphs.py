@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from dstui.model import words
-from dstui.model.findings import NOTHING, RESULT, SPEED, Diagnosis, Evidence, Fix
-from dstui.model.frozen import frozen
-from dstui.parse.text import one_line, plain
+from dstui.common import words
+from dstui.common.frozen import frozen
+from dstui.common.text import one_line, plain
+from dstui.records.diagnosis import NOTHING, RESULT, SPEED, Diagnosis, EvidenceLine, Fix
 
 _EFFECTS = {
     NOTHING: "changes neither result nor speed",
@@ -21,7 +21,7 @@ class Paragraph:
     text: str
     indent: int = 0
     label: str = ""  # stands before the first line
-    evidence: Evidence | None = None  # that it shows
+    evidence: EvidenceLine | None = None  # that it shows
 
 
 def whole(diagnosis: Diagnosis) -> list[list[Paragraph]]:
@@ -67,7 +67,7 @@ def fix(one: Fix, label: str = "") -> list[Paragraph]:
     return found + [Paragraph("table", one_line(row), indent) for row in one.table]
 
 
-def _evidence(item: Evidence, timed: bool) -> list[Paragraph]:
+def _evidence(item: EvidenceLine, timed: bool) -> list[Paragraph]:
     label = (f"{item.time:%H:%M:%S}  " if item.time else " " * 10) if timed else ""
     found = [Paragraph("text", one_line(item.note), 2, label, item)]
     if item.text:

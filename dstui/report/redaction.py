@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from urllib.parse import quote, unquote
 
-from dstui.parse.text import plain
+from dstui.common.text import plain
 from dstui.report.secret import REMOVED
 from dstui.report.secret_search import secrets_in
 

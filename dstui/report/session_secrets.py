@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from dstui.common.clues import Error, Launched, Spawned, WorkerFailed
 from dstui.diagnose.understanding import job_of
 from dstui.job.command import shell_line
 from dstui.job.documents import Document
-from dstui.model.clues import Error, Launched, Spawned, WorkerFailed
 from dstui.report.redaction import Redactor
 from dstui.report.secret import is_placeholder
 from dstui.report.secret_names import names_a_secret

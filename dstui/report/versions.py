@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dstui.job.command_lines import is_python
 from dstui.job.files import read_small
-from dstui.model.commands import is_python
-from dstui.model.events import Seen
+from dstui.records.events import Seen
 
 _NUMBER = r"(\d{1,4}\.\d{1,4}(?:[\w.+]{0,30}\w)?)"
 _STATED = r"""(?<![\w-])%s(?:[ _]version)?['"`]?(?: version)?(?::| \.{3,40}) ['"]?""" + _NUMBER

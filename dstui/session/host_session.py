@@ -8,30 +8,30 @@ from collections.abc import Sequence
 from dataclasses import field, replace
 from pathlib import Path
 
+from dstui.common.clues import ParsedLog
+from dstui.common.errors import InputError
+from dstui.common.frozen import frozen
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.verdict import Verdict, diagnose
-from dstui.model.clues import ParsedLog
-from dstui.model.errors import InputError
-from dstui.model.events import Sample
-from dstui.model.frozen import frozen
-from dstui.model.recording import Process, RecordedLog, Recording
-from dstui.model.run_state import RunState
-from dstui.model.watch import Watch
-from dstui.parse.catalog import Catalog
+from dstui.files import discovery
+from dstui.files.sources import Source, display_name, recorded_sources, size_of
+from dstui.logs.catalog import Catalog
+from dstui.logs.user_signatures import load_catalog
 from dstui.probes import ports
+from dstui.records.events import Sample
+from dstui.records.recording import Process, RecordedLog, Recording
+from dstui.records.watch import Watch
+from dstui.rundir.event_file import Detail, EventReader, WatchReader
+from dstui.rundir.liveness import Liveness, is_local, liveness
+from dstui.rundir.run_directory import Attempt
+from dstui.session.fix_files import fix_folder
 from dstui.session.log_reader import LogReader
-from dstui.store import discovery
-from dstui.store.event_file import Detail, EventReader, WatchReader
-from dstui.store.fix_files import fix_folder
-from dstui.store.liveness import Liveness, is_local, liveness
-from dstui.store.run_directory import Attempt
-from dstui.store.sources import Source, display_name, recorded_sources, size_of
-from dstui.store.user_signatures import load_catalog
 
 _PASTED_LOGS, _SMALL_REST = 32, 1 << 18
 
 
 @frozen
-class Loan:
+class SharedLogs:
     """Under pdsh a host's output is in the starting host's logs. These are its lines of them."""
 
     logs: tuple[ParsedLog, ...] = ()
@@ -57,14 +57,14 @@ class HostSession:
         self.liveness = Liveness()
         self.writers_alive = False  # set by whoever has looked for the writers of unrecorded logs
         self.prefix = ""  # for the names of its logs, among those of other hosts
-        self.loan = Loan()
+        self.loan = SharedLogs()
         self._catalog, self.problems = (catalog, []) if catalog else load_catalog()
         self._keep_lines, self._metered = keep_lines, metered or keep_lines
         self._events = EventReader(attempt.events, detail) if attempt else None
         self._watch = WatchReader(attempt.watch) if attempt else None
         self._search_due = 0.0
         self._judged: tuple[int, ...] = ()
-        self._verdict: tuple[RunState, Verdict] | None = None
+        self._verdict: tuple[HostEvidence, Verdict] | None = None
 
     @property
     def recording(self) -> Recording | None:
@@ -118,7 +118,7 @@ class HostSession:
             self._verdict = None
         return changed
 
-    def borrow(self, loan: Loan) -> None:
+    def borrow(self, loan: SharedLogs) -> None:
         if loan != self.loan:
             self.loan = loan
             self._verdict = self._verdict if self._is_routine() else None
@@ -126,16 +126,16 @@ class HostSession:
     def sample_at(self, moment: float) -> Sample | None:
         return self._events.sample_at(moment) if self._events else None
 
-    def own(self) -> tuple[RunState, Verdict]:
+    def own(self) -> tuple[HostEvidence, Verdict]:
         """What this host alone shows."""
         if not self._verdict or self._verdict[0].alive != self.is_alive_here:
             state = self.own_state()
             self._verdict, self._judged = (state, diagnose(state)), self._news()
         return self._verdict
 
-    def own_state(self) -> RunState:
+    def own_state(self) -> HostEvidence:
         recording = self.recording
-        return RunState(
+        return HostEvidence(
             (*self.loan.logs, *(reader.parsed() for reader in self.own_readers)),
             recording,
             self.is_alive_here,

@@ -4,14 +4,14 @@ import time
 from dataclasses import replace
 from itertools import chain, pairwise
 
-from dstui.model.clues import ParsedLog
-from dstui.parse.catalog import Catalog
-from dstui.parse.log_parser import LogParser, unwrapped
-from dstui.parse.meter import Meter
-from dstui.store.decoding import Decoder
-from dstui.store.pages import Pages
-from dstui.store.sources import Source
-from dstui.store.tail import Replaced, Tail
+from dstui.common.clues import ParsedLog
+from dstui.files.decoding import Decoder
+from dstui.files.pages import Pages
+from dstui.files.sources import Source
+from dstui.files.tail import Replaced, Tail
+from dstui.logs.catalog import Catalog
+from dstui.logs.log_parser import LogParser, unwrapped
+from dstui.logs.progress_tracker import ProgressTracker
 
 _NEAR_THE_END, _FAR_BEHIND, _PREVIEW, _FIRST_READ = 2 << 20, 24 << 20, 1 << 17, 1 << 14
 
@@ -31,13 +31,13 @@ class LogReader:
         self._tail = Tail(source.path, end=source.copy.head if source.copy else source.end)
         self._decoder = Decoder()
         self._parser = LogParser(source.name, self._catalog, self._bulk)
-        self._meter = Meter()
+        self._meter = ProgressTracker()
         self.pages = Pages(source)
         self._parsed: ParsedLog | None = None
-        self._preview: tuple[float, ParsedLog, Meter] | None = None
+        self._preview: tuple[float, ParsedLog, ProgressTracker] | None = None
 
     @property
-    def meter(self) -> Meter:
+    def meter(self) -> ProgressTracker:
         return self._preview[2] if self._preview else self._meter
 
     @property
@@ -113,7 +113,11 @@ class LogReader:
         elif (self._preview or self.unread > _FAR_BEHIND) and (
             not self._preview or (time.monotonic() > self._preview[0] and self._preview[1].size != self.pages.size)
         ):
-            parser, meter, start = LogParser(self.source.name, self._catalog), Meter(), self.pages.size - _PREVIEW
+            parser, meter, start = (
+                LogParser(self.source.name, self._catalog),
+                ProgressTracker(),
+                self.pages.size - _PREVIEW,
+            )
             end = self.pages.pread(start, _PREVIEW)
             parser.feed(self.pages.pread(0, _FIRST_READ))
             parser.skip_to(start, start)

@@ -6,23 +6,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dstui.common.errors import InputError
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.first_host import FINE, OWN, first_to_fail, kind_of
 from dstui.diagnose.hosts import Host, offset
 from dstui.diagnose.joint import Joint, joint_verdict
 from dstui.diagnose.silence import AFTER_A_FAILURE
 from dstui.diagnose.verdict import Verdict
-from dstui.model.errors import InputError
-from dstui.model.run_state import RunState
-from dstui.parse.meter import Meter
-from dstui.session.accountant import Accountant
+from dstui.files import discovery
+from dstui.logs.progress_tracker import ProgressTracker
+from dstui.rundir import run_directory, run_names
+from dstui.rundir.event_file import Detail
+from dstui.rundir.jobs import JobFinder
+from dstui.rundir.run_directory import Attempt
+from dstui.session.fix_files import with_files_written
 from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
-from dstui.session.peers import Peers
-from dstui.store import discovery, run_directory, run_names
-from dstui.store.event_file import Detail
-from dstui.store.fellows import Fellows
-from dstui.store.fix_files import with_files_written
-from dstui.store.run_directory import Attempt
+from dstui.session.other_hosts import OtherHosts
+from dstui.session.slurm_lookup import SlurmLookup
 
 
 class Session(HostSession):
@@ -36,13 +37,13 @@ class Session(HostSession):
     ) -> None:
         """Without fellows it leaves out the hosts that have a watcher of their own."""
         super().__init__(paths, attempt, keep_lines, metered)
-        self.peers = Peers(
+        self.peers = OtherHosts(
             self, lambda one: HostSession((), one, keep_lines, metered, Detail.LATEST, self._catalog), with_fellows
         )
         self.opened: str | None = None  # the host that the user has chosen
-        self.accountant = Accountant()
+        self.accountant = SlurmLookup()
         self._whole: tuple[Verdict, Joint | None, list[Host]] | None = None
-        self._state: RunState | None = None
+        self._state: HostEvidence | None = None
 
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
@@ -55,7 +56,7 @@ class Session(HostSession):
         runs = list({path.resolve(): path for path in paths if run_directory.is_run_directory(path)}.values())
         if runs and not all(map(run_directory.is_run_directory, paths)):
             raise InputError(f"{runs[0]} is a run directory: give it alone, or with those of the job's other hosts")
-        fellows = Fellows(runs or (run_directory.runs_in(paths[0]) if len(paths) == 1 else []))
+        fellows = JobFinder(runs or (run_directory.runs_in(paths[0]) if len(paths) == 1 else []))
         if not runs and not fellows.are_one_job():
             return cls(paths, keep_lines=keep_lines)
         if len(runs) > 1 and not fellows.are_one_job():
@@ -83,16 +84,18 @@ class Session(HostSession):
         return sum(reader.unread for reader in self.readers)
 
     @property
-    def meter(self) -> Meter:
+    def meter(self) -> ProgressTracker:
         """Of the log that has last shown training, and of the ranks' own logs rank 0's."""
         readers = self.readers
-        training = [one for one in readers if one.meter.advances] or [one for one in readers if one.meter.stirrings]
+        training = [one for one in readers if one.meter.advances] or [
+            one for one in readers if one.meter.other_advances
+        ]
         latest = max((reader.modified for reader in training), default=0)
         recent = [reader.meter for reader in training if reader.modified >= latest - 30]
         return max(
             recent,
             key=lambda meter: (meter.progress.loss is not None, meter.progress.step is not None),
-            default=Meter(),
+            default=ProgressTracker(),
         )
 
     @property
@@ -130,7 +133,7 @@ class Session(HostSession):
         if attempt != self.attempt:
             super().show(attempt)
             self.peers.forget()
-            self.accountant, self._whole, self._state = Accountant(), None, None
+            self.accountant, self._whole, self._state = SlurmLookup(), None, None
 
     def open_host(self, name: str | None) -> None:
         self.opened, self._whole, self._state = name, None, None
@@ -158,7 +161,7 @@ class Session(HostSession):
             time.sleep(0.2)
             self.poll(seconds=1)
 
-    def state(self) -> RunState:
+    def state(self) -> HostEvidence:
         """The source's, with every host's logs."""
         if not self.peers.sessions:
             return self.own()[0]

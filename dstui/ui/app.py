@@ -21,19 +21,16 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from dstui.logbook.library import Library
-from dstui.logbook.worker import PagerThread
-from dstui.model.errors import InputError
-from dstui.model.findings import Fix
-from dstui.model.frozen import frozen
-from dstui.model.snapshot import Snapshot
-from dstui.model.watch import Orders
-from dstui.parse.text import one_line, plain
-from dstui.recorder.keeper import Keeper
-from dstui.recorder.stop import GRACE
+from dstui.common.errors import InputError
+from dstui.common.frozen import frozen
+from dstui.common.settings import remember_theme
+from dstui.common.text import one_line, plain
+from dstui.control.reviver import Reviver
+from dstui.control.stop import GRACE
+from dstui.records.diagnosis import Fix
+from dstui.records.watch import WatchOptions
+from dstui.session.fix_files import fix_folder
 from dstui.session.session import Session
-from dstui.store.fix_files import fix_folder
-from dstui.store.settings import remember_theme
 from dstui.ui.attention import Attention
 from dstui.ui.clipboard import copy_elsewhere
 from dstui.ui.confirm import Confirm
@@ -43,16 +40,19 @@ from dstui.ui.feed import Feed
 from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
 from dstui.ui.navigation import Navigation
+from dstui.ui.pager.library import Library
+from dstui.ui.pager.worker import PagerThread
 from dstui.ui.terminal import raise_in
 from dstui.ui.themes import Themes
+from dstui.views.snapshot import Snapshot
 
 _LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 
 
 @frozen
-class Habits:
+class ScreenOptions:
     lifeline: str | None = None  # why leaving would end the job
-    orders: Orders = field(default_factory=Orders)  # for a rerun
+    orders: WatchOptions = field(default_factory=WatchOptions)  # for a rerun
     bell: bool = True
     exit_on_end: bool = False
 
@@ -82,13 +82,13 @@ class Monitor(Navigation):
         *(Binding(str(number), f"fix({number})", show=False) for number in range(1, 10)),
     ]
 
-    def __init__(self, session: Session, keeper: Keeper, themes: Themes, habits: Habits | None = None) -> None:
+    def __init__(self, session: Session, reviver: Reviver, themes: Themes, habits: ScreenOptions | None = None) -> None:
         super().__init__(themes)
         self.snapshot: Snapshot | None = None
         self.board, self._bottom_row = Dashboard(), Container(id="keys")
-        self.feed = Feed(session, keeper, lambda *seen: self.post_message(Refreshed(*seen)), self._warn)
+        self.feed = Feed(session, reviver, lambda *seen: self.post_message(Refreshed(*seen)), self._warn)
         self._unpainted = ExitStack()
-        self._session, self._habits = session, habits or Habits()
+        self._session, self._habits = session, habits or ScreenOptions()
         self._attention = Attention(lambda text: self._driver.write(text) if self._driver else None, self._habits.bell)
 
     def compose(self) -> ComposeResult:
@@ -163,7 +163,7 @@ class Monitor(Navigation):
         self.open_dialog(help_page())
 
     def action_stop(self) -> None:
-        from dstui.recorder.everywhere import what_would_stop_everywhere
+        from dstui.control.everywhere import what_would_stop_everywhere
 
         lines = what_would_stop_everywhere(self._session)
         detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
@@ -171,7 +171,7 @@ class Monitor(Navigation):
         self.open_dialog(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
 
     def action_rerun(self) -> None:
-        from dstui.alerts.launch import rerun_on_request, rerun_warnings
+        from dstui.control.launch import rerun_on_request, rerun_warnings
         from dstui.ui.rerun import ChooseFix
 
         def ask(session: Session) -> None:
@@ -189,7 +189,7 @@ class Monitor(Navigation):
         self.feed.ask(ask)
 
     def action_stacks(self) -> None:
-        from dstui.recorder.everywhere import stacks_everywhere
+        from dstui.control.everywhere import stacks_everywhere
         from dstui.ui.stacks import stacks_page
 
         def take(session: Session) -> None:
@@ -253,7 +253,7 @@ class Monitor(Navigation):
             screen.refresh_bindings()
 
     def _stop_job(self) -> None:
-        from dstui.recorder.everywhere import stop_everywhere
+        from dstui.control.everywhere import stop_everywhere
 
         try:
             if not self._session.attempt:
@@ -309,12 +309,12 @@ def _ending_with_its_threads(app: Monitor) -> Iterator[None]:
         threading.excepthook = previous_hook
 
 
-def run_screen(session: Session, keeper: Keeper, themes: Themes, habits: Habits) -> str:
+def run_screen(session: Session, reviver: Reviver, themes: Themes, habits: ScreenOptions) -> str:
     """The result says why the screen closed: "quit" or "signal". A crash is raised with the terminal restored."""
     environment = dict(os.environ)
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
-    app = Monitor(session, keeper, themes, habits)
+    app = Monitor(session, reviver, themes, habits)
     try:
         with _ending_with_its_threads(app):
             return app.run() or "signal"

@@ -8,7 +8,7 @@ from rich.segment import Segment
 from textual.color import Color
 from textual.filter import LineFilter
 
-from dstui.recorder.start import job_environment
+from dstui.control.start import job_environment
 
 _PAIRS = {"╭╮╰╯┌┐└┘": "+", "─▔": "-", "│▏▕▎▊▌▐┃": "|", "━": "=", "▒": "%", "▁▂": "_", "▃▄": ".", "▅▆": "o", "▇█": "#"}
 _PAIRS |= {

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from dstui.model import words
-from dstui.model.snapshot import Snapshot
-from dstui.parse.text import one_line
+from dstui.common import words
+from dstui.common.text import one_line
+from dstui.views.snapshot import Snapshot
 
 _PUSH_TITLE, _POP_TITLE = "\x1b[22;0t", "\x1b[23;0t"
 

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from dstui.store.run_directory import write_private
+from dstui.rundir.run_directory import write_private
 
 
 def copy_elsewhere(text: str, folder: Path) -> str:

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Static
 
-from dstui.parse.text import plain
+from dstui.common.text import plain
 from dstui.ui.dialogs import Answer, Dialog
 
 PAUSE = 0.3  # seconds; the letters of a word follow each other faster

@@ -5,8 +5,7 @@ from textual.containers import Container
 from textual.content import Content
 from textual.widgets import Static
 
-from dstui.model.snapshot import Snapshot
-from dstui.parse.text import one_line
+from dstui.common.text import one_line
 from dstui.ui.layout import BESIDE, Arrangement, Needs, arrange, height_of_hosts
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane
@@ -16,6 +15,7 @@ from dstui.ui.widgets.ranks import RanksPane
 from dstui.ui.widgets.status import StatusLine
 from dstui.ui.widgets.timeline import TimelineStrip
 from dstui.ui.widgets.training import TrainingPane
+from dstui.views.snapshot import Snapshot
 
 _ROOM_FOR_THE_TIMELINE = 18
 

@@ -6,16 +6,16 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from dstui.logbook.library import Librarian, Library
-from dstui.model import words
-from dstui.model.errors import InputError
-from dstui.model.snapshot import Snapshot
-from dstui.recorder.keeper import Keeper
+from dstui.common import words
+from dstui.common.errors import InputError
+from dstui.control.reviver import Reviver
 from dstui.session.session import Session
-from dstui.session.snapshot import take_snapshot
+from dstui.ui.pager.library import Librarian, Library
+from dstui.views.snapshot import Snapshot
+from dstui.views.take_snapshot import take_snapshot
 
 if TYPE_CHECKING:
-    from dstui.store.waker import Waker
+    from dstui.files.waker import Waker
 
 _POLL = 1.0
 
@@ -26,12 +26,12 @@ class Feed(threading.Thread):
     def __init__(
         self,
         session: Session,
-        keeper: Keeper,
+        reviver: Reviver,
         deliver: Callable[[Snapshot, Library], object],
         complain: Callable[[str], object],
     ) -> None:
         super().__init__(daemon=True)
-        self._session, self._keeper, self._deliver, self._complain = session, keeper, deliver, complain
+        self._session, self._keeper, self._deliver, self._complain = session, reviver, deliver, complain
         self._wake, self._closing = threading.Event(), threading.Event()
         self._requests: SimpleQueue[Callable[[Session], object]] = SimpleQueue()
         self._last: tuple[Snapshot, Library] | None = None
@@ -111,7 +111,7 @@ class Feed(threading.Thread):
                 self._deliver(*seen)
 
     def _listen(self) -> None:
-        from dstui.store.waker import Waker
+        from dstui.files.waker import Waker
 
         with suppress(OSError):
             self._waker = self._waker or Waker(self._wake)

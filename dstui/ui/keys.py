@@ -1,6 +1,6 @@
 """Every key of the main screen. The bindings, the help and the command palette are made from this."""
 
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
 
 
 @frozen

@@ -1,6 +1,6 @@
 """Share the terminal among the panes. A failure's diagnosis comes first, then the gauges, the ranks and the log."""
 
-from dstui.model.frozen import frozen
+from dstui.common.frozen import frozen
 
 _BORDER, _LEAST_CHARTS = 2, 7
 BESIDE, THREE_COLUMNS = 104, 170

@@ -6,19 +6,19 @@ from dataclasses import replace
 from textual.content import Content
 from textual.screen import Screen
 
-from dstui.logbook.lines import ERROR
-from dstui.logbook.pager import Pager
-from dstui.logbook.view import Filters
-from dstui.model.snapshot import Moment
-from dstui.parse.text import one_line
+from dstui.common.text import one_line
 from dstui.ui.base import ThemedApp
 from dstui.ui.dashboard import Dashboard
 from dstui.ui.dialogs import Answer, Choice, Prompt
 from dstui.ui.feed import Feed
+from dstui.ui.pager.lines import ERROR
+from dstui.ui.pager.pager import Pager
+from dstui.ui.pager.view import Filters
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.hosts import host_lines
 from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.timeline import TimelineStrip, described
+from dstui.views.snapshot import Moment
 
 
 class Navigation(ThemedApp[str]):

@@ -9,9 +9,9 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Footer, OptionList
 
-from dstui.model import words
-from dstui.parse.text import one_line
-from dstui.recorder.listing import Entry
+from dstui.common import words
+from dstui.common.text import one_line
+from dstui.control.listing import Entry
 from dstui.report.one_line import facts, state_word
 from dstui.ui.base import ThemedApp
 from dstui.ui.dialogs import Options

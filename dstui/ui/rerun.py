@@ -9,8 +9,8 @@ from textual.containers import Vertical, VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
-from dstui.model.findings import Fix
-from dstui.parse.text import one_line
+from dstui.common.text import one_line
+from dstui.records.diagnosis import Fix
 from dstui.report import paragraphs
 from dstui.ui.confirm import Question
 from dstui.ui.widgets.diagnosis import row_of

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from textual.content import Content
 from textual.widgets import Static
 
+from dstui.common import words
+from dstui.common.text import one_line
 from dstui.diagnose.hang import ALLOW_PTRACE
 from dstui.diagnose.stack_groups import compare
-from dstui.model import words
-from dstui.model.watch import REFUSED, Stack
-from dstui.parse.text import one_line
+from dstui.records.watch import REFUSED, Stack
 from dstui.report import paragraphs
 from dstui.ui.dialogs import TextPage
 from dstui.ui.widgets.diagnosis import row_of

@@ -6,10 +6,10 @@ from pathlib import Path
 from textual.color import Color, ColorParseError
 from textual.theme import BUILTIN_THEMES, Theme
 
-from dstui.model import toml
-from dstui.model.errors import InputError, reason
-from dstui.model.frozen import frozen
-from dstui.store.home import configuration_folder
+from dstui.common import toml
+from dstui.common.errors import InputError, reason
+from dstui.common.frozen import frozen
+from dstui.common.home import configuration_folder
 
 DEFAULT, WITHOUT_RGB = "dark", "16-colour"
 _COLOURS = (

@@ -10,7 +10,7 @@ import shutil
 import time
 
 import dstui
-from dstui.parse import catalog
+from dstui.logs import catalog
 from dstui.report.redaction import Redactor
 from tests.benchmarks.reading import ENDING
 from tests.benchmarks.tools import cost

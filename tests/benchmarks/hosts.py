@@ -2,7 +2,7 @@
 
 import time
 
-from dstui.model.words import MIB
+from dstui.common.words import MIB
 from tests.benchmarks.tools import Pane, cost, load
 from tests.support.harness import DSTUI
 from tests.support.simulation import simulated_hosts

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from dstui.store.event_file import read_watch
+from dstui.rundir.event_file import read_watch
 from tests.benchmarks.tools import Pane, load
 from tests.support.harness import DSTUI, JOBS, ROOT, Lab, small_job, wait_for
 from tests.support.launchers import BIN, deepspeed

@@ -5,7 +5,7 @@ import shutil
 import statistics
 import sys
 
-from dstui.parse import catalog
+from dstui.logs import catalog
 from tests.benchmarks.tools import Pane, cost, load
 from tests.support import logs
 from tests.support.harness import DSTUI

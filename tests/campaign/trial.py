@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dstui.probes import procfs
 from dstui.probes.exit_status import send_signal
-from dstui.store.event_file import read_recording, read_watch
+from dstui.rundir.event_file import read_recording, read_watch
 from tests.support.harness import DSTUI, Lab, wait_for
 
 JOB = Path(__file__).with_name("job.py")

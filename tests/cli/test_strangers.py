@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 
-from dstui.alerts.launch import rerun_warnings
-from dstui.model.errors import InputError
-from dstui.recorder.keeper import Keeper
+from dstui.common.errors import InputError
+from dstui.control.launch import rerun_warnings
+from dstui.control.reviver import Reviver
 from dstui.session.session import Session
 from tests.support import logs
 from tests.support.harness import is_running, sh, small_job, wait_for
@@ -35,7 +35,7 @@ def test_a_copy_of_a_live_run_stops_nothing_starts_nothing_and_opens_no_path(lab
     session.poll()
     with pytest.raises(InputError):
         rerun_warnings(session)
-    Keeper([], None).tend(session.attempt, session.recording, [])
+    Reviver([], None).tend(session.attempt, session.recording, [])
     assert not (attempt / "watch.jsonl").exists()
 
 

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.verdict import diagnose
-from dstui.model.run_state import RunState
-from dstui.parse import catalog
+from dstui.files.sources import Source
+from dstui.logs import catalog
 from dstui.report.as_json import to_json
 from dstui.session.log_reader import LogReader
-from dstui.store.sources import Source
 from tests.support.logs import CUDA_OOM, LOST_PEER, kills, start, success, torchrun_failure, traceback
 
 BAR = "\r 40%|████      | 12/30 [00:01<00:01, 12.00it/s]"
@@ -58,7 +58,7 @@ def read(*pieces):
     reader = LogReader(Source("train.log", None), catalog.bundled())
     for piece in pieces:
         reader.feed(piece)
-    return diagnose(RunState((reader.parsed(),))).diagnosis
+    return diagnose(HostEvidence((reader.parsed(),))).diagnosis
 
 
 @pytest.mark.parametrize("form", FORMS)

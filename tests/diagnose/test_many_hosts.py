@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from dstui.model.events import Context
-from dstui.model.watch import Accounted
-from dstui.model.words import MIB
+from dstui.common.words import MIB
+from dstui.records.events import Context
+from dstui.records.watch import Accounted
+from dstui.rundir.event_file import append_event
 from dstui.session.session import Session
-from dstui.session.snapshot import take_snapshot
-from dstui.store.event_file import append_event
+from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
 from tests.support.simulation import BEGAN, Simulation, simulated_hosts
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dstui.model import events
+from dstui.records import events
 from tests.support import logs
 from tests.support.simulation import Simulation
 

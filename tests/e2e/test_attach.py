@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from dstui.session.session import Session
-from dstui.session.snapshot import take_snapshot
+from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
 from tests.support.harness import DSTUI, is_running, sh, small_job, unshared, wait_for, with_tmpfs
 

@@ -10,9 +10,9 @@ import sys
 import pytest
 
 from dstui.probes import procfs
+from dstui.rundir.event_file import read_watch
 from dstui.session.session import Session
-from dstui.session.snapshot import take_snapshot
-from dstui.store.event_file import read_watch
+from dstui.views.take_snapshot import take_snapshot
 from tests.support.harness import DSTUI, JOBS, RANK, is_running, sh, small_job, wait_for
 
 pytestmark = pytest.mark.slow

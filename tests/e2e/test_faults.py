@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from dstui.probes import procfs
-from dstui.store.event_file import read_watch
+from dstui.rundir.event_file import read_watch
 from tests.support.harness import DSTUI, is_running, sh, small_job, unshared, wait_for, with_tmpfs
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import ctypes.util
 import pytest
 
 from dstui.session.session import Session
-from dstui.session.snapshot import take_snapshot
+from dstui.views.take_snapshot import take_snapshot
 from tests.support.harness import small_job, wait_for
 
 pytestmark = pytest.mark.slow

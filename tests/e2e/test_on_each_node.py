@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from dstui.store.event_file import read_recording
+from dstui.rundir.event_file import read_recording
 from tests.support.harness import small_job, wait_for
 
 pytestmark = pytest.mark.slow

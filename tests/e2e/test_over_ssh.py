@@ -6,8 +6,8 @@ from datetime import datetime
 
 import pytest
 
-from dstui.store.event_file import read_recording, read_watch
-from dstui.store.run_directory import Attempt
+from dstui.rundir.event_file import read_recording, read_watch
+from dstui.rundir.run_directory import Attempt
 from tests.support.cluster import SSH_PORT
 from tests.support.harness import ROOT, wait_for
 

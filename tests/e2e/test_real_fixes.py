@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from dstui.job.job import Zero
+from dstui.job.config import Zero
 from dstui.job.memory import Workload, estimate
 from dstui.job.models import model_of
 from tests.support.harness import JOBS, sh, with_tmpfs

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from dstui.store.event_file import read_watch
+from dstui.rundir.event_file import read_watch
 from tests.support.harness import DSTUI, JOBS, sh, wait_for
 
 pytestmark = pytest.mark.slow

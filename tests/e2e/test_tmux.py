@@ -181,8 +181,8 @@ def test_a_word_typed_ahead_does_not_stop_the_job(lab, terminal):
 CALLER = """
 import signal, sys
 from pathlib import Path
-from dstui.logbook.worker import PagerThread
-from dstui.recorder.keeper import Keeper
+from dstui.ui.pager.worker import PagerThread
+from dstui.control.reviver import Keeper
 from dstui.session.session import Session
 from dstui.ui.app import Habits, Monitor, run_screen
 from dstui.ui.feed import Feed

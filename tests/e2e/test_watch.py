@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from dstui.store.event_file import read_watch
+from dstui.rundir.event_file import read_watch
 from tests.support.harness import DSTUI, is_running, sh, small_job, wait_for, with_tmpfs
 from tests.support.launchers import deepspeed
 

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from dstui.probes import procfs
-from dstui.store.event_file import read_watch
+from dstui.rundir.event_file import read_watch
 from tests.support.harness import DSTUI, RANK, is_running, sh, small_job, unshared, wait_for
 
 pytestmark = pytest.mark.slow

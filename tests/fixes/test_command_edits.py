@@ -9,11 +9,11 @@ from dstui.fixes.activations import checkpointing, smaller_batch
 from dstui.fixes.change import with_variables
 from dstui.fixes.loader import fewer_workers
 from dstui.fixes.port import another_port
+from dstui.job.config import JobConfig
 from dstui.job.files import Files
-from dstui.job.job import Job
 from dstui.job.launchers import split_command
 from dstui.job.reading import understood
-from dstui.model.findings import Fix
+from dstui.records.diagnosis import Fix
 
 PARSER = "p = argparse.ArgumentParser()\np.add_argument('-j', '--num_workers', '--workers', default=2)\n"
 SWITCH = PARSER + "p.add_argument('--persistent-workers', '-p', action='store_true')\n"
@@ -31,7 +31,7 @@ verb = verbs.add_parser('score')
 def job_of(line, source="", **files):
     typed = tuple(shlex.split(line))
     copies = {"/w/t.py": source} | {f"/w/{name.replace('_', '.')}": text for name, text in files.items()}
-    job = Job(split_command(typed), typed, world_size=1, local_size=1, fix_folder="/fixes")
+    job = JobConfig(split_command(typed), typed, world_size=1, local_size=1, fix_folder="/fixes")
     return understood(job, Files(["/w"], copies))
 
 

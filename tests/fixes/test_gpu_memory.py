@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dstui.parse.oom_message import read_oom
+from dstui.logs.oom_message import read_oom
 
 GIB = 1 << 30
 LLAMA_7B = {"hidden_size": 4096, "num_hidden_layers": 32, "vocab_size": 32000, "intermediate_size": 11008}

@@ -1,8 +1,8 @@
 import pytest
 
+from dstui.common.errors import InputError
 from dstui.job.hostfile import hosts_of
 from dstui.job.launchers import split_command
-from dstui.model.errors import InputError
 
 
 def hosts(tmp_path, options, text="# ours\na slots=4\n\nb slots=4\nme@c slots=2\n"):

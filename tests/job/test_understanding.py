@@ -3,9 +3,9 @@ import shlex
 import pytest
 
 from dstui.fixes.model_states import Hardware, state_fixes
+from dstui.job.config import JobConfig, Zero
 from dstui.job.edits import with_batch, with_zero
 from dstui.job.files import Files
-from dstui.job.job import Job, Zero
 from dstui.job.launchers import asked_port, asked_ranks, split_command
 from dstui.job.memory import Workload, estimate
 from dstui.job.reading import understood
@@ -15,7 +15,7 @@ GIB = 1 << 30
 
 def job_of(line, ranks=2, **files):
     copies = {f"/w/{name.replace('_', '.')}": text for name, text in files.items()}
-    job = Job(split_command(shlex.split(line)), world_size=ranks, local_size=ranks)
+    job = JobConfig(split_command(shlex.split(line)), world_size=ranks, local_size=ranks)
     return understood(job, Files(["/w"], copies))
 
 

@@ -2,8 +2,8 @@ import os
 import signal
 import subprocess
 
-from dstui.model.events import ProcessId
 from dstui.probes import exit_status, procfs
+from dstui.records.events import ProcessId
 
 
 def test_a_zombies_status_is_read_without_a_pidfd():

@@ -11,7 +11,7 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from dstui.model.events import ProcessId, Seen
+from dstui.records.events import ProcessId, Seen
 from dstui.report.as_markdown import to_markdown
 from dstui.report.blocks import Block
 from dstui.report.versions import versions_of

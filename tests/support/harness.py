@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from dstui.probes import procfs
-from dstui.store.event_file import read_recording
-from dstui.store.run_directory import Attempt
+from dstui.rundir.event_file import read_recording
+from dstui.rundir.run_directory import Attempt
 
 ROOT = Path(__file__).resolve().parents[2]
 JOBS = ROOT / "tests" / "jobs"

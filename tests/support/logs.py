@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
+from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.verdict import diagnose
-from dstui.model.run_state import RunState
-from dstui.parse import catalog
-from dstui.parse.log_parser import LogParser
+from dstui.logs import catalog
+from dstui.logs.log_parser import LogParser
 
 NOON = datetime(2025, 3, 1, 12)
 LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.0.0.2]:4100"
@@ -75,4 +75,4 @@ def parse(data, name="train.log"):
 def diagnosis_of(logs):
     """Of one text, or of a dict of names and texts."""
     named = logs if isinstance(logs, dict) else {"train.log": logs}
-    return diagnose(RunState(tuple(parse(text, name) for name, text in named.items()))).diagnosis
+    return diagnose(HostEvidence(tuple(parse(text, name) for name, text in named.items()))).diagnosis

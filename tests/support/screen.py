@@ -7,22 +7,22 @@ from textual import events
 from textual._xterm_parser import XTermParser
 from textual.geometry import Size
 
-from dstui.recorder.keeper import Keeper
+from dstui.control.reviver import Reviver
 from dstui.session.session import Session
 from dstui.ui.app import Monitor
 from dstui.ui.themes import load_themes
 
 
-class Onlooker(Keeper):
+class Onlooker(Reviver):
     """For a simulated recording, which has no job to keep a recorder for."""
 
     def tend(self, attempt, *_):
         return attempt
 
 
-def monitor(path, keeper=Keeper, theme=None):
+def monitor(path, reviver=Reviver, theme=None):
     session = Session.open([path], keep_lines=True)
-    return Monitor(session, keeper(session.paths, None), load_themes(theme))
+    return Monitor(session, reviver(session.paths, None), load_themes(theme))
 
 
 def text_of(app):

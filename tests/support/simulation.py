@@ -4,13 +4,13 @@ import math
 import os
 from dataclasses import replace
 
-from dstui.model import events
-from dstui.model.words import GIB, MIB
+from dstui.common.words import GIB, MIB
 from dstui.probes import procfs
 from dstui.recorder.journal import Journal
-from dstui.store.event_file import EventWriter
-from dstui.store.run_directory import Attempt, new_attempt
-from dstui.store.seal import make_seal
+from dstui.records import events
+from dstui.rundir.event_file import EventWriter
+from dstui.rundir.run_directory import Attempt, new_attempt
+from dstui.rundir.seal import make_seal
 from tests.support import logs
 
 BEGAN = 1_740_816_000

@@ -1,6 +1,6 @@
 import pytest
 
-from dstui.model.words import MIB
+from dstui.common.words import MIB
 from tests.support.screen import Onlooker, monitor, shows
 from tests.support.simulation import simulated_hosts
 

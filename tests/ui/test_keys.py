@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from dstui.model.words import MIB
-from dstui.store.settings import default_theme
+from dstui.common.settings import default_theme
+from dstui.common.words import MIB
 from dstui.ui.keys import ALL_KEYS
 from tests.support import logs
 from tests.support.harness import small_job

@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from dstui.model.clues import Frame
-from dstui.model.watch import Hung, Stack, StacksTaken
-from dstui.model.words import MIB
-from dstui.recorder.listing import entries
-from dstui.store.event_file import append_event
+from dstui.common.clues import Frame
+from dstui.common.words import MIB
+from dstui.control.listing import entries
+from dstui.records.watch import Hung, Stack, StacksTaken
+from dstui.rundir.event_file import append_event
 from dstui.ui.app import Monitor
 from dstui.ui.picker import Picker
 from dstui.ui.themes import load_themes
@@ -71,8 +71,8 @@ def watch(lab, monkeypatch):
         app.job, app.acts = job, []
         monkeypatch.setattr(Monitor, "exit", lambda *_: app.acts.append("leave"))
         monkeypatch.setattr(Monitor, "_stop_job", lambda *_: app.acts.append("stop"))
-        monkeypatch.setattr("dstui.alerts.launch.rerun_on_request", lambda *_: app.acts.append("rerun"))
-        monkeypatch.setattr("dstui.recorder.everywhere.stacks_everywhere", lambda _: STACKS)
+        monkeypatch.setattr("dstui.control.launch.rerun_on_request", lambda *_: app.acts.append("rerun"))
+        monkeypatch.setattr("dstui.control.everywhere.stacks_everywhere", lambda _: STACKS)
         return app
 
     return make

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dstui.model.errors import InputError
-from dstui.recorder.listing import entries
+from dstui.common.errors import InputError
+from dstui.control.listing import entries
 from dstui.ui.layout import Needs, arrange
 from dstui.ui.picker import Picker
 from dstui.ui.themes import load_themes

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from dstui.model.clues import Frame
-from dstui.model.watch import Hung, Stack, StacksTaken, Warned
-from dstui.model.words import MIB
-from dstui.store.event_file import append_event
+from dstui.common.clues import Frame
+from dstui.common.words import MIB
+from dstui.records.watch import Hung, Stack, StacksTaken, Warned
+from dstui.rundir.event_file import append_event
 from tests.support import logs
 from tests.support.screen import Onlooker, monitor, shows, text_of, until
 from tests.support.simulation import Simulation

@@ -2,10 +2,10 @@
 
 import signal
 
+from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.fixes.change import with_fresh_ops, with_variables
-from dstui.model import words
-from dstui.model.findings import Finding, Fix
+from dstui.records.diagnosis import Finding, Fix
 
 _MEANINGS: dict[int, tuple[str, str]] = {
     signal.SIGSEGV: (

@@ -4,7 +4,7 @@ from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
 from dstui.fixes.change import with_fresh_ops, with_variables
 from dstui.job.command import quoted
-from dstui.model.findings import SPEED, Alternative, Finding, Fix
+from dstui.records.diagnosis import SPEED, Alternative, Finding, Fix
 
 # Modules whose package has another name.
 _PACKAGES = {

@@ -1,9 +1,9 @@
 """A Python exception that no signature explains, and a job that died at a prompt."""
 
+from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.job.command import quoted
-from dstui.model import words
-from dstui.model.findings import Finding, Fix
+from dstui.records.diagnosis import Finding, Fix
 
 _BUGS = ("KeyError", "IndexError", "NameError", "UnboundLocalError", "ZeroDivisionError", "TypeError")
 PROMPT_FIX = Fix(

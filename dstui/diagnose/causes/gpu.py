@@ -3,7 +3,7 @@
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
 from dstui.fixes.change import with_variables
-from dstui.model.findings import RESULT, SPEED, Alternative, Finding, Fix
+from dstui.records.diagnosis import RESULT, SPEED, Alternative, Finding, Fix
 
 
 def gpu_hardware(case: Case) -> Finding:

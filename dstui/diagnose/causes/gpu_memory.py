@@ -2,15 +2,15 @@
 
 import re
 
+from dstui.common.clues import Error
+from dstui.common.words import size
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.gpu_neighbours import neighbours
 from dstui.fixes.gpu_memory import ACTIVATIONS, ESTIMATED_STATES, EVALUATION, STATES, gpu_memory_fixes, is_fragmented
 from dstui.fixes.model_states import Hardware, current_estimate
-from dstui.model.clues import Error
-from dstui.model.findings import Evidence, Finding, Fix
-from dstui.model.words import size
-from dstui.parse import phases
-from dstui.parse.oom_message import OomMessage, read_oom
+from dstui.logs import phases
+from dstui.logs.oom_message import OomMessage, read_oom
+from dstui.records.diagnosis import EvidenceLine, Finding, Fix
 
 # Frames in which weights or optimizer state are allocated.
 _MODEL_STATE = re.compile(
@@ -42,11 +42,11 @@ def gpu_oom(case: Case) -> Finding:
         fixes = [others.fix, *fixes] if others.is_large else [*fixes[:1], others.fix, *fixes[1:]]
     if is_fragmented(message):
         evidence.append(
-            Evidence(f"torch had reserved {size(message.cached or 0)} that it could not use: fragmentation.")
+            EvidenceLine(f"torch had reserved {size(message.cached or 0)} that it could not use: fragmentation.")
         )
     if message.allowed and message.total and message.allowed < 0.9 * message.total:
         evidence.append(
-            Evidence(f"The script limits itself to {size(message.allowed)}, with set_per_process_memory_fraction.")
+            EvidenceLine(f"The script limits itself to {size(message.allowed)}, with set_per_process_memory_fraction.")
         )
     fields = {name.removeprefix("old_"): value for name, value in error.fields.items()}
     gpu = f"GPU {fields['gpu']}" if "gpu" in fields else "A GPU"
@@ -56,32 +56,32 @@ def gpu_oom(case: Case) -> Finding:
     return Finding("gpu_oom", error.signature.confidence, summary, tuple(evidence), fixes=tuple(fixes))
 
 
-def _filled_by(case: Case, error: Error, message: OomMessage, hardware: Hardware) -> tuple[str, list[Evidence]]:
+def _filled_by(case: Case, error: Error, message: OomMessage, hardware: Hardware) -> tuple[str, list[EvidenceLine]]:
     for frame in error.frames:
         if _MODEL_STATE.search(frame.function) or _OPTIMIZER_FILE.search(frame.path):
             note = f"It failed in {frame.function}, on weights or optimizer state, so a smaller batch will not help."
-            return STATES, [Evidence(note)]
+            return STATES, [EvidenceLine(note)]
     if (
         not error.frames
         and case.phase in (phases.LOADING, phases.SETTING_UP)
         and not case.job.stated
         and not case.job.printed
     ):
-        return ESTIMATED_STATES, [Evidence(f"The log's last word before it was about {case.phase}.")]
+        return ESTIMATED_STATES, [EvidenceLine(f"The log's last word before it was about {case.phase}.")]
     needs = current_estimate(case.job)
     if needs and hardware.gpu and needs.least > hardware.gpu and not case.step:
         note = (
             f"The model's states alone take an estimated {size(needs.least)} or more of each GPU, which has "
             f"{size(hardware.gpu)}."
         )
-        return ESTIMATED_STATES, [Evidence(note)]
+        return ESTIMATED_STATES, [EvidenceLine(note)]
     if frame_name := next((frame.function for frame in error.frames if _EVALUATION.search(frame.function)), None):
         # Before the first step, the training batch is still untried.
-        return EVALUATION if case.step else ACTIVATIONS, [Evidence(f"It failed while evaluating, in {frame_name}.")]
+        return EVALUATION if case.step else ACTIVATIONS, [EvidenceLine(f"It failed while evaluating, in {frame_name}.")]
     if needs and message.allocated and needs.peak < message.allocated:
         note = (
             f"Of the {size(message.allocated)} in tensors, the model's states are an estimated {size(needs.peak)}; "
             f"the rest is mostly activations."
         )
-        return ACTIVATIONS, [Evidence(note)]
+        return ACTIVATIONS, [EvidenceLine(note)]
     return ACTIVATIONS, []

@@ -1,11 +1,11 @@
 """Other processes on the GPU that ran out of memory."""
 
+from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.diagnose.case import Case
-from dstui.model import words
-from dstui.model.events import GpuProcess
-from dstui.model.findings import Evidence, Fix
-from dstui.model.frozen import frozen
-from dstui.parse.oom_message import OomMessage
+from dstui.logs.oom_message import OomMessage
+from dstui.records.diagnosis import EvidenceLine, Fix
+from dstui.records.events import GpuProcess
 
 _OVERHEAD = 4 * words.GIB  # a rank's CUDA context and NCCL buffers, which torch does not count, stay below this
 _NOTABLE, _LARGE = 0.05, 0.25  # of the GPU
@@ -14,7 +14,7 @@ _LIST = "nvidia-smi --query-compute-apps=gpu_bus_id,pid,used_memory,name --forma
 
 @frozen
 class Neighbours:
-    evidence: Evidence
+    evidence: EvidenceLine
     fix: Fix
     is_large: bool
 
@@ -35,7 +35,7 @@ def neighbours(case: Case, message: OomMessage) -> Neighbours | None:
             f"library."
         )
         return Neighbours(
-            Evidence(note),
+            EvidenceLine(note),
             Fix("See what else uses the GPU", "Run it on the host, outside any container.", _LIST),
             is_large,
         )
@@ -43,7 +43,7 @@ def neighbours(case: Case, message: OomMessage) -> Neighbours | None:
     if len(ranks) == len(others):
         note = f"{words.capitalised(words.ranks(ranks))} of this job held {words.size(held)} on the same GPU."
         detail = 'Call torch.cuda.set_device(local_rank) first, and give torch.load map_location="cpu".'
-        return Neighbours(Evidence(note), Fix("Keep each rank on its own GPU", detail), is_large)
+        return Neighbours(EvidenceLine(note), Fix("Keep each rank on its own GPU", detail), is_large)
     largest = sorted(others, key=lambda other: -(other.memory or 0))[:4]
     note = f"Also on the GPU: {'; '.join(map(described, largest))}."
     pids = ",".join(str(other.pid) for other in largest)
@@ -56,7 +56,7 @@ def neighbours(case: Case, message: OomMessage) -> Neighbours | None:
         detail,
         f"ps -o pid,user,etime,args -p {pids}",
     )
-    return Neighbours(Evidence(note), fix, is_large)
+    return Neighbours(EvidenceLine(note), fix, is_large)
 
 
 def described(process: GpuProcess) -> str:

@@ -2,12 +2,12 @@
 
 import re
 
+from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.fixes.host_memory import KERNEL_LOG_CHECK, loading_size, more_memory, offload_size, use_less_memory
-from dstui.model import words
-from dstui.model.events import Usage
-from dstui.model.findings import Alternative, Evidence, Finding, Fix
-from dstui.parse import phases
+from dstui.logs import phases
+from dstui.records.diagnosis import Alternative, EvidenceLine, Finding, Fix
+from dstui.records.events import Usage
 
 _SLOW_DEATH = 60  # seconds: a very large process takes long to give its memory back
 
@@ -54,7 +54,7 @@ def host_oom(case: Case) -> Finding:
     return Finding("host_oom", confidence, summary, tuple(proof), alternatives, tuple(fixes))
 
 
-def _what_filled_it(case: Case, usage: Usage | None) -> list[Evidence]:
+def _what_filled_it(case: Case, usage: Usage | None) -> list[EvidenceLine]:
     job, phase, notes = case.job, case.phase, []
     if phase and phase != phases.TRAINING:
         notes.append(f"The log's last word before it was about {phase}.")
@@ -78,10 +78,10 @@ def _what_filled_it(case: Case, usage: Usage | None) -> list[Evidence]:
                 + f", among them {job.workers} loader workers a rank" * bool(job.workers)
             )
         notes.append(f"In the last sample: {'; '.join(parts)}.")
-    return list(map(Evidence, notes))
+    return list(map(EvidenceLine, notes))
 
 
-def _kernel_proof(case: Case) -> tuple[list[Evidence], set[str]]:
+def _kernel_proof(case: Case) -> tuple[list[EvidenceLine], set[str]]:
     """What the kernel says about the time of the death, and which of its sources say it."""
     recording, death = case.state.recording, case.fault.death
     if not recording or not death or not death.exit:

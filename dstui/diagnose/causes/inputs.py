@@ -8,7 +8,7 @@ from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
 from dstui.fixes.change import with_variables
 from dstui.job.command import quoted
-from dstui.model.findings import RESULT, Alternative, Finding, Fix
+from dstui.records.diagnosis import RESULT, Alternative, Finding, Fix
 
 
 def input_missing(case: Case) -> Finding:

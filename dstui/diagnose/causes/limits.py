@@ -2,14 +2,14 @@
 
 import os
 
+from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
 from dstui.fixes.change import with_limit, with_variables
 from dstui.fixes.loader import fewer_workers
 from dstui.fixes.open_files import more_open_files
 from dstui.job.command import quoted
-from dstui.model import words
-from dstui.model.findings import SPEED, Alternative, Evidence, Finding, Fix
+from dstui.records.diagnosis import SPEED, Alternative, EvidenceLine, Finding, Fix
 
 _MAPPINGS = "vm.max_map_count=1048576"
 
@@ -41,7 +41,7 @@ def disk_full(case: Case) -> Finding:
 def output_disk_full(case: Case) -> Finding:
     """The job could not even print why it failed."""
     summary = f"The job failed{case.when}, and the disk that its output goes to is full."
-    evidence = (Evidence("dstui writes the job's output into the run directory, and that disk has no space."),)
+    evidence = (EvidenceLine("dstui writes the job's output into the run directory, and that disk has no space."),)
     again = case.job.whole.line("dstui --run-dir DIR --") if case.job.whole else None
     fix = Fix("Record on a disk with more room", "Put a folder on such a disk for DIR.", again)
     return Finding("disk_full", "likely", summary, evidence, fixes=(fix,))

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, stated
 from dstui.fixes.change import changed
+from dstui.job.config import JobConfig
 from dstui.job.edits import with_config_value, with_option
-from dstui.job.job import Job
-from dstui.model.findings import RESULT, Alternative, Finding, Fix
+from dstui.records.diagnosis import RESULT, Alternative, Finding, Fix
 
 
 def loss_diverged(case: Case) -> Finding:
@@ -25,7 +25,7 @@ def loss_diverged(case: Case) -> Finding:
     return stated(case, "loss_diverged", "The training diverged", fixes, hardware)
 
 
-def _bf16(job: Job) -> Fix:
+def _bf16(job: JobConfig) -> Fix:
     fix = Fix(
         "Train in bf16, not fp16", "It has fp32's range and needs no loss scale, on A100 and newer.", effect=RESULT
     )

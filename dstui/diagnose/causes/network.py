@@ -7,7 +7,7 @@ from dstui.diagnose.causes.stated import field, number, stated
 from dstui.fixes.change import with_variables
 from dstui.fixes.port import another_port
 from dstui.job.command import quoted
-from dstui.model.findings import SPEED, Alternative, Finding, Fix
+from dstui.records.diagnosis import SPEED, Alternative, Finding, Fix
 
 _DEAD_PEER = Alternative("peer_lost", "A rank on another node that has died looks the same from here.")
 

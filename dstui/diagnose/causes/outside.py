@@ -2,9 +2,9 @@
 
 import signal
 
+from dstui.common import words
 from dstui.diagnose.case import Case
-from dstui.model import words
-from dstui.model.findings import Alternative, Finding, Fix, Rerun
+from dstui.records.diagnosis import Alternative, Finding, Fix, Rerun
 
 _NAMES = {"KeyboardInterrupt": "SIGINT", "Terminated": "SIGTERM", "Hangup": "SIGHUP"}
 _SENDERS = {

@@ -1,12 +1,12 @@
 """The log shows only ranks that lost or waited for another."""
 
+from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field
 from dstui.diagnose.causes.unknown import record_next_time
 from dstui.fixes.change import with_variables
-from dstui.job.job import Job
-from dstui.model import words
-from dstui.model.findings import SPEED, Alternative, Evidence, Finding, Fix
+from dstui.job.config import JobConfig
+from dstui.records.diagnosis import SPEED, Alternative, EvidenceLine, Finding, Fix
 
 
 def peer_lost(case: Case) -> Finding:
@@ -34,7 +34,9 @@ def collective_timeout(case: Case) -> Finding:
         (e.fields["operation"], e.fields.get("elements")) for e in case.fault.victims if _same_call(case, e.fields)
     }
     out_of_step = len({name for name, _ in calls}) > 1 or bool(error and "mismatch" in error.message)
-    evidence = (Evidence("The ranks were in different collectives, so waiting longer would not help."),) * out_of_step
+    evidence = (
+        EvidenceLine("The ranks were in different collectives, so waiting longer would not help."),
+    ) * out_of_step
     fixes = [
         Fix(
             f"See what holds up {case.who if case.blame.ranks else 'the late rank'}",
@@ -60,7 +62,7 @@ def collective_timeout(case: Case) -> Finding:
     return Finding("collective_timeout", "likely", summary, evidence, alternatives, tuple(fixes))
 
 
-def same_collectives(job: Job) -> Fix:
+def same_collectives(job: JobConfig) -> Fix:
     detail = (
         "A branch on the rank or the data, or data sets of unequal length, lets them drift apart. This mode names the "
         "first call that differs."

@@ -4,7 +4,7 @@ import re
 
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.records.diagnosis import Alternative, Finding, Fix
 
 _RESUME = "Resume from the last checkpoint."
 

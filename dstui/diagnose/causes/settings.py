@@ -4,18 +4,18 @@ import re
 from dataclasses import replace
 from itertools import takewhile
 
+from dstui.common import words
+from dstui.common.tokens import looks_like_option
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.stated import field, number, stated
 from dstui.fixes.change import changed
 from dstui.fixes.ds_config import batch_fixes, conflicts
 from dstui.job.command import JobCommand, as_count, shell_line
+from dstui.job.command_lines import name_length
+from dstui.job.config import MICRO, TOTAL
 from dstui.job.flags import Flags
-from dstui.job.job import MICRO, TOTAL
 from dstui.job.launchers import launcher_of
-from dstui.model import words
-from dstui.model.commands import name_length
-from dstui.model.findings import RESULT, Finding, Fix
-from dstui.model.tokens import looks_like_option
+from dstui.records.diagnosis import RESULT, Finding, Fix
 
 
 def bad_arguments(case: Case) -> Finding:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from dstui.common import words
+from dstui.common.words import MIB
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.crash import native_crash
 from dstui.fixes.shm import shm_fixes, shm_stopgaps, wanted_size
-from dstui.model import words
-from dstui.model.events import Usage
-from dstui.model.findings import Alternative, Evidence, Finding
-from dstui.model.words import MIB
+from dstui.records.diagnosis import Alternative, EvidenceLine, Finding
+from dstui.records.events import Usage
 
 _FULL = 0.95
 _FILLS_UNSEEN = 256 * MIB  # this much could fill and empty again between two readings
@@ -48,7 +48,7 @@ def shm_exhausted(case: Case) -> Finding:
     return Finding("shm_exhausted", confidence, summary, tuple(evidence), alternatives, tuple(fixes))
 
 
-def _measurement(case: Case, usage: Usage) -> Evidence:
+def _measurement(case: Case, usage: Usage) -> EvidenceLine:
     peak = words.share(usage.peak, usage.total)
     same_mount = [sample for sample in case.lead_up[-4:] if sample.shm and sample.shm.total == usage.total]
     lowest = min(reversed(same_mount), key=lambda sample: sample.shm.used if sample.shm else 0, default=None)

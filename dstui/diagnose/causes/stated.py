@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from dstui.common import words
 from dstui.diagnose.case import Case
-from dstui.model import words
-from dstui.model.findings import Alternative, Finding, Fix
+from dstui.records.diagnosis import Alternative, Finding, Fix
 
 
 def stated(case: Case, cause: str, headline: str, fixes: Iterable[Fix], *alternatives: Alternative) -> Finding:

@@ -2,10 +2,10 @@
 
 import re
 
+from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.exception import PROMPT_FIX
-from dstui.model import words
-from dstui.model.findings import Finding, Fix
+from dstui.records.diagnosis import Finding, Fix
 
 _QUESTION = re.compile(r"[\[(]y(?:es)?/no?[^\])]{0,20}[\])][?: ]*$|a terminal is required|not a tty", re.IGNORECASE)
 

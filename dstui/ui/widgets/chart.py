@@ -6,8 +6,8 @@ from itertools import groupby
 
 from textual.content import Content
 
-from dstui.model.history import highest
-from dstui.model.snapshot import Curve, Gauge
+from dstui.records.history import highest
+from dstui.views.snapshot import Curve, Gauge
 
 LEVELS = "▁▂▃▄▅▆▇█"
 

@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Static
 
-from dstui.model.findings import Diagnosis, Evidence, Fix
+from dstui.records.diagnosis import Diagnosis, EvidenceLine, Fix
 from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
 
@@ -23,7 +23,7 @@ class Item(Vertical):
             super().__init__()
             self.item = item
 
-    def __init__(self, block: list[Paragraph], failed: bool, subject: Evidence | Fix | None, gap: bool) -> None:
+    def __init__(self, block: list[Paragraph], failed: bool, subject: EvidenceLine | Fix | None, gap: bool) -> None:
         super().__init__(*(row_of(paragraph, failed) for paragraph in block), classes="gap" * gap)
         self.subject = subject
 
@@ -44,7 +44,7 @@ class DiagnosisPane(VerticalScroll):
     ]
 
     class Opened(Message):
-        def __init__(self, evidence: Evidence) -> None:
+        def __init__(self, evidence: EvidenceLine) -> None:
             super().__init__()
             self.evidence = evidence
 
@@ -93,7 +93,7 @@ class DiagnosisPane(VerticalScroll):
         self._choose(self._chosen + by)
 
     def action_open(self) -> None:
-        if self._items and isinstance(evidence := self._items[self._chosen].subject, Evidence):
+        if self._items and isinstance(evidence := self._items[self._chosen].subject, EvidenceLine):
             self.post_message(self.Opened(evidence))
 
     def on_item_clicked(self, message: Item.Clicked) -> None:
@@ -106,7 +106,7 @@ class DiagnosisPane(VerticalScroll):
         for number, item in enumerate(self._items):
             item.set_class(number == self._chosen > 0, "chosen")
         subject = self._items[self._chosen].subject if self._items else None
-        can_open = isinstance(subject, Evidence) and (subject.file or subject.time)
+        can_open = isinstance(subject, EvidenceLine) and (subject.file or subject.time)
         self.border_subtitle = (
             "Enter goes there"
             if can_open

@@ -5,11 +5,11 @@ from itertools import zip_longest
 
 from textual.content import Content
 
-from dstui.model import words
-from dstui.model.snapshot import Curve, Gauge, Snapshot
-from dstui.parse.text import one_line
+from dstui.common import words
+from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar, colour_for, curve_rows, history_chart, joined, level
+from dstui.views.snapshot import Curve, Gauge, Snapshot
 
 _LABEL, _VALUE, _PEAK, _LEAST_CHART = 10, 16, 11, 6
 TWO_COLUMNS = 72

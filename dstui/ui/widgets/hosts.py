@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from textual.content import Content
 
-from dstui.model import words
-from dstui.model.snapshot import HostRow
-from dstui.parse.text import one_line
+from dstui.common import words
+from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar, colour_for, joined, level
 from dstui.ui.widgets.ranks import MARKS
+from dstui.views.snapshot import HostRow
 
 _MOST_ROWS, _MOST_ODD, _GROUP = 6, 3, 8
 

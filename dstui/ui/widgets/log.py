@@ -12,12 +12,12 @@ from textual.binding import Binding, BindingType
 from textual.content import Content, Span
 from textual.message import Message
 
-from dstui.logbook.library import Library
-from dstui.logbook.lines import ERROR, WARNING
-from dstui.logbook.pager import Page, Pager
-from dstui.logbook.view import Entry, Filters
-from dstui.logbook.worker import PagerThread, Step
-from dstui.parse.text import one_line
+from dstui.common.text import one_line
+from dstui.ui.pager.library import Library
+from dstui.ui.pager.lines import ERROR, WARNING
+from dstui.ui.pager.pager import Page, Pager
+from dstui.ui.pager.view import Entry, Filters
+from dstui.ui.pager.worker import PagerThread, Step
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.wrapping import cuts_of
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from textual.content import Content
 
-from dstui.model import words
-from dstui.model.snapshot import RankRow
-from dstui.parse.text import one_line
+from dstui.common import words
+from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import joined
+from dstui.views.snapshot import RankRow
 
 _COLUMNS = ("rank", "host", "pid", "GPU", "memory", "CPU", "state")
 _DROPPED_FIRST = ("host", "CPU", "GPU", "pid")

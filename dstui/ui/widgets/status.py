@@ -2,12 +2,12 @@
 
 from textual.content import Content
 
-from dstui.model import words
-from dstui.model.snapshot import Snapshot
-from dstui.parse.phases import TRAINING
-from dstui.parse.text import one_line
+from dstui.common import words
+from dstui.common.text import one_line
+from dstui.logs.phases import TRAINING
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar
+from dstui.views.snapshot import Snapshot
 
 _COLOURS = {"running": "$success", "succeeded": "$primary", "failed": "$error", "hung": "$error"}
 

@@ -6,10 +6,10 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from dstui.model.snapshot import Moment, Timeline
-from dstui.parse.text import one_line
+from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import joined
+from dstui.views.snapshot import Moment, Timeline
 
 # Of those in one cell, the last kind here is shown.
 GLYPHS = {

@@ -2,9 +2,9 @@
 
 from textual.content import Content
 
-from dstui.model.snapshot import Curve, Snapshot
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import curve_rows
+from dstui.views.snapshot import Curve, Snapshot
 
 _AXIS, _HEADING = 7, 24
 

@@ -1,0 +1,49 @@
+"""Find the pdsh through which the deepspeed runner starts its nodes. Its arguments are the job's real host list."""
+
+import base64
+import json
+import os
+from contextlib import suppress
+
+from dstui.cluster.ssh import pdsh_options
+from dstui.common.frozen import frozen
+from dstui.job.command_lines import launcher_in
+from dstui.job.flags import Flags
+from dstui.job.launcher_options import NODE_LAUNCHER, node_launcher_flags
+from dstui.probes import procfs
+from dstui.recorder.membership import MARKER
+from dstui.records.recording import Recording
+
+
+@frozen
+class Pdsh:
+    pid: int
+    runner: int
+    began: float
+    hosts: tuple[str, ...]  # in the order of their node ranks
+    words: tuple[str, ...]  # by which the launcher is known on each
+    options: tuple[str, ...]
+    environment: dict[str, str]
+
+
+def find_pdsh(recording: Recording) -> Pdsh | None:
+    runners = [process.pid for process in recording.unfinished if launcher_in(process.seen.argv) == "deepspeed"]
+    for process in procfs.with_descendants(runners):
+        argv = procfs.argv(process.id.pid) if process.name.startswith("pdsh") else ()  # Debian's is pdsh.bin
+        flags = node_launcher_flags(argv)
+        if hosts := _hosts_in(flags.value("--world_info") or ""):
+            tokens = [*flags.uses("--world_info"), *flags.uses("--master_port")]
+            words = tuple(flags.words[token.start] for token in tokens)
+            environment = procfs.environment(process.id.pid) or dict(os.environ)
+            environment.pop(MARKER, None)  # or `dstui stop` would take the links for part of the job
+            user = Flags(argv[1 : argv.index(NODE_LAUNCHER)]).value("-l")
+            options = (*pdsh_options(environment), *(("-l", user) if user else ()))
+            return Pdsh(process.id.pid, process.parent, procfs.began(process.id), hosts, words, options, environment)
+    return None
+
+
+def _hosts_in(world_info: str) -> tuple[str, ...]:
+    """pdsh cuts up its own -w list in place."""
+    with suppress(ValueError, TypeError):
+        return tuple(map(str, json.loads(base64.urlsafe_b64decode(world_info))))
+    return ()

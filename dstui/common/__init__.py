@@ -1,0 +1,1 @@
+"""What every other package may use: shared types, words, errors and the user's settings."""

@@ -1,0 +1,1 @@
+"""Jobs are started, attached to, revived, stopped, run again and listed here."""

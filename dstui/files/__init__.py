@@ -1,0 +1,1 @@
+"""Log files are found, decoded and followed here, as bytes."""

@@ -1,1 +1,0 @@
-"""Page through logs of any size. Only the visible lines are in memory."""

@@ -1,0 +1,51 @@
+"""Recognise the single lines of a traceback: frames, quoted source, and the exception."""
+
+import re
+
+from dstui.common.clues import Frame
+
+HEADER = "Traceback (most recent call last)"
+BOX = ("│", "╭", "╰", "❱")
+
+_FRAMES = (
+    re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (<[\w ]+>|\w+))?'),
+    re.compile(r"^│ (\S{1,500}):(\d{1,9}) in(?: (<[\w ]+>|\w+))? *│?$"),  # rich
+    re.compile(r"^File (\S{1,500}):(\d{1,9})(?:, in (?:\w+\.)*(\w+))?"),  # IPython
+)
+_NAME = r"(?:[A-Za-z_]\w{0,80}\.){0,12}[A-Za-z_]\w{0,80}"
+_EXCEPTION = re.compile(rf"(?:\| )?({_NAME})(?:\(\w+\))?(?:: ?(.*)|$)")
+_ERROR_NAME = re.compile(r"(?:\wError|Exception|\.(?:[Ee]rror|timeout|gaierror)|Interrupt|SystemExit)$")
+_CLASS_NAME = re.compile(r"(?:\.[A-Z]\w*[a-z]\w*|^(?:[A-Z][a-z0-9]+){2,})(?<!Warning)$")
+_GLUED = re.compile(r"(?:(?<=it/s\])|(?<=s/it\])|(?<=[)^]))[ ]*(?=(?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{1,60}Error: )")
+_AFTER_LOG_PREFIX = re.compile(r"(?:\]:?| -| \|) (?=[\w.]{1,120}(?:Error|Exception)(?::|$))")
+_CODE = re.compile(
+    r"^(?:(?:raise|except|assert|if|elif|return|with|for|import|from|print|-+>|\d+ )\b|[\w.\[\], ]+[=(]|[\"'#]|f\")"
+)
+
+
+def frames_in(content: str) -> list[Frame]:
+    if "File " not in content and "│" not in content:
+        return []
+    found = next(filter(None, (pattern.findall(content) for pattern in _FRAMES)), [])
+    return [Frame(path, int(line), function) for path, line, function in found]
+
+
+def exception_in(content: str, expected: bool) -> tuple[str, str] | None:
+    """Its class and its message. Where one is `expected`, any class name will do."""
+    glued = _GLUED.search(content) if "Error: " in content else None
+    logged = _AFTER_LOG_PREFIX.search(content, 0, 300) if expected else None
+    for start in (0, *(found.end() for found in (glued, logged) if found)):
+        if (found := _EXCEPTION.match(content, start)) and (
+            _ERROR_NAME.search(found[1]) or (expected and _CLASS_NAME.search(found[1]))
+        ):
+            return _undoubled(found[1]), (found[2] or "").lstrip(": ")
+    return None
+
+
+def is_code(content: str) -> bool:
+    return bool(_CODE.match(content)) and not content.startswith("what()")
+
+
+def _undoubled(name: str) -> str:
+    """Two ranks that print at once give "RuntimeErrorRuntimeError"."""
+    return name[: (name + name).find(name, 1)]

@@ -1,0 +1,34 @@
+"""The signatures in the user's configuration folder."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from dstui.common.clues import Signature
+from dstui.common.errors import InputError
+from dstui.common.home import configuration_folder
+from dstui.logs import catalog
+
+
+def signature_files() -> list[Path]:
+    return sorted((configuration_folder() / "signatures").glob("*.toml"))
+
+
+def read_own(path: Path) -> list[Signature]:
+    signatures = catalog.read_signatures(path)
+    try:
+        for signature in signatures:
+            catalog.check_regex(signature)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    return [replace(signature, own=True) for signature in signatures]
+
+
+def load_catalog() -> tuple[catalog.Catalog, list[str]]:
+    """With a sentence for each file that had to be skipped."""
+    own, problems = [], []
+    for path in signature_files():
+        try:
+            own += read_own(path)
+        except InputError as error:
+            problems.append(f"Skipped {error}.")
+    return catalog.Catalog(catalog.bundled().signatures, own) if own else catalog.bundled(), problems

@@ -1,1 +1,0 @@
-"""Log bytes to clues."""

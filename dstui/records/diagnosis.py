@@ -1,0 +1,98 @@
+"""A diagnosis and its parts. docs/reference.md describes the JSON that they become."""
+
+from datetime import datetime
+
+from dstui.common.frozen import frozen
+from dstui.records.watch import Warned
+
+
+@frozen
+class EvidenceLine:
+    note: str
+    file: str | None = None
+    line: int | None = None
+    text: str | None = None
+    time: datetime | None = None
+    offset: int | None = None  # within that line
+
+
+@frozen
+class Suspect:
+    rank: int
+    why: str
+
+
+@frozen
+class Alternative:
+    cause: str
+    why: str
+
+
+@frozen
+class Rerun:
+    """The job, started again with a fix."""
+
+    argv: tuple[str, ...]
+    directory: str | None = None  # None for the one that it ran in
+    leaves_out: str | None = None  # the wrapper that built the command, and would not run
+
+
+EFFECTS = NOTHING, SPEED, RESULT = "none", "speed", "result"
+
+
+@frozen
+class Fix:
+    title: str
+    detail: str
+    command: str | None = None
+    effect: str = NOTHING  # on the training
+    diff: tuple[str, ...] = ()
+    table: tuple[str, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()  # the paths and texts of the new files that the command names
+    rerun: Rerun | None = None
+    unattended: bool = False  # it keeps the model, the data and the global batch
+    doubt: str | None = None  # why dstui could not make the change in the command
+
+
+@frozen
+class Finding:
+    """What a cause function concludes."""
+
+    cause: str
+    confidence: str
+    summary: str
+    evidence: tuple[EvidenceLine, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+
+
+@frozen
+class Checkpoint:
+    path: str | None
+    step: int | None
+
+
+@frozen
+class Diagnosis:
+    outcome: str
+    summary: str
+    cause: str | None = None
+    confidence: str = "certain"
+    ranks: tuple[int, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    hosts: tuple[str, ...] = ()
+    moment: datetime | None = None
+    step: int | None = None
+    exit_code: int | None = None
+    evidence: tuple[EvidenceLine, ...] = ()
+    notes: tuple[str, ...] = ()
+    ruled_out: tuple[Alternative, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    files: tuple[str, ...] = ()
+    warnings: tuple[Warned, ...] = ()
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome in ("failed", "hung")

@@ -1,0 +1,292 @@
+"""The raw facts that a recorder writes. Their field names are the stored format (docs/run-directory.md).
+
+Times are seconds since the epoch, sizes are bytes, and unknown is None.
+"""
+
+from dataclasses import field
+
+from dstui.common.frozen import frozen
+
+
+@frozen
+class ProcessId:
+    """A pid and its start time in clock ticks since boot, which tells it from a later user of that pid."""
+
+    pid: int
+    born: int
+
+
+@frozen
+class Usage:
+    used: int
+    total: int
+    peak: int  # the highest reading since the previous sample
+
+    @property
+    def peak_fraction(self) -> float:
+        return self.peak / self.total if self.total else 0.0
+
+
+@frozen
+class GpuProcess:
+    pid: int
+    memory: int | None = None
+    owner: str | None = None
+    name: str | None = None
+
+
+@frozen
+class Gpu:
+    index: int
+    name: str | None = None
+    uuid: str | None = None
+    used: int | None = None
+    total: int | None = None
+    busy: int | None = None
+    celsius: int | None = None
+    watts: int | None = None
+    processes: tuple[GpuProcess, ...] | None = None
+    missing: dict[str, str] = field(default_factory=dict)  # reading -> why
+    ecc_errors: int = 0  # uncorrected, since the driver was loaded
+    needs_reset: bool = False  # to remap memory rows
+    throttles: tuple[str, ...] = ()
+    xids: tuple[int, ...] = ()  # since the recording began
+
+
+@frozen
+class Load:
+    pid: int
+    memory: int
+    cpu: int | None = None  # per cent of one core
+
+
+@frozen
+class Disk:
+    path: str
+    free: int
+    total: int
+
+
+@frozen
+class StandardInput:
+    """What a job read from, where that was more than nothing."""
+
+    is_file: bool  # or else it was a pipe
+    path: str | None = None
+    inode: int | None = None
+    offset: int = 0
+
+
+@frozen
+class Task:
+    """One of several processes that srun, mpirun or a launcher started, each with a dstui of its own."""
+
+    number: int | None
+    number_on_host: int
+    count: int | None = None
+    group: str | None = None  # the same for the tasks of one start, where the starter names that
+
+
+@frozen
+class Event:
+    time: float
+
+
+@frozen
+class Started(Event):
+    """A recorder began. A later one in the same file has resumed the recording."""
+
+    host: str
+    machine: str  # boot and pid namespace: pids mean something only to a reader with the same value
+    recorder: ProcessId
+    utc_offset: int
+    cwd: str
+    command: tuple[str, ...] | None = None  # None when attached
+    watched: tuple[str, ...] = ()
+    helpers: tuple[int, ...] = ()  # the recorder's own children, which are no part of the job
+    boot_time: float | None = None  # on the recording's clock
+    clock_error: float | None = None  # NTP's bound, in seconds
+    seal: int | None = None  # shows that the folder is the one that this user recorded into, and no copy
+    relayed: bool = False  # it was recorded on another host over ssh, and its times are on the starting host's clock
+    job_id: str | None = None  # the same for a job's reruns, and for no other job
+    task: Task | None = None
+    stdin: StandardInput | None = None
+    ignored_signals: tuple[int, ...] = ()
+    follows_programs: bool = False  # it writes ProgramSeen
+    moved_from: str | None = None  # the run directory that was deleted under it
+
+
+@frozen
+class Seen(Event):
+    """A process worth following: the job's command, a launcher or a rank."""
+
+    process: ProcessId
+    role: str
+    parent: int
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+    inner_pid: int | None = None  # as its container numbers it
+    began: float | None = None
+    rank: int | None = None
+    local_rank: int | None = None
+    world_size: int | None = None
+    device: str | None = None  # its entry in CUDA_VISIBLE_DEVICES
+    shell: int | None = None  # the script that the launcher started as this rank
+    script: str | None = None  # the wrapper script that started this launcher
+
+
+@frozen
+class ProgramSeen(Event):
+    """Any other program that the command runs, such as a training without a launcher, a helper or an upload."""
+
+    process: ProcessId
+    parent: int
+    argv: tuple[str, ...] = ()
+    cwd: str | None = None
+    is_worker: bool = False  # a fork or a process of multiprocessing's, and not one of many
+
+
+@frozen
+class Writing(Event):
+    """The process has been seen to write again and again, as one does that prints its steps, or that cannot be told."""
+
+    pid: int
+
+
+@frozen
+class Paused(Event):
+    """The recorder did not run from `since` until now: it was stopped, frozen or starved."""
+
+    since: float
+
+
+@frozen
+class Exited(Event):
+    pid: int
+    status: int | None = None  # signals are negative
+    shm: Usage | None = None  # here the peaks cover the last seconds
+    memory: Usage | None = None
+    oom_counters: tuple[str, ...] = ()  # the scopes that could be read
+    found_later: bool = False  # by a viewer or the watcher, so its time is only that of the finding
+
+
+@frozen
+class Placed(Event):
+    """Where the job's processes run."""
+
+    environment: str
+    own_shm: bool = False  # a mount other than the recorder's
+    cgroup: str | None = None  # the one whose limit binds; None for the machine's memory
+
+
+@frozen
+class Context(Event):
+    """What a group's first rank was started with."""
+
+    variables: dict[str, str] = field(default_factory=dict)  # only known settings of torch, NCCL and the like
+    open_files: tuple[int, ...] = ()  # the soft and the hard limit
+
+
+@frozen
+class Copied(Event):
+    """A configuration file that the job's command names, before anyone could edit it."""
+
+    path: str
+    text: str
+
+
+@frozen
+class Sample(Event):
+    shm: Usage | None = None
+    memory: Usage | None = None
+    disks: tuple[Disk, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    loads: tuple[Load, ...] = ()
+    missing: dict[str, str] = field(default_factory=dict)  # gauge -> why
+    span: float = 0  # if it stands for this many seconds before it: then its peaks and GPU memory are their highest
+
+    def gpu_of(self, pid: int, device: str | None) -> str | None:
+        """The NVML index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
+        held = [(user.memory or 0, gpu.index) for gpu in self.gpus for user in gpu.processes or () if user.pid == pid]
+        if held:
+            return str(max(held)[1])
+        for gpu in self.gpus if device else ():
+            if device == str(gpu.index) or (
+                device and device.startswith("GPU-") and (gpu.uuid or "").startswith(device)
+            ):
+                return str(gpu.index)
+        return None
+
+
+@frozen
+class OomKill(Event):
+    scope: str  # "cgroup" or "machine"
+    count: int
+
+
+@frozen
+class KernelLine(Event):
+    text: str
+
+
+@frozen
+class LogFound(Event):
+    """A path gets a new number each time that its file is truncated or replaced."""
+
+    log: int
+    path: str
+    earlier: int = 0  # bytes that may predate the job
+
+
+@frozen
+class LogMoved(Event):
+    """It was renamed, or deleted while the job still writes it. Then the path is the recorder's descriptor."""
+
+    log: int
+    path: str
+
+
+@frozen
+class LogWriter(Event):
+    log: int
+    pid: int
+
+
+@frozen
+class LogMark(Event):
+    """The log had reached this size by this time."""
+
+    log: int
+    size: int
+
+
+@frozen
+class LogSaved(Event):
+    """The log's first `head` bytes, and those from `tail_at` to `size`, are in the run directory."""
+
+    log: int
+    size: int
+    head: int
+    tail_at: int
+    tail_line: int
+
+
+@frozen
+class OutputDropped(Event):
+    """The disk was short of room, so these bytes of console.log were given up."""
+
+    start: int
+    end: int
+
+
+@frozen
+class StopAsked(Event):
+    """dstui signalled the job: on request, or passing on a signal that it had received."""
+
+    signal: int
+    forwarded: bool = False
+
+
+@frozen
+class Ended(Event):
+    leftovers: tuple[ProcessId, ...] = ()

@@ -1,0 +1,274 @@
+"""What one attempt's events add up to."""
+
+import signal
+import zlib
+from array import array
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from dstui.records import events
+from dstui.records.history import History
+
+CONSOLE, CONSOLE_NAME = 0, "console.log"  # the log number and the path of the job's own output
+SHM, MEMORY = "shm", "memory"
+_LATEST, _LEAD_UP = 300, 120  # samples, and seconds
+_MOST_MARKS = 40_000
+_KERNEL_WORDS = {": segfault": signal.SIGSEGV, " general protection": signal.SIGSEGV, " trap invalid": signal.SIGILL}
+_TAKING_UP = 1.0  # seconds that a new recorder takes to find who has died before it
+_KERNEL_DELAY = 5.0  # seconds between a death and the reading of the kernel's line about it
+
+
+def gpu_gauge(index: int) -> str:
+    return f"gpu{index}"
+
+
+def job_name(run: Path | str, job_id: str) -> str:
+    """It means that one job, whatever else is recorded in its run directory now or later."""
+    return f"{run}@{job_id}"
+
+
+@dataclass(eq=False)
+class Process:
+    seen: events.Seen
+    exit: events.Exited | None = None
+    logs: set[int] = field(default_factory=set)
+    load: events.Load | None = None
+    keeps_writing: bool = False
+
+    @property
+    def pid(self) -> int:
+        return self.seen.process.pid
+
+    @property
+    def status(self) -> int | None:
+        return self.exit.status if self.exit else None
+
+    def has_pid(self, pid: int | None) -> bool:
+        return pid is not None and pid in (self.pid, self.seen.inner_pid, self.seen.shell)
+
+
+@dataclass
+class RecordedLog:
+    found: events.LogFound
+    saved: events.LogSaved | None = None
+    replaced: bool = False
+    moved_to: str | None = None
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+
+    def mark(self, mark: events.LogMark) -> None:
+        index = bisect_left(self.sizes, mark.size)
+        if index < len(self.sizes) and self.sizes[index] == mark.size:
+            self.times[index] = min(self.times[index], mark.time)
+        else:
+            self.sizes.insert(index, mark.size)
+            self.times.insert(index, mark.time)
+        if len(self.sizes) > _MOST_MARKS:  # in a viewer that has been open for days
+            del self.sizes[1 : _MOST_MARKS // 2 : 2], self.times[1 : _MOST_MARKS // 2 : 2]
+
+    def size_at(self, time: float) -> int:
+        index = bisect_left(self.times, time)
+        return self.sizes[index - 1] if index else 0
+
+    def time_at(self, offset: int) -> float | None:
+        """When the log was first seen to reach this offset."""
+        index = bisect_left(self.sizes, offset)
+        return self.times[index] if offset > self.found.earlier and index < len(self.times) else None
+
+
+class Recording:
+    def __init__(self, started: events.Started, trusted: bool = True) -> None:
+        self.trusted = trusted  # or else it is a stranger's, and its paths and pids are only text
+        self.dropped = 0  # bytes of output
+        self.holes: list[tuple[int, int]] = []  # where they stood in today's console.log
+        self.started = started
+        self.recorders = [started]
+        self.gaps: list[tuple[float, float]] = []  # while no recorder ran, although the job did
+        self.pauses: list[tuple[float, float]] = []  # while the recorder was held up
+        self.last_time = started.time
+        self.processes: list[Process] = []
+        self.programs: list[Process] = []  # nothing waits for these
+        self.placed: events.Placed | None = None
+        self.context = events.Context(started.time)
+        self.copies: dict[str, str] = {}
+        self.samples: list[events.Sample] = []  # in order: the latest, and those before failures
+        self._failures: list[float] = []
+        self._unpruned = 0
+        self.histories: dict[str, History] = {}
+        self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
+        self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
+        self.kernel_lines: deque[events.KernelLine] = deque(maxlen=1000)
+        self.logs: dict[int, RecordedLog] = {}
+        self.stops: list[events.StopAsked] = []
+        self.ended: events.Ended | None = None
+        self._latest: dict[int, Process] = {}
+        self._running_programs: dict[int, Process] = {}
+
+    @property
+    def job(self) -> Process | None:
+        """The process of `dstui -- CMD`."""
+        return next((process for process in self.processes if process.seen.role == "job"), None)
+
+    @property
+    def job_id(self) -> str:
+        """For a job that was recorded without one, it is made from its start."""
+        return self.started.job_id or f"{zlib.crc32(ascii((self.started.host, self.started.time)).encode()):08x}"
+
+    @property
+    def unfinished(self) -> list[Process]:
+        return [process for process in self.processes if process.exit is None]
+
+    def runs_side_by_side(self) -> bool:
+        """Whether a launcher that still runs began before another had ended, or the reverse."""
+        launchers = [process for process in self.processes if process.seen.role == "launcher"]
+        pids = {process.pid for process in launchers}
+        tops = [process for process in launchers if process.seen.parent not in pids]
+        return any(
+            other is not live and (not other.exit or other.exit.time > live.seen.time + 1)
+            for live in tops
+            if not live.exit
+            for other in tops
+        )
+
+    def follows_a_gap(self, death: events.Exited) -> bool:
+        """Whether the process was only found dead: by a new recorder, or by a viewer while none ran."""
+        return death.found_later or any(start < death.time <= end + _TAKING_UP for start, end in self.gaps)
+
+    def moment(self, time: float) -> datetime:
+        """A time on the job's own clock."""
+        return datetime.fromtimestamp(time, timezone(timedelta(seconds=self.started.utc_offset)))
+
+    def apply(self, event: events.Event) -> None:
+        match event:
+            case events.Started():
+                if not self.ended:
+                    self.gaps.append((self.last_time, event.time))
+                self.recorders.append(event)
+                self.ended = None
+            case events.Seen() if (
+                known := self._latest.get(event.process.pid)
+            ) and known.seen.process == event.process:
+                known.seen = event  # a wrapper has exec'd its launcher
+            case events.Seen():
+                self._add_process(event)
+            case events.ProgramSeen():
+                self._add_program(event)
+            case events.Writing() if writer := self._running_programs.get(event.pid) or self._latest.get(event.pid):
+                writer.keeps_writing = True
+            case events.Exited() if event.pid in self._running_programs:
+                self._running_programs.pop(event.pid).exit = event
+            case events.Paused():
+                self.pauses.append((event.since, event.time))
+            case events.Exited() if event.pid in self._latest:
+                process = self._latest[event.pid]
+                process.exit = event if process.status is None else process.exit
+                self._complete_statuses([process], self.kernel_lines)
+                if event.status != 0 and process.seen.role != "launcher":
+                    self._failures = [*self._failures[:16], *self._failures[16:][-16:], event.time]
+            case events.Placed():
+                self.placed = event
+            case events.Context():
+                self.context = event
+            case events.Copied():
+                self.copies[event.path] = event.text
+            case events.Sample():
+                self._add_sample(event)
+            case events.OomKill():
+                self.oom_kills.append(event)
+            case events.KernelLine():
+                self.kernel_lines.append(event)
+                self._complete_statuses(self._latest.values(), [event])
+            case events.LogFound():
+                for log in self.logs.values():
+                    log.replaced = log.replaced or (log.moved_to or log.found.path) == event.path
+                self.logs[event.log] = RecordedLog(event)
+                if event.path == CONSOLE_NAME:
+                    self.holes = []
+            case events.LogMoved() if event.log in self.logs:
+                self.logs[event.log].moved_to = event.path
+            case events.LogWriter() if event.pid in self._latest:
+                self._latest[event.pid].logs.add(event.log)
+            case events.LogMark() if event.log in self.logs:
+                self.logs[event.log].mark(event)
+            case events.LogSaved() if event.log in self.logs:
+                self.logs[event.log].saved = event
+            case events.OutputDropped():
+                self._add_hole(event.start, event.end)
+            case events.StopAsked():
+                self.stops.append(event)
+            case events.Ended():
+                self.ended = event
+        self.last_time = max(self.last_time, event.time)
+
+    def samples_before(self, time: float) -> list[events.Sample]:
+        return [sample for sample in self.samples if time - _LEAD_UP <= sample.time <= time]
+
+    def gpus_in(self, sample: events.Sample) -> set[str]:
+        """Those of the running ranks."""
+        ranks = (process for process in self.unfinished if process.seen.role == "rank")
+        return set(filter(None, (sample.gpu_of(process.pid, process.seen.device) for process in ranks)))
+
+    def keep_only(self, sample: events.Sample) -> None:
+        if not self.samples or sample.time > self.samples[-1].time:
+            self.samples, self.last_time = [sample], max(self.last_time, sample.time)
+
+    def _add_process(self, seen: events.Seen) -> None:
+        process = self._latest[seen.process.pid] = Process(seen)
+        self.processes.append(process)
+        # A program turns out to be a launcher when it starts a rank.
+        if program := self._running_programs.pop(process.pid, None):
+            self.programs.remove(program)
+            process.keeps_writing = program.keeps_writing
+
+    def _add_program(self, seen: events.ProgramSeen) -> None:
+        role = "worker" if seen.is_worker else "program"
+        program = Process(events.Seen(seen.time, seen.process, role, seen.parent, seen.argv, seen.cwd))
+        self.programs.append(program)
+        self._running_programs[program.pid] = program
+
+    def _add_hole(self, start: int, end: int) -> None:
+        self.dropped += end - start
+        if self.holes and self.holes[-1][1] == start:
+            start = self.holes.pop()[0]
+        self.holes.append((start, end))
+
+    @staticmethod
+    def _complete_statuses(processes: Iterable[Process], lines: Iterable[events.KernelLine]) -> None:
+        """The kernel logs only a fault that kills, so its line stands in for a status that could not be read."""
+        for process in processes:
+            if (death := process.exit) and death.status is None:
+                near = [line.text for line in lines if abs(line.time - death.time) < _KERNEL_DELAY]
+                for said, number in _KERNEL_WORDS.items():
+                    if any(f"[{process.pid}]{said}" in text for text in near):
+                        process.exit = replace(death, status=-int(number))
+
+    def _add_sample(self, sample: events.Sample) -> None:
+        for name, value in peaks_of(sample).items():
+            if name not in self.histories:
+                self.histories[name] = History(self.started.time)
+            self.histories[name].add(sample.time, value, sample.span)
+        index = bisect_left(self.samples, sample.time, key=lambda known: known.time)
+        if sample.span or any(known.time == sample.time for known in self.samples[index : index + 1]):
+            return
+        if self.started.command and sample.time < self.started.time + 3 and not any(s.gpus for s in self.samples):
+            self.first_gpu_users = {user.pid for gpu in sample.gpus for user in gpu.processes or ()}
+        self.samples.insert(index, sample)
+        self._unpruned += 1
+        if self._unpruned >= _LATEST // 4:
+            pinned = [
+                s for s in self.samples[:-_LATEST] if any(0 <= end - s.time <= _LEAD_UP for end in self._failures)
+            ]
+            self.samples, self._unpruned = pinned + self.samples[-_LATEST:], 0
+        for load in sample.loads:
+            if load.pid in self._latest:
+                self._latest[load.pid].load = load
+
+
+def peaks_of(sample: events.Sample) -> dict[str, int]:
+    """By the gauge's name."""
+    readings = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus if gpu.used is not None}
+    return readings | {name: usage.peak for name, usage in ((SHM, sample.shm), (MEMORY, sample.memory)) if usage}

@@ -1,0 +1,1 @@
+"""Run directories are read and written here."""

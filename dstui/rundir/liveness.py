@@ -1,0 +1,72 @@
+"""Whether a recorded job, and its recorder, are still there."""
+
+import time
+
+from dstui.common.frozen import frozen
+from dstui.probes import clock, procfs
+from dstui.records.clocks import drift_of
+from dstui.records.recording import Recording
+from dstui.records.watch import Watch
+
+_LAST_WORDS, _SHUTDOWN = 3, 30
+_SILENCE = 30  # seconds without an event after which another machine's recorder counts as gone
+
+
+@frozen
+class Liveness:
+    job: bool = False
+    recorder: bool = False
+
+
+def is_local(recording: Recording) -> bool:
+    """Whether its pids are this machine's, and may be believed."""
+    machine = recording.recorders[-1].machine
+    return recording.trusted and bool(machine) and machine == procfs.machine()
+
+
+def now_in(recording: Recording) -> float:
+    return clock.on(recording.started.boot_time) if is_local(recording) else time.time()
+
+
+def not_worth_waiting_for(recording: Recording) -> bool:
+    """The command is over, and what still runs may never end: a failed job's orphans, or background processes."""
+    job, now = recording.job, now_in(recording)
+    if not job or not job.exit or now - job.exit.time < _LAST_WORDS:
+        return False
+    if any(now - stop.time < _SHUTDOWN for stop in recording.stops):
+        return False
+    failed = job.status or any(process.status for process in recording.processes if process.seen.role == "rank")
+    if not recording.unfinished:
+        return now - max(process.exit.time for process in recording.processes if process.exit) > _LAST_WORDS
+    return bool(failed) and all(process.seen.role == "rank" for process in recording.unfinished)
+
+
+def quiet_for(recording: Recording) -> float:
+    """Seconds since its last event. Where its clock and the file system's differ, either may be the wrong one."""
+    is_doubtful = not is_local(recording) and recording.started.clock_error is None
+    return now_in(recording) - recording.last_time + min(0, drift_of(recording.started)) * is_doubtful
+
+
+def liveness(recording: Recording) -> Liveness:
+    if recording.ended:
+        return Liveness()
+    if not is_local(recording):
+        recent = quiet_for(recording) < _SILENCE
+        return Liveness(recent, recent)
+    recorder = procfs.alive(recording.recorders[-1].recorder)
+    return Liveness(recorder or has_live_process(recording), recorder)
+
+
+def has_live_process(recording: Recording) -> bool:
+    """For a recording of this machine. A recorder that is still there proves nothing about the job."""
+    return any(procfs.alive(process.seen.process) for process in recording.unfinished)
+
+
+def is_watched(watch: Watch) -> bool:
+    """Whether the watcher runs, as far as this machine can tell."""
+    began = watch.watching
+    return bool(began and not watch.ended and began.machine == procfs.machine() and procfs.alive(began.watcher))
+
+
+def is_over(recording: Recording) -> bool:
+    return not liveness(recording).job or not_worth_waiting_for(recording)

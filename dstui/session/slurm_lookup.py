@@ -1,0 +1,62 @@
+"""Ask Slurm how a job ended, where the diagnosis leaves that open."""
+
+import os
+import time
+from collections.abc import Sequence
+
+from dstui.diagnose.accounting import leaves_room, with_account
+from dstui.diagnose.file_names import job_ids, possible_slurm_job
+from dstui.diagnose.verdict import Verdict
+from dstui.records.diagnosis import Diagnosis
+from dstui.records.watch import Accounted
+from dstui.session.host_session import HostSession
+
+_PAUSE, _MOST_QUESTIONS = 5.0, 30  # a cluster's controller is shared by everybody
+
+
+class SlurmLookup:
+    def __init__(self) -> None:
+        self.account: Accounted | None = None
+        self._due, self._questions = 0.0, 0
+
+    @property
+    def is_due(self) -> bool:
+        is_open = self.account and not self.account.ended and self._questions < _MOST_QUESTIONS
+        return bool(is_open) and time.monotonic() >= self._due
+
+    def settled(self, verdict: Verdict, members: Sequence[HostSession]) -> Diagnosis:
+        stop = verdict.case.fault.stop if verdict.case else None
+        if not leaves_room(verdict.diagnosis) or (stop and not stop.forwarded):
+            return verdict.diagnosis
+        stored = next((one.watch.account for one in members if one.watch.account), None)
+        if not stored and (not self._questions or self.is_due):
+            self.account = _ask(members[0], verdict.diagnosis) or self.account
+            self._due, self._questions = time.monotonic() + _PAUSE, self._questions + 1
+        return with_account(verdict.diagnosis, stored or self.account)
+
+
+def _ask(session: HostSession, diagnosis: Diagnosis) -> Accounted | None:
+    recording = session.recording
+    if not recording:
+        return _ask_by_file_name(session)
+    job = recording.context.variables.get("SLURM_JOB_ID")
+    if not job or not recording.trusted:
+        return None
+    from dstui.probes.slurm import account_of
+
+    return account_of(job, diagnosis.moment.timestamp() if diagnosis.moment else recording.last_time)
+
+
+def _ask_by_file_name(session: HostSession) -> Accounted | None:
+    """The number is the job's id only if Slurm ran such a job in the log's folder when the log was written."""
+    named = [(job, reader) for reader in session.own_readers if (job := possible_slurm_job(reader.source.name))]
+    if not named:
+        return None
+    from dstui.probes.slurm import account_of
+
+    known = job_ids([reader.parsed() for _, reader in named])
+    job, reader = max(named, key=lambda pair: (pair[1].source.name in known, pair[0]))
+    account = account_of(str(job), reader.modified)
+    if account and account.folder and reader.source.path.resolve().is_relative_to(os.path.realpath(account.folder)):
+        return account
+    return None

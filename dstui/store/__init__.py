@@ -1,1 +1,0 @@
-"""Run directories, and finding and tailing log files."""

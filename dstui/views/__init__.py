@@ -1,0 +1,1 @@
+"""A session is frozen here into the rows, gauges and timeline that the screen shows."""

@@ -1,0 +1,90 @@
+"""Everything that the screen shows, frozen so that it can cross threads."""
+
+from datetime import datetime
+
+from dstui.common.clues import Progress
+from dstui.common.frozen import frozen
+from dstui.records.diagnosis import Diagnosis
+
+
+@frozen
+class Gauge:
+    label: str
+    used: int | None = None
+    total: int | None = None
+    peak: int | None = None
+    history: tuple[int | None, ...] = ()
+    failure_at: int | None = None  # an index into `history`
+    detail: str = ""  # or why there is no reading
+    blamed: bool = False
+    others: int = 0  # of `used`, what is known not to be this job's
+    cursor_at: int | None = None
+
+    @property
+    def fraction(self) -> float:
+        return (self.used or 0) / self.total if self.total else 0
+
+
+@frozen
+class Curve:
+    label: str
+    values: tuple[float | None, ...]  # None for NaN
+    latest: str
+    from_zero: bool = False
+
+
+@frozen
+class RankRow:
+    rank: int | None
+    host: str | None = None
+    pid: int | None = None
+    gpu: str | None = None
+    memory: int | None = None
+    cpu: int | None = None
+    state: str = ""
+    mark: str = ""  # "running", "odd", "failed", "suspect" or nothing
+
+
+@frozen
+class HostRow:
+    name: str
+    ranks: str = ""
+    worst: Gauge | None = None
+    state: str = ""
+    mark: str = ""  # as a rank's
+    is_shown: bool = False
+
+
+@frozen
+class Moment:
+    kind: str  # "launch", "phase", "checkpoint", "warning", "failure", "death" or "end"
+    text: str
+    time: datetime
+    file: str | None = None
+    offset: int | None = None
+
+
+@frozen
+class Timeline:
+    moments: tuple[Moment, ...] = ()
+    start: float = 0
+    end: float = 0
+    cursor: datetime | None = None
+
+
+@frozen
+class Snapshot:
+    title: str
+    diagnosis: Diagnosis
+    alive: bool
+    elapsed: float | None
+    progress: Progress
+    gauges: tuple[Gauge, ...]
+    gauges_title: str
+    gauges_notes: tuple[str, ...]
+    ranks: tuple[RankRow, ...]
+    curves: tuple[Curve, ...]
+    timeline: Timeline
+    notices: tuple[str, ...] = ()
+    is_done: bool = False  # and no attempt will follow
+    hosts: tuple[HostRow, ...] = ()  # of a job on several, the odd ones first

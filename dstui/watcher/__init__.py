@@ -1,0 +1,1 @@
+"""The watcher looks for hangs, warns, notifies and retries, whether or not a viewer is open."""

@@ -1,0 +1,104 @@
+"""The rules for a hang, on a clock of the test's own."""
+
+import pytest
+
+from dstui.common.clues import Frame, Progress
+from dstui.diagnose.stack_groups import compare
+from dstui.records.watch import Hung, Moved, Stack, Warned
+from dstui.watcher.hangs import HangWatch, Signs
+
+MAIN = Frame("/w/train.py", 9, "train")
+WAITING = (MAIN, Frame("/env/site-packages/torch/distributed/distributed_c10d.py", 2, "all_reduce"))
+LOADING = (MAIN, Frame("/w/train.py", 70, "prepare_batch"), Frame("/usr/lib/python3.11/threading.py", 3, "wait"))
+ITEM = (Frame("/w/train.py", 80, "train"),)
+
+
+class Clock:
+    def __init__(self, hang_after=None):
+        self.now, self.advances, self.output, self.events = 0, 0, 0, []
+        self.frames, self.working, self.phase, self.hang_after = lambda: LOADING, False, None, hang_after
+        self.watch = HangWatch(self.events.append, lambda _: (Stack(0, 1, "S", self.frames()),), lambda _: self.working)
+
+    def wait(self, seconds, printing=False):
+        for _ in range(seconds):
+            self.now, self.output = self.now + 1, self.output + printing
+            signs = Signs(((0, 1),), self.advances, 0, self.output, Progress(self.advances, phase=self.phase))
+            self.watch.look(self.now, signs, self.hang_after)
+        return [type(event) for event in self.events if isinstance(event, Hung | Moved | Warned)]
+
+    def train(self, steps, pace):
+        for _ in range(steps):
+            self.wait(pace)
+            self.advances += 1
+        return self
+
+
+@pytest.mark.parametrize(("pace", "limit"), [(1, 120), (60, 600)])
+def test_the_limit_is_learned_and_output_is_no_progress(pace, limit):
+    clock = Clock().train(10, pace)
+    assert clock.wait(limit - 5, printing=True) == []
+    assert clock.wait(20, printing=True) == [Hung]
+    assert clock.train(1, 1).wait(2) == [Hung, Moved]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda clock: setattr(clock, "phase", "saving a checkpoint"),
+        lambda clock: setattr(clock, "frames", lambda: (MAIN, Frame("/w/train.py", 5, "save_checkpoint"))),
+    ],
+)
+@pytest.mark.parametrize("hang_after", [None, 10])
+def test_a_save_may_take_long_but_not_for_ever(change, hang_after):
+    clock = Clock(hang_after).train(10, 1)
+    change(clock)
+    assert clock.wait(500) == []
+    assert clock.wait(1400) == [Hung]
+
+
+def test_silent_work_is_told_by_moving_stacks_or_by_writes():
+    clock = Clock().train(10, 1)
+    clock.frames = lambda: (Frame("/w/train.py", clock.now, "score"),)
+    assert clock.wait(1500) == []
+    clock = Clock(hang_after=5).train(10, 1)
+    clock.working = True
+    assert clock.wait(5000) == []
+
+
+def test_a_pause_that_ended_well_is_learned():
+    clock = Clock().train(10, 1).train(1, 100).train(10, 1)
+    assert clock.wait(280) == []
+
+
+def test_a_job_without_a_first_step_is_only_warned_about():
+    assert Clock(hang_after=5).wait(60, printing=True) == []
+    assert Clock(hang_after=5).wait(5000) == [Warned]
+
+
+@pytest.mark.parametrize(
+    ("frames", "odd", "is_clear"),
+    [
+        ([WAITING, WAITING, LOADING, WAITING], (2,), True),
+        ([LOADING, WAITING], (0,), True),
+        ([ITEM, ITEM, ITEM, LOADING], (3,), True),
+        ([ITEM, ITEM, ITEM, WAITING], (), False),
+        ([ITEM, LOADING], (), False),
+        ([WAITING, WAITING], (), False),
+        ([(), (), ()], (), False),
+    ],
+)
+def test_the_odd_rank(frames, odd, is_clear):
+    found = compare([Stack(rank, 100 + rank, "S", own) for rank, own in enumerate(frames)])
+    assert (found.odd_ranks if found.is_clear else (), found.is_clear) == (odd, is_clear)
+
+
+def test_without_python_stacks_a_blocked_rank_is_still_named():
+    found = compare([Stack(0, 100, "S", waits_in="futex_wait"), Stack(1, 101, "D")])
+    assert found.sentence == "rank 1 is blocked in the kernel, usually on a disk; rank 0 is asleep in futex_wait"
+
+
+def test_output_that_comes_in_blocks_is_given_time():
+    clock = Clock(hang_after=5)
+    clock.wait(3)
+    clock.advances, clock.output = 300, 8192
+    assert clock.wait(300) == []
