@@ -1,65 +1,110 @@
-"""Checks of the GPUs: present, free, healthy, and large enough."""
+"""These checks ask whether the GPUs are present, free, healthy, and large enough."""
 
 from dstui.common import words
 from dstui.diagnose.causes.gpu_neighbours import described
 from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome, Plan
 from dstui.fixes.model_states import Hardware, current_estimate, state_fixes
+from dstui.job.config import JobConfig
 from dstui.job.launchers import launcher_of
 from dstui.records.diagnosis import Fix
 from dstui.records.events import Gpu
 
-_BUSY, _ROOM = 0.05, 0.9  # shares of a GPU
-_LOOK = Fix("See what the driver finds", "In a container, start it with `--gpus all`.", "nvidia-smi")
+_BUSY = 0.05  # the share of a GPU's memory from which another process is using it
+_ROOM = 0.9  # the share that the model's states may take
 
 
 def gpu(plan: Plan) -> Outcome:
     if plan.on_cpu:
-        return Outcome(SKIPPED, "The job asks for no NVIDIA GPU.")
+        return Outcome(SKIPPED, f"The job asks for no {plan.gpu_vendor.brand} GPU.")
     if not plan.gpus:
-        absent = "no NVIDIA driver" in (plan.gpu_problem or "")
-        status = WARN if plan.launches or not absent else SKIPPED
-        broken = plan.launches and any(sign in (plan.gpu_problem or "") for sign in ("differ in version", "not loaded"))
-        return Outcome(FAIL if broken else status, f"No GPU was found: {plan.gpu_problem}.", [_LOOK] * (status == WARN))
-    visible, wanted = plan.visible_gpus, plan.job.local_size or 1
-    if len(visible) < wanted and not any(name.startswith("MIG-") for name in plan.devices or ()):
-        detail = (
-            f"The job needs {words.plural(wanted, 'GPU')}, and can use {len(visible)} of the machine's "
-            f"{len(plan.gpus)}."
-        )
-        return Outcome(
-            FAIL,
-            detail,
-            [Fix("Start one rank for each visible GPU", "CUDA_VISIBLE_DEVICES limits them.", "nvidia-smi -L")],
-        )
-    broken_ones = [f"GPU {one.index} {fault}." for one in plan.used_gpus if (fault := _fault(one))]
-    if broken_ones:
-        fix = Fix(
-            "Reset it, or leave it out", "Report it to whoever runs the machine.", "nvidia-smi -q -d ECC,ROW_REMAPPER"
-        )
-        return Outcome(FAIL, " ".join(broken_ones), [fix])
-    busy = [one for one in plan.used_gpus if one.used and one.total and one.used > _BUSY * one.total]
-    notes = [
-        f"GPU {one.index} has {words.share(one.used or 0, one.total or 0)} in "
-        f"use{''.join(f', {described(user)}' for user in (one.processes or ())[:2])}."
-        for one in busy
-    ]
-    notes += [
-        f"GPU {one.index} is slowed by {words.listing(one.throttles)}." for one in plan.used_gpus if one.throttles
-    ]
-    if notes:
-        free = [
-            str(one.index) for one in plan.gpus if one.used is not None and one.total and one.used <= _BUSY * one.total
-        ]
-        is_deepspeed = plan.job.command and launcher_of(plan.job.command) == "deepspeed"
-        option = f"{'--include localhost:' if is_deepspeed else 'CUDA_VISIBLE_DEVICES='}{','.join(free[:wanted])}"
-        hint = f"Or take GPUs that are free, with {option}." if busy and len(free) >= wanted else ""
-        return Outcome(WARN, " ".join(notes[:4]), [Fix("See what runs on them", hint, "nvidia-smi")])
+        return _none_found(plan)
+    if trouble := _too_few(plan) or _faulty(plan) or _busy_or_slowed(plan):
+        return trouble
     names = words.listing(list(dict.fromkeys(one.name or "GPU" for one in plan.used_gpus)))
     return Outcome(OK, f"{len(plan.used_gpus)} x {names}, free and without errors.")
 
 
+def _none_found(plan: Plan) -> Outcome:
+    problem = plan.gpu_problem
+    kind = problem.kind if problem else None
+    detail = f"No GPU was found: {problem.text if problem else None}."
+    if plan.launches and kind in ("version_mismatch", "not_loaded"):
+        return Outcome(FAIL, detail, [])
+    if not plan.launches and kind == "no_driver":
+        return Outcome(SKIPPED, detail, [])
+    vendor = plan.gpu_vendor
+    return Outcome(WARN, detail, [Fix("See what the driver finds", vendor.container_advice, vendor.status_command)])
+
+
+def _too_few(plan: Plan) -> Outcome | None:
+    vendor = plan.gpu_vendor
+    visible, wanted = len(plan.visible_gpus), _wanted(plan)
+    if visible >= wanted or any(device.startswith(vendor.partition_prefixes) for device in plan.devices or ()):
+        return None
+    detail = f"The job needs {words.plural(wanted, 'GPU')}, and can use {visible} of the machine's {len(plan.gpus)}."
+    fix = Fix("Start one rank for each visible GPU", f"{vendor.devices_variable} limits them.", vendor.list_command)
+    return Outcome(FAIL, detail, [fix])
+
+
+def _faulty(plan: Plan) -> Outcome | None:
+    faults = [f"GPU {one.index} {fault}." for one in plan.used_gpus if (fault := _fault(one))]
+    if not faults:
+        return None
+    fix = Fix("Reset it, or leave it out", "Report it to whoever runs the machine.", plan.gpu_vendor.errors_command)
+    return Outcome(FAIL, " ".join(faults), [fix])
+
+
+def _fault(gpu: Gpu) -> str | None:
+    if gpu.problem == "lost":
+        return "is lost"
+    if gpu.ecc_errors:
+        return f"has {words.plural(gpu.ecc_errors, 'uncorrected ECC error')}"
+    return "waits for a reset, to remap faulty memory" if gpu.needs_reset else None
+
+
+def _busy_or_slowed(plan: Plan) -> Outcome | None:
+    busy = [note for one in plan.used_gpus if (note := _busy_note(one))]
+    slowed = [
+        f"GPU {one.index} is slowed by {words.listing(one.throttles)}." for one in plan.used_gpus if one.throttles
+    ]
+    notes = busy + slowed
+    if not notes:
+        return None
+    hint = _free_gpus_hint(plan) if busy else ""
+    return Outcome(WARN, " ".join(notes[:4]), [Fix("See what runs on them", hint, plan.gpu_vendor.status_command)])
+
+
+def _busy_note(gpu: Gpu) -> str | None:
+    if not gpu.used or not gpu.total or _is_free(gpu):
+        return None
+    users = "".join(f", {described(user)}" for user in (gpu.processes or ())[:2])
+    return f"GPU {gpu.index} has {words.share(gpu.used, gpu.total)} in use{users}."
+
+
+def _free_gpus_hint(plan: Plan) -> str:
+    free = [str(one.index) for one in plan.gpus if _is_free(one)]
+    wanted = _wanted(plan)
+    if len(free) < wanted:
+        return ""
+    devices = ",".join(free[:wanted])
+    if plan.job.command and launcher_of(plan.job.command) == "deepspeed":
+        return f"Or take GPUs that are free, with --include localhost:{devices}."
+    return f"Or take GPUs that are free, with {plan.gpu_vendor.devices_variable}={devices}."
+
+
+def _is_free(gpu: Gpu) -> bool:
+    if gpu.used is None or not gpu.total:
+        return False
+    return gpu.used <= _BUSY * gpu.total
+
+
+def _wanted(plan: Plan) -> int:
+    return plan.job.local_size or 1
+
+
 def gpu_memory(plan: Plan) -> Outcome:
-    job, totals = plan.job, [one.total for one in plan.used_gpus if one.total]
+    job = plan.job
+    totals = [one.total for one in plan.used_gpus if one.total]
     if not job.model or not (needs := current_estimate(job)):
         return Outcome(SKIPPED, "The model's size, its ZeRO stage or the number of ranks is unknown.")
     detail = (
@@ -72,22 +117,12 @@ def gpu_memory(plan: Plan) -> Outcome:
     if needs.peak <= _ROOM * min(totals):
         return Outcome(OK, detail)
     fixes = state_fixes(job, Hardware(min(totals), plan.memory[1] if plan.memory else None))
-    # A script may freeze or quantise the model in its own code.
-    sure = (
-        needs.least > min(totals)
-        and not job.model.guessed
-        and (job.stack.name is not None and job.stack.name != "accelerate")
-    )
-    return Outcome(
-        FAIL if sure and not (job.stack.is_trainer and job.script.mentions("peft", "requires_grad")) else WARN,
-        detail,
-        fixes,
-    )
+    cannot_fit = needs.least > min(totals) and _estimate_is_sure(job)
+    return Outcome(FAIL if cannot_fit else WARN, detail, fixes)
 
 
-def _fault(gpu: Gpu) -> str | None:
-    if "the GPU is lost" in gpu.missing.values():
-        return "is lost"
-    if gpu.ecc_errors:
-        return f"has {words.plural(gpu.ecc_errors, 'uncorrected ECC error')}"
-    return "waits for a reset, to remap faulty memory" if gpu.needs_reset else None
+def _estimate_is_sure(job: JobConfig) -> bool:
+    """A script may freeze or quantise the model in its own code."""
+    if not job.model or job.model.guessed or job.stack.name in (None, "accelerate"):
+        return False
+    return not (job.stack.is_trainer and job.script.mentions("peft", "requires_grad"))

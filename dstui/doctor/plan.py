@@ -1,10 +1,11 @@
-"""What the checks look at: this machine, and the job that a command would start on it."""
+"""A plan is what the checks look at: this machine, and the job that a command would start on it."""
 
 import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Final
 
 from dstui.common.errors import InputError
 from dstui.common.frozen import frozen
@@ -16,16 +17,24 @@ from dstui.job.launchers import asked_gpus, asked_ranks, is_factory, launcher_of
 from dstui.job.reading import understood
 from dstui.probes import host
 from dstui.probes.cgroup import cgroup_of
+from dstui.probes.gpu.registry import VENDORS
+from dstui.probes.gpu.vendor import Problem, Vendor
 from dstui.records.diagnosis import Fix
-from dstui.records.events import Gpu
+from dstui.records.events import DEFAULT_GPU_VENDOR, EnvironmentKind, Gpu
+from dstui.records.watch import CheckStatus
 from dstui.session.fix_files import fix_folder
 
-OK, WARN, FAIL, SKIPPED = "ok", "warn", "fail", "skipped"
+OK: Final = "ok"
+WARN: Final = "warn"
+FAIL: Final = "fail"
+SKIPPED: Final = "skipped"
+
+_GOES_ELSEWHERE = r"^(?:docker|podman|apptainer|singularity|ssh|-C|--chdir\S*)$|(?:^|[;&(\s])(?:cd|pushd) "
 
 
 @frozen
 class Outcome:
-    status: str
+    status: CheckStatus
     detail: str
     fixes: Sequence[Fix] = ()
 
@@ -34,34 +43,30 @@ class Outcome:
 class Plan:
     job: JobConfig
     gpus: tuple[Gpu, ...]  # all of the machine's
-    gpu_problem: str | None
+    gpu_problem: Problem | None
+    gpu_vendor: Vendor
     devices: list[str] | None  # those that the command may use; None for all
     memory: tuple[int, int] | None  # used and total
     cgroup: str | None
-    environment: str
+    environment: EnvironmentKind
 
     @property
     def launches(self) -> bool:
-        """Whether the command shows its launcher. A wrapper script does not."""
+        """It tells whether the command shows its launcher. A wrapper script does not."""
         return bool(self.job.command and (launcher_of(self.job.command) or is_factory(self.job.command)))
 
     @property
     def on_cpu(self) -> bool:
-        variables, command = self.job.variables, self.job.command
-        return variables.get("DS_ACCELERATOR", "cuda") != "cuda" or bool(
-            command and command.launcher_flags.has("--cpu")
-        )
+        accelerator = self.job.variables.get("DS_ACCELERATOR")
+        if accelerator not in (None, self.gpu_vendor.accelerator):
+            return True
+        return bool(self.job.command and self.job.command.launcher_flags.has("--cpu"))
 
     @property
     def visible_gpus(self) -> list[Gpu]:
         if self.devices is None:
             return list(self.gpus)
-        return [
-            gpu
-            for name in self.devices
-            for gpu in self.gpus
-            if name == str(gpu.index) or (name.startswith("GPU-") and (gpu.uuid or "").startswith(name))
-        ]
+        return [gpu for device in self.devices for gpu in self.gpus if gpu.is_named(device)]
 
     @property
     def used_gpus(self) -> list[Gpu]:
@@ -73,50 +78,68 @@ class Plan:
 
 
 def _assigned(command: JobCommand) -> dict[str, str]:
-    """The variables that are set before the launcher. A NAME=value after it belongs to one of its options."""
+    """It returns the variables that are set before the launcher. A NAME=value after it belongs to an option."""
     before = command.launcher[: len(command.launcher) - len(command.launcher_flags.words)]
     return dict(word.split("=", 1) for word in before if "=" in word and word[0].isupper())
 
 
-def make_plan(command: Sequence[str], gpus: tuple[Gpu, ...], gpu_problem: str | None) -> Plan:
+def make_plan(
+    command: Sequence[str], gpus: tuple[Gpu, ...], gpu_problem: Problem | None, gpu_vendor: str = DEFAULT_GPU_VENDOR
+) -> Plan:
     parts = split_command(command) if command else None
     variables = os.environ | (_assigned(parts) if parts else {})
     job = JobConfig(parts, tuple(command) or None, variables=variables, fix_folder=fix_folder(None))
-    # Its relative paths may start in another directory, or in a container.
-    moves = (
-        any(
-            re.search(r"^(?:docker|podman|apptainer|singularity|ssh|-C|--chdir\S*)$|(?:^|[;&(\s])(?:cd|pushd) ", word)
-            for word in command[: len(command) - len(parts.script) * (not parts.written_in)]
-        )
-        if parts
-        else False
-    )
-    job = understood(job, Files([] if moves else ["."]))
+    folders = [] if parts and _goes_elsewhere(command, parts) else ["."]
+    vendor = VENDORS[gpu_vendor]
     cgroup = cgroup_of(os.getpid())
     limit = host.binding_limit(cgroup)
-    devices = asked_gpus(parts or split_command(()), variables.get("CUDA_VISIBLE_DEVICES"))
     plan = Plan(
-        job,
-        gpus,
-        gpu_problem,
-        devices,
-        host.memory(cgroup, limit),
-        limit.folder if limit else None,
-        host.environment_kind(os.getpid()),
+        job=understood(job, Files(folders)),
+        gpus=gpus,
+        gpu_problem=gpu_problem,
+        gpu_vendor=vendor,
+        devices=asked_gpus(parts or split_command(()), variables.get(vendor.devices_variable)),
+        memory=host.memory(cgroup, limit),
+        cgroup=limit.folder if limit else None,
+        environment=host.environment_kind(os.getpid()),
     )
     if not parts or not plan.launches:
         return plan
-    each, nodes = asked_ranks(parts)
-    if job.accelerate and not parts.launcher_flags.has("--num_machines"):
-        nodes = as_count(job.accelerate.get("num_machines")) or 1
-        total = parts.launcher_flags.number("--num_processes") or as_count(job.accelerate.get("num_processes"))
-        each = max(1, total // nodes) if total else None
-    if is_factory(parts) and not launcher_of(parts):
-        each, nodes = as_count(variables.get("NPROC_PER_NODE")), as_count(variables.get("NNODES")) or 1
-    if launcher_of(parts) == "deepspeed" and (parts.launcher_flags.has("--exclude") or os.path.exists("/job/hostfile")):
-        nodes = None
+    local_size, world_size = _sizes(plan, parts)
+    return replace(plan, job=replace(plan.job, local_size=local_size, world_size=world_size))
+
+
+def _goes_elsewhere(command: Sequence[str], parts: JobCommand) -> bool:
+    """It tells whether the command's relative paths may start in another directory, or in a container."""
+    if not parts.written_in:
+        command = command[: len(command) - len(parts.script)]
+    return any(re.search(_GOES_ELSEWHERE, word) for word in command)
+
+
+def _sizes(plan: Plan, parts: JobCommand) -> tuple[int | None, int | None]:
+    """It returns the number of ranks on a host, and in all."""
     with suppress(InputError):  # the check of the hosts reports it
-        if hosts := hosts_of(parts):
-            return replace(plan, job=replace(job, local_size=max(hosts.values()), world_size=sum(hosts.values())))
-    each = each or len(plan.used_gpus) or None
-    return replace(plan, job=replace(job, local_size=each, world_size=each * nodes if each and nodes else None))
+        if slots := hosts_of(parts):
+            return max(slots.values()), sum(slots.values())
+    ranks_per_host, hosts = _requested_layout(plan.job, parts)
+    ranks_per_host = ranks_per_host or len(plan.used_gpus) or None
+    if not ranks_per_host or not hosts or _may_use_other_hosts(parts):
+        return ranks_per_host, None
+    return ranks_per_host, ranks_per_host * hosts
+
+
+def _requested_layout(job: JobConfig, parts: JobCommand) -> tuple[int | None, int | None]:
+    """It returns the number of ranks on a host, and the number of hosts."""
+    if is_factory(parts) and not launcher_of(parts):
+        return as_count(job.variables.get("NPROC_PER_NODE")), as_count(job.variables.get("NNODES")) or 1
+    if job.accelerate and not parts.launcher_flags.has("--num_machines"):
+        hosts = as_count(job.accelerate.get("num_machines")) or 1
+        total = parts.launcher_flags.number("--num_processes") or as_count(job.accelerate.get("num_processes"))
+        return (max(1, total // hosts) if total else None), hosts
+    return asked_ranks(parts)
+
+
+def _may_use_other_hosts(parts: JobCommand) -> bool:
+    if launcher_of(parts) != "deepspeed":
+        return False
+    return parts.launcher_flags.has("--exclude") or os.path.exists("/job/hostfile")

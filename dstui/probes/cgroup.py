@@ -1,6 +1,7 @@
-"""A process's memory cgroup, v1 or v2: the limit that binds it, the usage against that limit, and OOM kills."""
+"""This module reads a memory cgroup, v1 or v2: the limit that binds it, the usage against that, and OOM kills."""
 
 import os
+from collections.abc import Iterator
 
 from dstui.common.frozen import frozen
 from dstui.probes import procfs
@@ -19,7 +20,7 @@ class Cgroup:
     version: int
 
     def limit(self) -> Limit | None:
-        """The lowest limit of this cgroup and its ancestors. Of equal ones, the outermost fills first."""
+        """It returns the lowest limit of this cgroup and its ancestors. Of equal ones, the outermost fills first."""
         limits = []
         folder = self.folder
         while folder.startswith(self.mount):
@@ -33,11 +34,12 @@ class Cgroup:
         return min([*reversed(limits), *hidden], key=lambda limit: limit.bytes, default=None)
 
     def used(self, folder: str) -> int | None:
-        """Without the page cache, which the kernel drops before it kills. tmpfs pages are not in that."""
+        """It leaves out the page cache, which the kernel drops before it kills. tmpfs pages are not in that."""
         current = _number(f"{folder}/{'memory.current' if self.version == 2 else 'memory.usage_in_bytes'}")
         if current is None:
             return None
-        stat, prefix = procfs.counters(f"{folder}/memory.stat"), "" if self.version == 2 else "total_"
+        stat = procfs.counters(f"{folder}/memory.stat")
+        prefix = "" if self.version == 2 else "total_"
         return max(0, current - stat.get(f"{prefix}inactive_file", 0) - stat.get(f"{prefix}active_file", 0))
 
     def oom_kills(self) -> int | None:
@@ -46,24 +48,45 @@ class Cgroup:
 
 
 def cgroup_of(pid: int, proc: str = "/proc") -> Cgroup | None:
-    paths = {}
-    for line in (procfs.read(f"{proc}/{pid}/cgroup") or "").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            paths[1 if controllers else 2] = path
+    paths = _paths_by_version(pid, proc)
     if not paths:
         return None
     version = min(paths)  # on a hybrid host, v1 has the memory controller
+    path = paths[version]
+    for root, mount in _memory_mounts(version, proc):
+        below = os.path.relpath(path, root)
+        if ".." in below.split("/") or ".." in path.split("/"):
+            continue  # the cgroup lies outside what this mount shows
+        folder = os.path.normpath(os.path.join(mount, below))
+        if os.path.isdir(folder):
+            return Cgroup(folder, mount, version)
+    return None
+
+
+def _paths_by_version(pid: int, proc: str) -> dict[int, str]:
+    paths = {}
+    for line in (procfs.read(f"{proc}/{pid}/cgroup") or "").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            paths[2] = path
+        elif "memory" in controllers.split(","):
+            paths[1] = path
+    return paths
+
+
+def _memory_mounts(version: int, proc: str) -> Iterator[tuple[str, str]]:
+    """It yields the cgroup that each mount shows, and its mount point."""
     for line in (procfs.read(f"{proc}/self/mountinfo") or "").splitlines():
         before, _, after = line.partition(" - ")
-        (root, mount), kind = before.split()[3:5], after.split()
-        wanted = kind[0] == "cgroup2" if version == 2 else kind[0] == "cgroup" and "memory" in kind[-1].split(",")
-        below = os.path.relpath(paths[version], root)
-        if wanted and ".." not in (*below.split("/"), *paths[version].split("/")):
-            folder = os.path.normpath(os.path.join(mount, below))
-            if os.path.isdir(folder):
-                return Cgroup(folder, mount, version)
-    return None
+        details = after.split()
+        file_system, options = details[0], details[-1]
+        if version == 2:
+            is_wanted = file_system == "cgroup2"
+        else:
+            is_wanted = file_system == "cgroup" and "memory" in options.split(",")
+        if is_wanted:
+            root, mount = before.split()[3:5]
+            yield root, mount
 
 
 def _number(path: str) -> int | None:
@@ -72,7 +95,7 @@ def _number(path: str) -> int | None:
 
 
 def is_frozen(pid: int) -> bool:
-    """Whether the freezer of cgroup v1 or v2 holds the process, at the usual mount points."""
+    """It tells whether the freezer of cgroup v1 or v2 holds the process, at the usual mount points."""
     for line in (procfs.read(f"/proc/{pid}/cgroup") or "").splitlines():
         _, controllers, path = line.split(":", 2)
         if path == "/":

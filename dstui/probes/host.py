@@ -1,4 +1,4 @@
-"""Memory, shared memory, disks and processes, as a given process meets them."""
+"""This module reads memory, shared memory, disks and processes, as a given process meets them."""
 
 import glob
 import os
@@ -8,7 +8,7 @@ import psutil
 from dstui.probes import procfs
 from dstui.probes.cgroup import Cgroup, Limit
 from dstui.probes.outputs import file_id
-from dstui.records.events import Disk, Load
+from dstui.records.events import Disk, EnvironmentKind, Load
 
 
 def binding_limit(cgroup: Cgroup | None) -> Limit | None:
@@ -17,7 +17,7 @@ def binding_limit(cgroup: Cgroup | None) -> Limit | None:
 
 
 def memory(cgroup: Cgroup | None, limit: Limit | None) -> tuple[int, int] | None:
-    """Used and total."""
+    """It returns the bytes in use and their limit."""
     if cgroup and limit:
         used = cgroup.used(limit.folder)
         return None if used is None else (used, limit.bytes)
@@ -30,7 +30,7 @@ def machine_oom_kills() -> int | None:
 
 
 def shm(pid: int) -> tuple[int, int] | None:
-    """Used and total. By path, because an open descriptor would keep the job from unmounting it."""
+    """It returns the bytes in use and the size. It holds no descriptor, which would keep the job from unmounting."""
     try:
         found = os.statvfs(f"/proc/{pid}/root/dev/shm")
     except OSError:
@@ -40,7 +40,7 @@ def shm(pid: int) -> tuple[int, int] | None:
 
 
 def has_own_shm(pid: int) -> bool:
-    """A mount of its own, though it is in no other container than this process."""
+    """It tells whether the process has a mount of its own, though it is in no other container than this one."""
     root = f"/proc/{pid}/root"
     return file_id(f"{root}/") == file_id("/") and file_id(f"{root}/dev/shm") not in (None, file_id("/dev/shm"))
 
@@ -50,7 +50,7 @@ def has_infiniband() -> bool:
 
 
 def disks(paths: list[str]) -> tuple[Disk, ...]:
-    """One entry per file system."""
+    """It returns one entry per file system."""
     found: dict[int, Disk] = {}
     for path in paths:
         try:
@@ -63,31 +63,36 @@ def disks(paths: list[str]) -> tuple[Disk, ...]:
     return tuple(found.values())
 
 
-def environment_kind(pid: int) -> str:
-    variables, root = procfs.environment(pid), f"/proc/{pid}/root"
-    signs = {
-        "kubernetes": "KUBERNETES_SERVICE_HOST" in variables,
-        "apptainer": "APPTAINER_CONTAINER" in variables or "SINGULARITY_CONTAINER" in variables,
-        "slurm": "SLURM_JOB_ID" in variables and "ENROOT_PID" in variables,
-        "podman": os.path.exists(f"{root}/run/.containerenv"),
-        "docker": os.path.exists(f"{root}/.dockerenv"),
-    }
-    fallback = "slurm" if "SLURM_JOB_ID" in variables else "host"
-    return next((kind for kind, present in signs.items() if present), fallback)
+def environment_kind(pid: int) -> EnvironmentKind:
+    variables = procfs.environment(pid)
+    if "KUBERNETES_SERVICE_HOST" in variables:
+        return "kubernetes"
+    if "APPTAINER_CONTAINER" in variables or "SINGULARITY_CONTAINER" in variables:
+        return "apptainer"
+    under_slurm = "SLURM_JOB_ID" in variables
+    if under_slurm and "ENROOT_PID" in variables:
+        return "slurm"
+    if os.path.exists(f"/proc/{pid}/root/run/.containerenv"):
+        return "podman"
+    if os.path.exists(f"/proc/{pid}/root/.dockerenv"):
+        return "docker"
+    return "slurm" if under_slurm else "host"
 
 
 class Loads:
-    """Each process's memory, and its CPU use since the last reading."""
+    """It reads each process's memory, and its CPU use since the last reading."""
 
     def __init__(self) -> None:
         self._known: dict[int, psutil.Process] = {}
 
     def read(self, pids: list[int]) -> tuple[Load, ...]:
-        loads, known = [], {}
+        loads = []
+        known = {}
         for pid in pids:
             try:
                 process = known[pid] = self._known.get(pid) or psutil.Process(pid)
-                cpu, resident = process.cpu_percent(), process.memory_info().rss
+                cpu = process.cpu_percent()
+                resident = process.memory_info().rss
             except (psutil.Error, OSError):
                 continue
             if resident:  # none while it is exiting

@@ -1,4 +1,4 @@
-"""New kernel messages about kills, crashes and GPUs."""
+"""This module reads new kernel messages about kills, crashes and GPUs."""
 
 import os
 import re
@@ -16,13 +16,16 @@ class KernelLog:
             self._descriptor = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
             os.lseek(self._descriptor, 0, os.SEEK_END)
         except OSError as error:
-            self._descriptor, self.problem = None, reason(error)
+            self._descriptor = None
+            self.problem = reason(error)
 
     def new_lines(self) -> list[str]:
+        if self._descriptor is None:
+            return []
         lines = []
-        for _ in range(2000 if self._descriptor is not None else 0):
+        for _ in range(2000):
             try:
-                record = os.read(self._descriptor or 0, 8192)
+                record = os.read(self._descriptor, 8192)
             except BrokenPipeError:  # the ring overwrote a record; the next read goes on
                 continue
             except OSError:

@@ -1,6 +1,6 @@
-"""The thread that sees processes die in order, and samples shm between deaths.
+"""This thread sees processes die in order, and reads the gauges between deaths.
 
-Peers can follow a dead rank within 11 ms, so nothing that can block for long runs here.
+Other ranks can follow a dead rank within 11 ms, so nothing that can block for long runs here.
 """
 
 import itertools
@@ -15,9 +15,10 @@ from dataclasses import dataclass, replace
 
 from dstui.probes import clock, exit_status, procfs
 from dstui.recorder.pressure import Pressure
-from dstui.records.events import Event, Exited, Paused, ProcessId
+from dstui.records.events import Event, Exited, Paused, ProcessId, with_usages
 
-_TICK_MS, _FAST_TICK_MS = 48, 4
+_TICK_MS = 48
+_FAST_TICK_MS = 4
 _STATUS_PATIENCE = 0.2  # while the parent is reaping, neither /proc nor the pidfd has the status
 _PAUSE = 0.5  # seconds between two looks from which the order of deaths is lost
 
@@ -29,12 +30,21 @@ class _Watched:
     death: Exited | None = None
     give_up: float = 0.0
 
+    def is_dead(self, ready_pidfds: set[int]) -> bool:
+        if self.death:
+            return True
+        if self.pidfd is None:
+            return not procfs.alive(self.process)
+        return self.pidfd in ready_pidfds
+
 
 class DeathWatch(threading.Thread):
     def __init__(self, write: Callable[[Event], None], pressure: Pressure, wake: threading.Event) -> None:
         super().__init__(daemon=True)
         self.deaths: queue.SimpleQueue[Exited] = queue.SimpleQueue()
-        self._write, self._pressure, self._wake = write, pressure, wake
+        self._write = write
+        self._pressure = pressure
+        self._wake = wake
         self._arrivals: queue.SimpleQueue[_Watched] = queue.SimpleQueue()
         self._watched: dict[int, _Watched] = {}
         self._poller = select.poll()
@@ -48,35 +58,40 @@ class DeathWatch(threading.Thread):
     def run(self) -> None:
         while True:
             self._admit()
-            hurry = self._pressure.shm_is_growing or any(one.death for one in self._watched.values())
-            ready = {descriptor for descriptor, _ in self._poller.poll(_FAST_TICK_MS if hurry else _TICK_MS)}
+            ready_pidfds = self._wait()
             now = clock.now()
             if now - self._last_look > _PAUSE:
                 self._write(Paused(now, self._last_look))
             self._last_look = now
-            dead = [
-                one
-                for one in self._watched.values()
-                if one.death or (one.pidfd in ready if one.pidfd is not None else not procfs.alive(one.process))
-            ]
+            dead = [one for one in self._watched.values() if one.is_dead(ready_pidfds)]
             # All the statuses first: torchrun reaps within milliseconds.
-            for one, status in [(one, exit_status.read_status(one.process, one.pidfd)) for one in dead]:
+            statuses = [exit_status.read_status(one.process, one.pidfd) for one in dead]
+            for one, status in zip(dead, statuses, strict=True):
                 self._settle(one, status, now)
-            if dead or not next(self._rounds) % 20:
+            if dead or next(self._rounds) % 20 == 0:
                 self._reap()
             self._pressure.tick()
+
+    def _wait(self) -> set[int]:
+        """It waits for a death or the next tick, and returns the pidfds of the dead."""
+        hurry = self._pressure.shm_is_growing or any(one.death for one in self._watched.values())
+        return {descriptor for descriptor, _ in self._poller.poll(_FAST_TICK_MS if hurry else _TICK_MS)}
 
     def _admit(self) -> None:
         while not self._arrivals.empty():
             one = self._arrivals.get()
-            if self._watched.setdefault(one.process.pid, one) is not one and one.pidfd is not None:
-                os.close(one.pidfd)
-            elif one.pidfd is not None:
+            is_new = self._watched.setdefault(one.process.pid, one) is one
+            if one.pidfd is None:
+                continue
+            if is_new:
                 self._poller.register(one.pidfd, select.POLLIN)
+            else:
+                os.close(one.pidfd)
 
     def _settle(self, one: _Watched, status: int | None, now: float) -> None:
         if not one.death:
-            one.death = Exited(now, one.process.pid, None, *self._pressure.at_death(one.process.pid))
+            usages, oom_counters = self._pressure.at_death(one.process.pid)
+            one.death = with_usages(Exited(now, one.process.pid, oom_counters=oom_counters), usages)
             one.give_up = time.monotonic() + _STATUS_PATIENCE
             if one.pidfd is not None:
                 self._poller.unregister(one.pidfd)

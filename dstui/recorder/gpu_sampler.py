@@ -1,4 +1,4 @@
-"""NVML runs in a process of its own, because a wedged driver can block its caller unkillably."""
+"""GPUs are read in a process of their own, because a wedged driver can block its caller unkillably."""
 
 import os
 import select
@@ -7,13 +7,22 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from dstui.probes import exit_status, procfs
+from dstui.probes.gpu.registry import VENDORS
+from dstui.probes.gpu.vendor import NO_ANSWER, Problem
 from dstui.recorder.helper_process import python_command
 from dstui.records.events import Gpu, Sample
 from dstui.rundir import codec
 
 _STALE = 6.0
+
+
+class GpuReadings(NamedTuple):
+    gpus: tuple[Gpu, ...]
+    problem: Problem | None  # why there are none
+    vendor: str
 
 
 class GpuSampler:
@@ -25,47 +34,48 @@ class GpuSampler:
         self._pipe = self._process.stdout
         os.set_blocking(self._pipe.fileno(), False)
         self._pending = b""
-        self._latest = Sample(0, missing={"gpu": "not read yet"})
+        self._latest = Sample(0, missing={"gpu": "not read yet"}, gpu_problem="other")
         self._heard = time.monotonic()
-        self._closed = False
 
-    def read(self) -> tuple[tuple[Gpu, ...], str | None]:
-        """The latest readings, or why there are none."""
+    def read(self) -> GpuReadings:
         while data := self._pipe.read(1 << 16):
             *lines, self._pending = (self._pending + data).split(b"\n")
             if lines and isinstance(sample := codec.decode(lines[-1]), Sample):
-                self._latest, self._heard = sample, time.monotonic()
-        self._closed = data == b""
-        problem = self._latest.missing.get("gpu")
-        if self._closed:
-            return (), problem if self._latest.time and problem else "the process that reads NVML has died"
+                self._latest = sample
+                self._heard = time.monotonic()
+        latest = self._latest
+        problem = Problem(latest.gpu_problem, latest.missing["gpu"]) if latest.gpu_problem else None
+        if data == b"":  # the process has ended
+            if not latest.time or not problem:
+                problem = Problem("other", f"the process that reads {VENDORS[latest.gpu_vendor].library} has died")
+            return self._no_readings(problem)
         if time.monotonic() - self._heard > _STALE:
-            return (), "the driver does not answer"
-        return self._latest.gpus, problem
+            return self._no_readings(NO_ANSWER)
+        return GpuReadings(latest.gpus, problem, latest.gpu_vendor)
 
-    def wait(self, seconds: float) -> tuple[tuple[Gpu, ...], str | None]:
-        """For the first readings."""
+    def wait(self, seconds: float) -> GpuReadings:
+        """It waits for the first readings."""
         if not select.select([self._pipe], [], [], max(0, seconds))[0]:
-            return (), "the driver does not answer"
+            return self._no_readings(NO_ANSWER)
         return self.read()
 
     def close(self) -> None:
         exit_status.send_signal(self.id, signal.SIGKILL)
 
+    def _no_readings(self, problem: Problem) -> GpuReadings:
+        return GpuReadings((), problem, self._latest.gpu_vendor)
+
 
 def main() -> None:
-    from dstui.probes.nvml import NO_DRIVER, Nvml
+    from dstui.probes.gpu.reader import GpuReader
 
-    nvml = Nvml()
+    reader = GpuReader(VENDORS.values())
     with suppress(BrokenPipeError):
         while True:
-            nvml.refresh()
-            missing = {"gpu": nvml.problem} if nvml.problem else {}
-            if nvml.gpus or missing:
-                sample = Sample(time.time(), gpus=tuple(nvml.gpus.copy().values()), missing=missing)
+            if sample := reader.read():
                 sys.stdout.buffer.write(codec.encode(sample))
                 sys.stdout.flush()
-            if nvml.problem == NO_DRIVER:
-                break
+                if sample.has_no_gpu_driver:
+                    break
             time.sleep(1)
     os._exit(0)  # a thread may be stuck in the driver

@@ -1,11 +1,12 @@
-"""Keep the last minutes at full detail and the rest as peaks, so that a run of weeks stays small and opens fast."""
+"""The last minutes are kept in full and the rest as peaks, so that a run of weeks stays small and opens fast."""
 
 import os
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 
-from dstui.records.events import Event, LogMark, Sample, Usage
+from dstui.records.events import Event, Gpu, LogMark, Sample, Usage, with_usages
+from dstui.records.gauges import GAUGES
 from dstui.rundir.event_file import EventWriter, recent_files
 from dstui.rundir.run_directory import Attempt
 
@@ -14,10 +15,11 @@ _LONGEST_SPAN = 600
 
 
 class Journal:
-    """For samples and marks. Only the recorder's main thread uses it."""
+    """It writes samples and marks. Only the recorder's main thread uses it."""
 
     def __init__(self, attempt: Attempt, events: EventWriter, began: float) -> None:
-        self._events, self._began = events, began
+        self._events = events
+        self._began = began
         self._older, self._newer = recent_files(attempt.events)
         self._recent: EventWriter | None = None
         self._unwritten: deque[Event] = deque(maxlen=20 * _DETAIL)
@@ -46,7 +48,7 @@ class Journal:
             self._recent = None
 
     def keep_recent(self) -> None:
-        """For good: at a failure, and at the end."""
+        """It stores the last minutes for good: at a failure, and at the end."""
         self._summarise()
         while self._unwritten:
             self._events.write(self._unwritten.popleft())
@@ -62,7 +64,9 @@ class Journal:
             span = min(max(0.1, self._peaks.time - self._since), 2 * _LONGEST_SPAN)
             for event in (replace(self._peaks, span=round(span, 1)), *self._marks.values()):
                 self._events.write(event)
-            self._since, self._peaks, self._marks = self._peaks.time, None, {}
+            self._since = self._peaks.time
+            self._peaks = None
+            self._marks = {}
 
     def _write_recent(self, event: Event) -> None:
         self._unwritten.append(event)
@@ -74,19 +78,34 @@ class Journal:
                 self._recent = None
                 os.replace(self._newer, self._older)
             if not self._recent:
-                self._recent, self._opened = EventWriter(self._newer), event.time
+                self._recent = EventWriter(self._newer)
+                self._opened = event.time
             self._recent.write(event)
 
 
 def _merged(old: Sample | None, new: Sample) -> Sample:
     if not old:
         return new
-    before = {gpu.index: gpu.used or 0 for gpu in old.gpus}
-    gpus = tuple(
-        replace(gpu, used=before[gpu.index]) if before.get(gpu.index, 0) > (gpu.used or 0) else gpu for gpu in new.gpus
-    )
-    return replace(new, shm=_highest(old.shm, new.shm), memory=_highest(old.memory, new.memory), gpus=gpus or old.gpus)
+    usages = {}
+    for gauge in GAUGES:
+        if usage := _with_highest_peak(old.usage(gauge.name), new.usage(gauge.name)):
+            usages[gauge.name] = usage
+    gpus = _with_highest_use(old.gpus, new.gpus)
+    return with_usages(replace(new, gpus=gpus), usages)
 
 
-def _highest(old: Usage | None, new: Usage | None) -> Usage | None:
-    return replace(new, peak=old.peak) if old and new and old.total == new.total and old.peak > new.peak else new or old
+def _with_highest_peak(old: Usage | None, new: Usage | None) -> Usage | None:
+    if old and new and old.total == new.total and old.peak > new.peak:
+        return replace(new, peak=old.peak)
+    return new or old
+
+
+def _with_highest_use(old: tuple[Gpu, ...], new: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
+    if not new:
+        return old
+    used_before = {gpu.index: gpu.used or 0 for gpu in old}
+    gpus = []
+    for gpu in new:
+        before = used_before.get(gpu.index, 0)
+        gpus.append(replace(gpu, used=before) if before > (gpu.used or 0) else gpu)
+    return tuple(gpus)

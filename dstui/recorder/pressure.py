@@ -1,35 +1,48 @@
-"""The readings that change too fast for one sample a second: shm, host memory and OOM kills."""
+"""This module takes the readings that change too fast for one sample a second: the gauges and OOM kills."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 from dstui.probes import clock, host, procfs
-from dstui.probes.cgroup import Cgroup, Limit, cgroup_of
+from dstui.probes.cgroup import Cgroup, cgroup_of
+from dstui.probes.gauges import PROBES, JobView
 from dstui.probes.kernel_log import KernelLog
-from dstui.records.events import Event, KernelLine, OomKill, Placed, Usage
+from dstui.records.events import EnvironmentKind, Event, KernelLine, OomKill, OomScope, Placed, Usage
+from dstui.records.gauges import GAUGES, SHM, GaugeKind
 
 _RECENT = 3.0  # seconds that the peak at a death looks back
-_MEMORY_INTERVAL = 0.5
 
 
-class Peak:
-    def __init__(self) -> None:
-        self.moved = 0.0
+class _GaugeReader:
+    """It calls one gauge's probe as often as the table says, and keeps the peaks."""
+
+    def __init__(self, gauge: GaugeKind) -> None:
+        self.grew_at = 0.0
+        self.due = 0.0
+        self._probe = PROBES[gauge.name]
+        self._interval = gauge.interval
         self._readings: deque[tuple[float, int]] = deque()
         self._total = 0
         self._since_sample: int | None = None
 
-    def add(self, reading: tuple[int, int] | None) -> None:
-        if reading is None:
+    def read_if_due(self, job: JobView) -> None:
+        now = time.monotonic()
+        if now < self.due:
             return
-        now, (used, total) = time.monotonic(), reading
+        self.due = now + self._interval
+        if reading := self._probe(job):
+            self._add(now, *reading)
+
+    def _add(self, now: float, used: int, total: int) -> None:
         if total != self._total:  # another mount or limit: the old readings are not about it
             self._readings.clear()
-            self._total, self._since_sample = total, None
+            self._total = total
+            self._since_sample = None
         if self._readings and used > self._readings[-1][1]:
-            self.moved = now
+            self.grew_at = now
         self._readings.append((now, used))
         while self._readings[0][0] < now - _RECENT:
             self._readings.popleft()
@@ -41,73 +54,94 @@ class Peak:
         return Usage(self._readings[-1][1], self._total, max(used for _, used in self._readings))
 
     def take_sample(self) -> Usage | None:
-        peak, self._since_sample = self._since_sample, None
+        peak = self._since_sample
+        self._since_sample = None
         return None if peak is None else Usage(self._readings[-1][1], self._total, peak)
 
 
 class Pressure:
-    """Shared by the recorder's two threads."""
+    """The recorder's two threads share it."""
 
     def __init__(self, write: Callable[[Event], None]) -> None:
         self.kernel = KernelLog()
         self._write = write
         self._lock = threading.RLock()
-        self._shm, self._memory = Peak(), Peak()
-        self._pids: list[int] = []
-        self._cgroup: Cgroup | None = None
-        self._limit: Limit | None = None
-        self._placed: tuple[str, bool, str | None] | None = None
+        self._gauges = {gauge.name: _GaugeReader(gauge) for gauge in GAUGES}
+        self._job = JobView()
+        self._placed: tuple[EnvironmentKind, bool, str | None] | None = None
         self._kills: dict[Cgroup | None, int | None] = {None: host.machine_oom_kills()}
         self._cgroups: dict[int, Cgroup | None] = {}
-        self._memory_due = 0.0
 
     @property
     def shm_is_growing(self) -> bool:
-        return time.monotonic() - self._shm.moved < 0.3
+        return time.monotonic() - self._gauges[SHM].grew_at < 0.3
 
     def look_through(self, pids: list[int]) -> None:
-        """See memory as the first of these processes does. A container's shm and limit are not the recorder's."""
+        """It sees memory as the first of these processes does. A container's shm and limit are not the recorder's."""
+        if not pids:
+            with self._lock:
+                self._follow({})
+            return
+        first = pids[0]
         cgroups = {pid: cgroup_of(pid) for pid in pids}
-        environment, own_shm = (host.environment_kind(pids[0]), host.has_own_shm(pids[0])) if pids else ("", False)
+        environment = host.environment_kind(first)
+        own_shm = host.has_own_shm(first)
         # A process that is exiting has left its mounts and shows the root cgroup.
         cgroups = {pid: cgroup for pid, cgroup in cgroups.items() if _is_whole(pid)}
         with self._lock:
-            self._pids = list(cgroups)
-            self._cgroups |= cgroups
-            for cgroup in cgroups.values():
-                if cgroup and cgroup not in self._kills:
-                    self._kills[cgroup] = cgroup.oom_kills()
-            if not pids or pids[0] not in cgroups:
+            self._follow(cgroups)
+            if first not in cgroups:
                 return
-            self._cgroup = cgroups[pids[0]]
-            self._limit = host.binding_limit(self._cgroup)
-            placed = (environment, own_shm, self._limit.folder if self._limit else None)
+            limit = host.binding_limit(cgroups[first])
+            self._job = replace(self._job, cgroup=cgroups[first], limit=limit)
+            placed = (environment, own_shm, limit.folder if limit else None)
             if placed != self._placed:
                 self._placed = placed
                 self._write(Placed(clock.now(), *placed))
 
     def tick(self) -> None:
         with self._lock:
-            self._shm.add(next(filter(None, map(host.shm, self._pids)), None))
-            if self._pids and time.monotonic() >= self._memory_due:
-                self._memory_due = time.monotonic() + _MEMORY_INTERVAL
-                self._memory.add(host.memory(self._cgroup, self._limit))
+            if self._job.pids:
+                for gauge in self._gauges.values():
+                    gauge.read_if_due(self._job)
 
-    def take_sample(self) -> tuple[Usage | None, Usage | None]:
+    def take_sample(self) -> dict[str, Usage]:
+        """It returns the gauges that could be read, by name, with their peaks since the last sample."""
         with self._lock:
-            self._memory_due = 0
+            for gauge in self._gauges.values():
+                gauge.due = 0
             self.tick()
             self._record_kills()
-            return self._shm.take_sample(), self._memory.take_sample()
+            return {name: usage for name, gauge in self._gauges.items() if (usage := gauge.take_sample())}
 
-    def at_death(self, pid: int) -> tuple[Usage | None, Usage | None, tuple[str, ...]]:
-        """The recent peaks of shm and memory, and which OOM counters could speak for this process."""
+    def why_missing(self, usages: dict[str, Usage]) -> dict[str, str]:
+        """It gives the reason for each gauge that is not among these, and for an unreadable kernel log."""
+        missing = {gauge.name: gauge.why_missing for gauge in GAUGES if gauge.name not in usages}
+        if self.kernel.problem:
+            missing["kernel log"] = self.kernel.problem
+        return missing
+
+    def at_death(self, pid: int) -> tuple[dict[str, Usage], tuple[OomScope, ...]]:
+        """It returns the gauges' recent peaks, and which OOM counters could speak for this process."""
         with self._lock:
             self.tick()
             readable = self._record_kills()
             cgroup = self._cgroups.pop(pid, None)
-            scopes = ("machine",) * (None in readable) + ("cgroup",) * (cgroup is not None and cgroup in readable)
-            return self._shm.recent(), self._memory.recent(), scopes
+            scopes: list[OomScope] = []
+            if None in readable:
+                scopes.append("machine")
+            if cgroup and cgroup in readable:
+                scopes.append("cgroup")
+            usages = {name: usage for name, gauge in self._gauges.items() if (usage := gauge.recent())}
+            return usages, tuple(scopes)
+
+    def _follow(self, cgroups: dict[int, Cgroup | None]) -> None:
+        """The gauges are read through these processes from now on, and their cgroups' OOM kills are counted."""
+        self._job = replace(self._job, pids=tuple(cgroups))
+        self._cgroups |= cgroups
+        for cgroup in cgroups.values():
+            if cgroup and cgroup not in self._kills:
+                self._kills[cgroup] = cgroup.oom_kills()
 
     def _record_kills(self) -> set[Cgroup | None]:
         readable = set()

@@ -24,7 +24,7 @@ from dstui.recorder.programs import Programs, Writers
 from dstui.recorder.rescue import Rescue
 from dstui.recorder.reserve import Reserve
 from dstui.recorder.tree import Tree
-from dstui.records.events import Ended, ProgramSeen, Sample, Seen
+from dstui.records.events import Ended, ProgramSeen, Sample, Seen, with_usages
 from dstui.records.recording import Recording
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.run_directory import Attempt
@@ -201,23 +201,28 @@ class Supervisor:
             self.tree.follow(pythons[0], "writer")
 
     def _sample(self) -> None:
-        shm, memory = self._pressure.take_sample()
-        gpus, gpu_problem = self.gpus.read()
+        usages = self._pressure.take_sample()
+        gpus, gpu_problem, gpu_vendor = self.gpus.read()
         own_disk = host.disks([str(self.attempt.folder)])
-        if not (shm or memory) or (own_disk and own_disk[0].free < _DISK_RESERVE):
+        if not usages or (own_disk and own_disk[0].free < _DISK_RESERVE):
             return
-        problems = {
-            "gpu": gpu_problem,
-            "shm": None if shm else "/dev/shm is missing or has no size limit",
-            "memory": None if memory else "the cgroup cannot be read",
-            "kernel log": self._pressure.kernel.problem,
-        }
+        missing = self._pressure.why_missing(usages)
+        if gpu_problem:
+            missing = {"gpu": gpu_problem.text} | missing
         loads = self._loads.read(self.tree.pids("rank") or self.tree.pids("job", "writer"))
         disks = host.disks([self._cwd, *self.logs.folders])
-        missing = {name: why for name, why in problems.items() if why}
         for mark in self.logs.new_marks():
             self._journal.write(mark)
-        self._journal.write(Sample(clock.now(), shm, memory, disks, gpus, loads, missing))
+        sample = Sample(
+            clock.now(),
+            disks=disks,
+            gpus=gpus,
+            loads=loads,
+            missing=missing,
+            gpu_problem=gpu_problem.kind if gpu_problem else None,
+            gpu_vendor=gpu_vendor,
+        )
+        self._journal.write(with_usages(sample, usages))
 
     def _finish(self) -> None:
         self._move_if_deleted()

@@ -1,4 +1,4 @@
-"""How far two hosts' clocks are apart, and how well that is known."""
+"""This module tells how far two hosts' clocks are apart, and how well that is known."""
 
 import math
 
@@ -16,13 +16,15 @@ class Offset:
 
 
 def drift_of(started: Started) -> float:
-    """How far a recording's clock was ahead of the file system's, which stamped its seal."""
-    drift = started.time - started.seal / 1e9 if started.seal and not started.relayed else 0
+    """It returns how far a recording's clock was ahead of the file system's, which stamped its seal."""
+    if not started.seal or started.relayed:
+        return 0
+    drift = started.time - started.seal / 1e9
     return drift if abs(drift) > _EVIDENT else 0
 
 
 def offset_between(one: Started, other: Started) -> Offset:
-    """For hosts that each recorded on their own clock."""
+    """It is for hosts that each recorded on their own clock."""
     boots = {started.machine.partition(" ")[0] for started in (one, other)}
     if len(boots) == 1 and all(boots) and one.boot_time and other.boot_time:
         return Offset(one.boot_time - other.boot_time, 0.001, "they share a kernel")

@@ -1,16 +1,27 @@
-"""The raw facts that a recorder writes. Their field names are the stored format (docs/run-directory.md).
+"""These are the raw facts that a recorder writes. Their field names are the stored format (docs/run-directory.md).
 
 Times are seconds since the epoch, sizes are bytes, and unknown is None.
 """
 
-from dataclasses import field
+from collections.abc import Collection, Mapping
+from dataclasses import field, replace
+from typing import Literal, TypeVar
 
 from dstui.common.frozen import frozen
+from dstui.records.gauges import MEMORY, SHM
+
+# A later release may store further values. They are read as their text, and equal none of these.
+Role = Literal["job", "launcher", "rank", "writer", "program", "worker"]
+OomScope = Literal["cgroup", "machine"]
+EnvironmentKind = Literal["kubernetes", "apptainer", "slurm", "podman", "docker", "host"]
+GpuProblemKind = Literal["no_driver", "not_loaded", "version_mismatch", "no_gpu", "no_answer", "lost", "other"]
+
+DEFAULT_GPU_VENDOR = "nvidia"  # of a sample that names none
 
 
 @frozen
 class ProcessId:
-    """A pid and its start time in clock ticks since boot, which tells it from a later user of that pid."""
+    """The start time, in clock ticks since boot, tells a process from a later user of its pid."""
 
     pid: int
     born: int
@@ -25,6 +36,14 @@ class Usage:
     @property
     def peak_fraction(self) -> float:
         return self.peak / self.total if self.total else 0.0
+
+
+@frozen
+class NamedUsage:
+    """It stores a gauge that has no field of its own."""
+
+    name: str
+    usage: Usage
 
 
 @frozen
@@ -51,6 +70,22 @@ class Gpu:
     needs_reset: bool = False  # to remap memory rows
     throttles: tuple[str, ...] = ()
     xids: tuple[int, ...] = ()  # since the recording began
+    problem: GpuProblemKind | None = None  # what the texts in `missing` say about the GPU as a whole
+
+    def is_named(self, device: str) -> bool:
+        """A device is an entry of CUDA_VISIBLE_DEVICES: an index, or the start of a UUID."""
+        if device.startswith("GPU-"):
+            return (self.uuid or "").startswith(device)
+        return device == str(self.index)
+
+
+def worst_of_one_gpu(kinds: Collection[GpuProblemKind]) -> GpuProblemKind | None:
+    """It returns None when the GPU only lacks some readings, as many healthy ones do."""
+    if "lost" in kinds:
+        return "lost"
+    if "no_answer" in kinds:
+        return "no_answer"
+    return None
 
 
 @frozen
@@ -69,7 +104,7 @@ class Disk:
 
 @frozen
 class StandardInput:
-    """What a job read from, where that was more than nothing."""
+    """This is what a job read from, where that was more than nothing."""
 
     is_file: bool  # or else it was a pipe
     path: str | None = None
@@ -79,7 +114,7 @@ class StandardInput:
 
 @frozen
 class Task:
-    """One of several processes that srun, mpirun or a launcher started, each with a dstui of its own."""
+    """A task is one of several processes that srun, mpirun or a launcher started, each with a dstui of its own."""
 
     number: int | None
     number_on_host: int
@@ -118,10 +153,10 @@ class Started(Event):
 
 @frozen
 class Seen(Event):
-    """A process worth following: the job's command, a launcher or a rank."""
+    """The recorder found a process worth following: the job's command, a launcher or a rank."""
 
     process: ProcessId
-    role: str
+    role: Role
     parent: int
     argv: tuple[str, ...] = ()
     cwd: str | None = None
@@ -137,7 +172,7 @@ class Seen(Event):
 
 @frozen
 class ProgramSeen(Event):
-    """Any other program that the command runs, such as a training without a launcher, a helper or an upload."""
+    """The command runs another program, such as a training without a launcher, a helper or an upload."""
 
     process: ProcessId
     parent: int
@@ -166,22 +201,26 @@ class Exited(Event):
     status: int | None = None  # signals are negative
     shm: Usage | None = None  # here the peaks cover the last seconds
     memory: Usage | None = None
-    oom_counters: tuple[str, ...] = ()  # the scopes that could be read
+    oom_counters: tuple[OomScope, ...] = ()  # the scopes that could be read
     found_later: bool = False  # by a viewer or the watcher, so its time is only that of the finding
+    other_gauges: tuple[NamedUsage, ...] = ()
+
+    def usage(self, gauge: str) -> Usage | None:
+        return _usage_in(self, gauge)
 
 
 @frozen
 class Placed(Event):
-    """Where the job's processes run."""
+    """This says where the job's processes run."""
 
-    environment: str
+    environment: EnvironmentKind
     own_shm: bool = False  # a mount other than the recorder's
     cgroup: str | None = None  # the one whose limit binds; None for the machine's memory
 
 
 @frozen
 class Context(Event):
-    """What a group's first rank was started with."""
+    """This is what a launch's first rank was started with."""
 
     variables: dict[str, str] = field(default_factory=dict)  # only known settings of torch, NCCL and the like
     open_files: tuple[int, ...] = ()  # the soft and the hard limit
@@ -189,7 +228,7 @@ class Context(Event):
 
 @frozen
 class Copied(Event):
-    """A configuration file that the job's command names, before anyone could edit it."""
+    """A configuration file that the job's command names was copied before anyone could edit it."""
 
     path: str
     text: str
@@ -204,23 +243,51 @@ class Sample(Event):
     loads: tuple[Load, ...] = ()
     missing: dict[str, str] = field(default_factory=dict)  # gauge -> why
     span: float = 0  # if it stands for this many seconds before it: then its peaks and GPU memory are their highest
+    other_gauges: tuple[NamedUsage, ...] = ()
+    gpu_problem: GpuProblemKind | None = None  # the kind of the text in missing["gpu"]
+    gpu_vendor: str = DEFAULT_GPU_VENDOR
+
+    @property
+    def has_no_gpu_driver(self) -> bool:
+        return self.gpu_problem == "no_driver"
+
+    def usage(self, gauge: str) -> Usage | None:
+        return _usage_in(self, gauge)
 
     def gpu_of(self, pid: int, device: str | None) -> str | None:
-        """The NVML index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
+        """It returns the index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
         held = [(user.memory or 0, gpu.index) for gpu in self.gpus for user in gpu.processes or () if user.pid == pid]
         if held:
             return str(max(held)[1])
-        for gpu in self.gpus if device else ():
-            if device == str(gpu.index) or (
-                device and device.startswith("GPU-") and (gpu.uuid or "").startswith(device)
-            ):
+        for gpu in self.gpus:
+            if device and gpu.is_named(device):
                 return str(gpu.index)
         return None
 
 
+WithGauges = TypeVar("WithGauges", Sample, Exited)
+
+
+def with_usages(event: WithGauges, usages: Mapping[str, Usage]) -> WithGauges:
+    """It puts each gauge where the stored format has it: two have fields of their own, and the others share one."""
+    others = tuple(NamedUsage(name, usage) for name, usage in usages.items() if name not in (SHM, MEMORY))
+    return replace(event, shm=usages.get(SHM), memory=usages.get(MEMORY), other_gauges=others)
+
+
+def _usage_in(event: Sample | Exited, gauge: str) -> Usage | None:
+    if gauge == SHM:
+        return event.shm
+    if gauge == MEMORY:
+        return event.memory
+    for other in event.other_gauges:
+        if other.name == gauge:
+            return other.usage
+    return None
+
+
 @frozen
 class OomKill(Event):
-    scope: str  # "cgroup" or "machine"
+    scope: OomScope
     count: int
 
 

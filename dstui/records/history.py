@@ -1,4 +1,4 @@
-"""A gauge's past in bounded memory."""
+"""This module keeps a gauge's past in bounded memory."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ BUCKETS = 512
 
 @dataclass
 class History:
-    """The highest reading per stretch of time. Stretches double as the run grows, so no peak is ever lost."""
+    """It has the highest reading per stretch of time. Stretches double as the run grows, so no peak is ever lost."""
 
     origin: float
     stretch: float = 1.0

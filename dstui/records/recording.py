@@ -1,4 +1,4 @@
-"""What one attempt's events add up to."""
+"""A recording is what one attempt's events add up to."""
 
 import signal
 import zlib
@@ -8,26 +8,23 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 
 from dstui.records import events
+from dstui.records.gauges import GAUGES, gpu_gauge
 from dstui.records.history import History
 
-CONSOLE, CONSOLE_NAME = 0, "console.log"  # the log number and the path of the job's own output
-SHM, MEMORY = "shm", "memory"
-_LATEST, _LEAD_UP = 300, 120  # samples, and seconds
+CONSOLE = 0  # the log number of the job's own output
+CONSOLE_NAME = "console.log"
+_LATEST = 300  # samples
+_LEAD_UP = 120  # seconds
 _MOST_MARKS = 40_000
 _KERNEL_WORDS = {": segfault": signal.SIGSEGV, " general protection": signal.SIGSEGV, " trap invalid": signal.SIGILL}
 _TAKING_UP = 1.0  # seconds that a new recorder takes to find who has died before it
 _KERNEL_DELAY = 5.0  # seconds between a death and the reading of the kernel's line about it
 
 
-def gpu_gauge(index: int) -> str:
-    return f"gpu{index}"
-
-
-def job_name(run: Path | str, job_id: str) -> str:
-    """It means that one job, whatever else is recorded in its run directory now or later."""
+def job_name(run: object, job_id: str) -> str:
+    """The name means that one job, whatever else is recorded in its run directory now or later. `run` is a path."""
     return f"{run}@{job_id}"
 
 
@@ -75,7 +72,7 @@ class RecordedLog:
         return self.sizes[index - 1] if index else 0
 
     def time_at(self, offset: int) -> float | None:
-        """When the log was first seen to reach this offset."""
+        """It returns when the log was first seen to reach this offset."""
         index = bisect_left(self.sizes, offset)
         return self.times[index] if offset > self.found.earlier and index < len(self.times) else None
 
@@ -110,7 +107,7 @@ class Recording:
 
     @property
     def job(self) -> Process | None:
-        """The process of `dstui -- CMD`."""
+        """This is the process of `dstui -- CMD`."""
         return next((process for process in self.processes if process.seen.role == "job"), None)
 
     @property
@@ -123,52 +120,34 @@ class Recording:
         return [process for process in self.processes if process.exit is None]
 
     def runs_side_by_side(self) -> bool:
-        """Whether a launcher that still runs began before another had ended, or the reverse."""
+        """It tells whether a launcher that still runs began before another had ended, or the reverse."""
         launchers = [process for process in self.processes if process.seen.role == "launcher"]
         pids = {process.pid for process in launchers}
         tops = [process for process in launchers if process.seen.parent not in pids]
-        return any(
-            other is not live and (not other.exit or other.exit.time > live.seen.time + 1)
-            for live in tops
-            if not live.exit
-            for other in tops
-        )
+        return any(_ran_beside(other, live) for live in tops if not live.exit for other in tops)
 
     def follows_a_gap(self, death: events.Exited) -> bool:
-        """Whether the process was only found dead: by a new recorder, or by a viewer while none ran."""
+        """It tells whether the process was only found dead: by a new recorder, or by a viewer while none ran."""
         return death.found_later or any(start < death.time <= end + _TAKING_UP for start, end in self.gaps)
 
     def moment(self, time: float) -> datetime:
-        """A time on the job's own clock."""
+        """It returns a time on the job's own clock."""
         return datetime.fromtimestamp(time, timezone(timedelta(seconds=self.started.utc_offset)))
 
     def apply(self, event: events.Event) -> None:
         match event:
             case events.Started():
-                if not self.ended:
-                    self.gaps.append((self.last_time, event.time))
-                self.recorders.append(event)
-                self.ended = None
-            case events.Seen() if (
-                known := self._latest.get(event.process.pid)
-            ) and known.seen.process == event.process:
-                known.seen = event  # a wrapper has exec'd its launcher
+                self._add_recorder(event)
             case events.Seen():
                 self._add_process(event)
             case events.ProgramSeen():
                 self._add_program(event)
             case events.Writing() if writer := self._running_programs.get(event.pid) or self._latest.get(event.pid):
                 writer.keeps_writing = True
-            case events.Exited() if event.pid in self._running_programs:
-                self._running_programs.pop(event.pid).exit = event
+            case events.Exited():
+                self._add_exit(event)
             case events.Paused():
                 self.pauses.append((event.since, event.time))
-            case events.Exited() if event.pid in self._latest:
-                process = self._latest[event.pid]
-                process.exit = event if process.status is None else process.exit
-                self._complete_statuses([process], self.kernel_lines)
-                if event.status != 0 and process.seen.role != "launcher":
-                    self._failures = [*self._failures[:16], *self._failures[16:][-16:], event.time]
             case events.Placed():
                 self.placed = event
             case events.Context():
@@ -183,11 +162,7 @@ class Recording:
                 self.kernel_lines.append(event)
                 self._complete_statuses(self._latest.values(), [event])
             case events.LogFound():
-                for log in self.logs.values():
-                    log.replaced = log.replaced or (log.moved_to or log.found.path) == event.path
-                self.logs[event.log] = RecordedLog(event)
-                if event.path == CONSOLE_NAME:
-                    self.holes = []
+                self._add_log(event)
             case events.LogMoved() if event.log in self.logs:
                 self.logs[event.log].moved_to = event.path
             case events.LogWriter() if event.pid in self._latest:
@@ -208,15 +183,27 @@ class Recording:
         return [sample for sample in self.samples if time - _LEAD_UP <= sample.time <= time]
 
     def gpus_in(self, sample: events.Sample) -> set[str]:
-        """Those of the running ranks."""
+        """It returns the GPUs of the running ranks."""
         ranks = (process for process in self.unfinished if process.seen.role == "rank")
-        return set(filter(None, (sample.gpu_of(process.pid, process.seen.device) for process in ranks)))
+        gpus = (sample.gpu_of(process.pid, process.seen.device) for process in ranks)
+        return {gpu for gpu in gpus if gpu}
 
     def keep_only(self, sample: events.Sample) -> None:
         if not self.samples or sample.time > self.samples[-1].time:
-            self.samples, self.last_time = [sample], max(self.last_time, sample.time)
+            self.samples = [sample]
+            self.last_time = max(self.last_time, sample.time)
+
+    def _add_recorder(self, started: events.Started) -> None:
+        if not self.ended:
+            self.gaps.append((self.last_time, started.time))
+        self.recorders.append(started)
+        self.ended = None
 
     def _add_process(self, seen: events.Seen) -> None:
+        known = self._latest.get(seen.process.pid)
+        if known and known.seen.process == seen.process:
+            known.seen = seen  # a wrapper has exec'd its launcher
+            return
         process = self._latest[seen.process.pid] = Process(seen)
         self.processes.append(process)
         # A program turns out to be a launcher when it starts a rank.
@@ -225,10 +212,32 @@ class Recording:
             process.keeps_writing = program.keeps_writing
 
     def _add_program(self, seen: events.ProgramSeen) -> None:
-        role = "worker" if seen.is_worker else "program"
+        role: events.Role = "worker" if seen.is_worker else "program"
         program = Process(events.Seen(seen.time, seen.process, role, seen.parent, seen.argv, seen.cwd))
         self.programs.append(program)
         self._running_programs[program.pid] = program
+
+    def _add_exit(self, death: events.Exited) -> None:
+        if program := self._running_programs.pop(death.pid, None):
+            program.exit = death
+            return
+        process = self._latest.get(death.pid)
+        if not process:
+            return
+        if process.status is None:
+            process.exit = death
+        self._complete_statuses([process], self.kernel_lines)
+        if death.status != 0 and process.seen.role != "launcher":
+            first, later = self._failures[:16], self._failures[16:]
+            self._failures = [*first, *later[-16:], death.time]
+
+    def _add_log(self, found: events.LogFound) -> None:
+        for log in self.logs.values():
+            if (log.moved_to or log.found.path) == found.path:
+                log.replaced = True
+        self.logs[found.log] = RecordedLog(found)
+        if found.path == CONSOLE_NAME:
+            self.holes = []
 
     def _add_hole(self, start: int, end: int) -> None:
         self.dropped += end - start
@@ -251,24 +260,43 @@ class Recording:
             if name not in self.histories:
                 self.histories[name] = History(self.started.time)
             self.histories[name].add(sample.time, value, sample.span)
-        index = bisect_left(self.samples, sample.time, key=lambda known: known.time)
-        if sample.span or any(known.time == sample.time for known in self.samples[index : index + 1]):
+        if sample.span:
             return
-        if self.started.command and sample.time < self.started.time + 3 and not any(s.gpus for s in self.samples):
-            self.first_gpu_users = {user.pid for gpu in sample.gpus for user in gpu.processes or ()}
+        index = bisect_left(self.samples, sample.time, key=lambda known: known.time)
+        if index < len(self.samples) and self.samples[index].time == sample.time:
+            return
+        self._note_first_gpu_users(sample)
         self.samples.insert(index, sample)
         self._unpruned += 1
         if self._unpruned >= _LATEST // 4:
-            pinned = [
-                s for s in self.samples[:-_LATEST] if any(0 <= end - s.time <= _LEAD_UP for end in self._failures)
-            ]
-            self.samples, self._unpruned = pinned + self.samples[-_LATEST:], 0
+            self._prune_samples()
         for load in sample.loads:
             if load.pid in self._latest:
                 self._latest[load.pid].load = load
 
+    def _note_first_gpu_users(self, sample: events.Sample) -> None:
+        has_just_started = self.started.command and sample.time < self.started.time + 3
+        if has_just_started and not any(earlier.gpus for earlier in self.samples):
+            self.first_gpu_users = {user.pid for gpu in sample.gpus for user in gpu.processes or ()}
+
+    def _prune_samples(self) -> None:
+        """It keeps the latest, and those that lead up to a failure."""
+        older, latest = self.samples[:-_LATEST], self.samples[-_LATEST:]
+        pinned = [sample for sample in older if any(0 <= end - sample.time <= _LEAD_UP for end in self._failures)]
+        self.samples = pinned + latest
+        self._unpruned = 0
+
+
+def _ran_beside(other: Process, live: Process) -> bool:
+    if other is live:
+        return False
+    return not other.exit or other.exit.time > live.seen.time + 1
+
 
 def peaks_of(sample: events.Sample) -> dict[str, int]:
-    """By the gauge's name."""
-    readings = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus if gpu.used is not None}
-    return readings | {name: usage.peak for name, usage in ((SHM, sample.shm), (MEMORY, sample.memory)) if usage}
+    """The keys are the gauges' names."""
+    peaks = {gpu_gauge(gpu.index): gpu.used for gpu in sample.gpus if gpu.used is not None}
+    for gauge in GAUGES:
+        if usage := sample.usage(gauge.name):
+            peaks[gauge.name] = usage.peak
+    return peaks

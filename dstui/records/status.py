@@ -1,4 +1,4 @@
-"""A run in one line. The watcher keeps it on disk, so that a list of runs need not read their logs."""
+"""A status is a run in one line. The watcher keeps it on disk, so that a list of runs need not read their logs."""
 
 from dstui.common.frozen import frozen
 

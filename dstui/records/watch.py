@@ -1,14 +1,21 @@
-"""What the watcher is told to do, and what it writes into watch.jsonl (docs/run-directory.md)."""
+"""This module has what the watcher is told to do, and what it writes into watch.jsonl (docs/run-directory.md)."""
 
 from collections import deque
 from dataclasses import dataclass, field, replace
+from typing import Final, Literal
 
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
 from dstui.records.events import Event, ProcessId
 
 REFUSED = "ptrace is not allowed"
-CONNECTED, LOST, UNRECORDED = "connected", "lost", "unrecorded"
+
+CheckStatus = Literal["ok", "warn", "fail", "skipped"]
+HangAction = Literal["watch", "stop"]
+LinkState = Literal["connected", "lost", "unrecorded"]
+CONNECTED: Final = "connected"
+LOST: Final = "lost"
+UNRECORDED: Final = "unrecorded"
 
 
 @frozen
@@ -16,7 +23,7 @@ class WatchOptions:
     retries: int = 0
     notify: str | None = None  # may be a secret, so no event holds it
     hang_after: float | None = None
-    on_hang: str | None = None
+    on_hang: HangAction | None = None
     tried: tuple[str, ...] = ()  # the commands and the changes of earlier attempts
     remote: bool = True  # record the hosts that pdsh starts the job on
 
@@ -42,10 +49,10 @@ class Watching(Event):
 
 @frozen
 class Checked(Event):
-    """A check before the start that did not pass."""
+    """A check before the start did not pass."""
 
     check: str
-    status: str
+    status: CheckStatus
     detail: str
 
 
@@ -158,10 +165,10 @@ class Spread(Event):
 
 @frozen
 class Linked(Event):
-    """The state of the ssh connection to one of them. A lost one has the time of its last answer."""
+    """This is the state of the ssh connection to one of those hosts. A lost one has the time of its last answer."""
 
     host: str
-    state: str
+    state: LinkState
     problem: str = ""
     remedy: str = ""
     clock_error: float | None = None  # seconds
@@ -169,7 +176,7 @@ class Linked(Event):
 
 @frozen
 class Accounted(Event):
-    """What Slurm says about the job."""
+    """This is what Slurm says about the job."""
 
     job: str
     state: str
@@ -186,7 +193,7 @@ class WatchEnded(Event):
 
 @dataclass
 class Watch:
-    """What those events add up to."""
+    """A watch is what those events add up to."""
 
     watching: Watching | None = None
     checks: list[Checked] = field(default_factory=list)
@@ -230,7 +237,8 @@ class Watch:
                 self.notified.add(event.about)
                 self.undelivered = event.problem
             case Watching():
-                self.watching, self.ended = event, False
+                self.watching = event
+                self.ended = False
             case Checked():
                 self.checks.append(event)
             case Follows():
@@ -247,11 +255,15 @@ class Watch:
                 self.spread = event
                 self.links = {host: (Linked(event.time, host, UNRECORDED),) for host in event.hosts} | self.links
             case Linked():
-                known = self.links.get(event.host, ())
-                if known and known[-1].state == event.state == CONNECTED:
-                    event, known = replace(event, time=known[-1].time), known[:-1]
-                self.links[event.host] = (*known[-8:], event)
+                self._add_link(event)
             case Accounted():
                 self.account = event
             case WatchEnded():
                 self.ended = True
+
+    def _add_link(self, link: Linked) -> None:
+        known = self.links.get(link.host, ())
+        if known and known[-1].state == link.state == CONNECTED:
+            link = replace(link, time=known[-1].time)  # it is still the same connection
+            known = known[:-1]
+        self.links[link.host] = (*known[-8:], link)

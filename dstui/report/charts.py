@@ -1,4 +1,4 @@
-"""What a report's charts show. Their labels are made of numbers, never of a job's text."""
+"""This module says what a report's charts show. Their labels are made of numbers, never of a job's text."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from dstui.common import words
 from dstui.common.frozen import frozen
 from dstui.diagnose.verdict import Verdict
 from dstui.records.diagnosis import Diagnosis
+from dstui.records.events import Usage
+from dstui.records.gauges import GAUGES, gpu_gauge
 from dstui.records.history import highest
-from dstui.records.recording import MEMORY, SHM, Recording, gpu_gauge
+from dstui.records.recording import Recording
 from dstui.report import machine
 from dstui.session.session import Session
 
@@ -26,48 +28,74 @@ class Chart:
 
 
 def charts_of(session: Session) -> list[Chart]:
-    verdict, recording = session.verdict(), session.source.recording
-    found: list[Chart | None] = []
+    verdict = session.verdict()
+    recording = session.source.recording
+    charts: list[Chart | None] = []
     if recording and machine.measured_the_job(recording, verdict):
-        for name, title in ((MEMORY, "Host memory"), (SHM, "/dev/shm")):
-            found.append(_gauge(title, name, machine.total_of(name, recording, verdict), recording, verdict))
-        totals = {gpu.index: gpu.total for sample in recording.samples for gpu in sample.gpus if gpu.total}
-        for index, total in sorted(totals.items()):
-            found.append(_gauge(f"GPU {index} memory", gpu_gauge(index), total, recording, verdict))
+        charts += _gauge_charts(recording, verdict)
     points = [point for _, point in session.meter.points]
     steps = [point.step for point in points]
-    found.append(_by_step("Loss", steps, [point.loss for point in points], verdict.diagnosis))
-    rates = (
-        ("samples/s", [point.samples_per_second for point in points]),
-        ("steps/s", [point.steps_per_second for point in points]),
-        ("steps/s", _measured_pace(session)),
+    charts.append(_by_step("Loss", steps, [point.loss for point in points], verdict.diagnosis))
+    charts.append(_throughput(session, steps, verdict.diagnosis))
+    return [chart for chart in charts if chart]
+
+
+def _gauge_charts(recording: Recording, verdict: Verdict) -> list[Chart | None]:
+    charts = []
+    for gauge in GAUGES:
+        total = machine.total_of(gauge.name, recording, verdict)
+        at_failure = verdict.case.reading(gauge.name) if verdict.case else None
+        charts.append(_by_time(gauge.title, gauge.name, total, at_failure, recording, verdict.diagnosis))
+    totals = {gpu.index: gpu.total for sample in recording.samples for gpu in sample.gpus if gpu.total}
+    for index, total in sorted(totals.items()):
+        charts.append(_by_time(f"GPU {index} memory", gpu_gauge(index), total, None, recording, verdict.diagnosis))
+    return charts
+
+
+def _throughput(session: Session, steps: Sequence[int | None], diagnosis: Diagnosis) -> Chart | None:
+    """It charts the first kind of rate that there is."""
+    points = [point for _, point in session.meter.points]
+    return (
+        _by_step("Throughput, samples/s", steps, [point.samples_per_second for point in points], diagnosis)
+        or _by_step("Throughput, steps/s", steps, [point.steps_per_second for point in points], diagnosis)
+        or _by_step("Throughput, steps/s", steps, _measured_pace(session), diagnosis)
     )
-    charts = (_by_step(f"Throughput, {unit}", steps, values, verdict.diagnosis) for unit, values in rates)
-    return list(filter(None, [*found, next(filter(None, charts), None)]))
 
 
-def _gauge(title: str, name: str, total: int | None, recording: Recording, verdict: Verdict) -> Chart | None:
-    history, moment = recording.histories.get(name), verdict.diagnosis.moment
+def _by_time(
+    title: str, name: str, total: int | None, at_failure: Usage | None, recording: Recording, diagnosis: Diagnosis
+) -> Chart | None:
+    history = recording.histories.get(name)
     if not history or not total:
         return None
     readings = [(index * history.stretch, high) for index, high in enumerate(history.highs)]
-    failure = None
-    if verdict.diagnosis.failed and moment and moment.tzinfo:
-        failure = max(0, moment.timestamp() - history.origin)
+    failure = _seconds_to_failure(history.origin, diagnosis)
+    if failure is not None and at_failure:
         # The last sample can be a second older than the reading at the death.
-        if held := verdict.case.reading(name) if verdict.case and name in (MEMORY, SHM) else None:
-            readings = sorted([*readings, (failure, held.peak)], key=lambda reading: reading[0])
+        readings = sorted([*readings, (failure, at_failure.peak)], key=lambda reading: reading[0])
     peak = highest([high for _, high in readings]) or 0
-    top, seconds = max(total, peak), max(recording.last_time - history.origin, readings[-1][0], failure or 0, 1)
+    top = max(total, peak)
+    seconds = max(recording.last_time - history.origin, readings[-1][0], failure or 0, 1)
     return Chart(
         title,
         f"peak {words.share(peak, total)}",
-        tuple((time / seconds, None if high is None else high / top) for time, high in readings),
+        tuple((time / seconds, _share(high, top)) for time, high in readings),
         (f"{recording.moment(history.origin):%H:%M:%S}", f"+{words.duration(seconds)}"),
         ("0", words.size(top)),
-        None if failure is None else failure / seconds,
-        f"{verdict.diagnosis.outcome} at {moment:%H:%M:%S}" if moment else "",
+        _share(failure, seconds),
+        f"{diagnosis.outcome} at {diagnosis.moment:%H:%M:%S}" if diagnosis.moment else "",
     )
+
+
+def _seconds_to_failure(origin: float, diagnosis: Diagnosis) -> float | None:
+    moment = diagnosis.moment
+    if not diagnosis.failed or not moment or not moment.tzinfo:
+        return None
+    return max(0, moment.timestamp() - origin)
+
+
+def _share(part: float | None, whole: float) -> float | None:
+    return None if part is None else part / whole
 
 
 def _by_step(
@@ -77,39 +105,74 @@ def _by_step(
     finite = [value for _, value in known if math.isfinite(value)]
     if len(finite) < 2:
         return None
-    places = [step for step, _ in known if step is not None]
-    # Steps start again with an epoch or a second try, and some logs print none.
-    by_step = len(set(places)) > 1 and places == sorted(places)
-    known = [pair for pair in known if pair[0] is not None] if by_step else known
-    places = places if by_step else list(range(len(known)))
-    failure = max(places[0], diagnosis.step) if by_step and diagnosis.step is not None else places[-1]
-    first, last = places[0], max(places[-1], failure)
+    axis = _step_axis(known, diagnosis.step)
     low, high = min(0, *finite), max(finite)
-    heights = ((value - low) / (high - low or 1) if math.isfinite(value) else None for _, value in known)
     return Chart(
         title,
-        f"last {known[-1][1]:.4g}",
-        tuple(zip(((place - first) / (last - first) for place in places), heights, strict=True)),
-        (f"step {first}", f"step {last}") if by_step else ("first logged", "last logged"),
+        f"last {axis.values[-1][1]:.4g}",
+        tuple((axis.position(place), _height(value, low, high)) for place, value in axis.values),
+        axis.labels,
         (f"{low:.4g}", f"{high:.4g}"),
-        (failure - first) / (last - first) if diagnosis.failed else None,
-        diagnosis.outcome + ("" if diagnosis.step is None else f" at step {diagnosis.step}"),
+        axis.position(axis.failure) if diagnosis.failed else None,
+        diagnosis.outcome if diagnosis.step is None else f"{diagnosis.outcome} at step {diagnosis.step}",
     )
 
 
+def _height(value: float, low: float, high: float) -> float | None:
+    if not math.isfinite(value):
+        return None
+    return (value - low) / (high - low or 1)
+
+
+@frozen
+class _Axis:
+    """A place on a horizontal axis is a step, or else a number in the order of the log."""
+
+    values: list[tuple[int, float]]  # each with its place
+    first: int
+    last: int
+    failure: int
+    labels: tuple[str, str]
+
+    def position(self, place: int) -> float:
+        return (place - self.first) / (self.last - self.first)
+
+
+def _step_axis(known: list[tuple[int | None, float]], failed_step: int | None) -> _Axis:
+    with_steps = [(step, value) for step, value in known if step is not None]
+    steps = [step for step, _ in with_steps]
+    # Steps start again with an epoch or a second try, and some logs print none.
+    if len(set(steps)) < 2 or steps != sorted(steps):
+        in_order = [(place, value) for place, (_, value) in enumerate(known)]
+        last = len(known) - 1
+        return _Axis(in_order, 0, last, last, ("first logged", "last logged"))
+    first = steps[0]
+    failure = steps[-1] if failed_step is None else max(first, failed_step)
+    last = max(steps[-1], failure)
+    return _Axis(with_steps, first, last, failure, (f"step {first}", f"step {last}"))
+
+
 def _measured_pace(session: Session) -> list[float | None]:
-    """For a log that prints no rate: from when the recorder saw its lines, over a second or more."""
-    meter = session.meter
-    name = next((reader.source.name for reader in session.readers if reader.meter is meter), "")
+    """It is for a log that prints no rate, and goes by when the recorder saw the log's lines."""
+    rates = {}
+    for (_, earlier_time, earlier_step), (index, time, step) in pairwise(_timed_steps(session)):
+        if step > earlier_step:
+            rates[index] = (step - earlier_step) / (time - earlier_time)
+    return [rates.get(index) for index in range(len(session.meter.points))]
+
+
+def _timed_steps(session: Session) -> list[tuple[int, float, int]]:
+    """It returns the index, the time and the step of points that are a second or more apart."""
+    tracker = session.meter
+    name = next((reader.source.name for reader in session.readers if reader.meter is tracker), "")
     log = session.state().recorded_log(name)
-    marks: list[tuple[int, float, int]] = []
-    for index, (offset, point) in enumerate(meter.points):
-        time = log.time_at(offset) if log else None
-        if time and point.step is not None and (not marks or time >= marks[-1][1] + 1):
-            marks.append((index, time, point.step))
-    rates = {
-        index: (step - then) / (time - since)
-        for (_, since, then), (index, time, step) in pairwise(marks)
-        if step > then
-    }
-    return [rates.get(index) for index in range(len(meter.points))]
+    if not log:
+        return []
+    timed: list[tuple[int, float, int]] = []
+    for index, (offset, point) in enumerate(tracker.points):
+        time = log.time_at(offset)
+        if not time or point.step is None:
+            continue
+        if not timed or time >= timed[-1][1] + 1:
+            timed.append((index, time, point.step))
+    return timed

@@ -1,26 +1,29 @@
-"""The hardware and the limits that a recording shows."""
+"""This module gives the hardware and the limits that a recording shows."""
 
 import os
 from collections import Counter
 
 from dstui.common import words
 from dstui.diagnose.verdict import Verdict
-from dstui.records.events import Sample, Seen
-from dstui.records.recording import MEMORY, SHM, Recording
+from dstui.records.events import Gpu, Sample, Seen
+from dstui.records.gauges import MEMORY, SHM
+from dstui.records.recording import Recording
 from dstui.rundir.liveness import is_local
 
 _RUN_ELSEWHERE = ("ssh", "pdsh", "kubectl", "docker", "podman", "srun", "sbatch", "ray")
 
 
 def measured_the_job(recording: Recording, verdict: Verdict) -> bool:
-    """Not so for `dstui -- ssh ...` and the like, whose recording is of another machine or container."""
+    """It is false for `dstui -- ssh ...` and the like, whose recording is of another machine or container."""
     launch = verdict.launch
+    if launch.ranks:
+        return True
     programs = {os.path.basename(process.seen.argv[0]) for process in recording.processes if process.seen.argv}
-    return bool(launch.ranks) or not (launch.reports or launch.layout or programs.intersection(_RUN_ELSEWHERE))
+    return not (launch.reports or launch.layout or programs.intersection(_RUN_ELSEWHERE))
 
 
 def local_process(recording: Recording, verdict: Verdict) -> Seen | None:
-    """One that trained, if its paths mean the same here."""
+    """It returns a process that trained, if its paths mean the same here."""
     process = next(iter(verdict.launch.ranks), verdict.launch.solo)
     if not process or not is_local(recording) or process.seen.inner_pid not in (None, process.pid):
         return None
@@ -34,15 +37,12 @@ def last_sample(recording: Recording, verdict: Verdict) -> Sample:
 
 def total_of(gauge: str, recording: Recording, verdict: Verdict) -> int | None:
     held = verdict.case.reading(gauge) if verdict.case else None
-    usage = held or getattr(last_sample(recording, verdict), gauge)
+    usage = held or last_sample(recording, verdict).usage(gauge)
     return usage.total if usage else None
 
 
 def hardware(recording: Recording, verdict: Verdict) -> dict[str, str | None]:
-    kinds = Counter(
-        f"{gpu.name or 'GPU'}" + (f", {words.size(gpu.total)}" if gpu.total else "")
-        for gpu in last_sample(recording, verdict).gpus
-    )
+    kinds = Counter(_model_of(gpu) for gpu in last_sample(recording, verdict).gpus)
     return {
         "Host": recording.started.host,
         "GPUs": "; ".join(f"{count} x {kind}" for kind, count in kinds.items()),
@@ -60,6 +60,11 @@ def limits(recording: Recording, verdict: Verdict) -> dict[str, str | None]:
     }
     disks = last_sample(recording, verdict).disks
     return found | {f"Disk at {disk.path}": f"{words.share(disk.free, disk.total)} free" for disk in disks}
+
+
+def _model_of(gpu: Gpu) -> str:
+    name = gpu.name or "GPU"
+    return f"{name}, {words.size(gpu.total)}" if gpu.total else name
 
 
 def _is_limited(recording: Recording) -> bool:

@@ -1,4 +1,4 @@
-"""Events as JSON lines. Unknown events and fields are ignored, and a damaged line is skipped."""
+"""Events are stored as JSON lines. Unknown events and fields are ignored, and a damaged line is skipped."""
 
 import dataclasses
 import json
@@ -7,10 +7,11 @@ import types
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from dstui.records import events, watch
 from dstui.records.events import Event
+from dstui.rundir.first_release import add_gpu_problem_kinds
 
 # The stored names are the format. A class may be renamed, and its name here may not.
 _KINDS: dict[str, Any] = {
@@ -72,7 +73,10 @@ def decode(line: bytes, peaks_only: bool = False) -> Event | None:
         if peaks_only and record.get("span"):
             gpus = [{"index": gpu["index"], "used": gpu.get("used")} for gpu in record.get("gpus", ())]
             record |= {"gpus": gpus, "loads": (), "disks": ()}
-        event: Event = _reader(_KINDS[record["event"]])(record)
+        kind = _KINDS[record["event"]]
+        if kind is events.Sample:
+            add_gpu_problem_kinds(record)
+        event: Event = _reader(kind)(record)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None
     return event if event.time >= 0 and abs(getattr(event, "utc_offset", 0)) < 86_400 else None
@@ -83,7 +87,7 @@ def encode_record(record: object) -> bytes:
 
 
 def read_record(path: Path, kind: type[R]) -> R | None:
-    """A small file that holds one object."""
+    """It reads a small file that holds one object."""
     try:
         record: R | None = _reader(cast(Any, kind))(json.loads(path.read_bytes())) if path.is_file() else None
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
@@ -92,7 +96,7 @@ def read_record(path: Path, kind: type[R]) -> R | None:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """Without those that hold their default."""
+    """It leaves out the fields that hold their default."""
     defaults = _defaults(value.__class__)
     return {name: item for name, item in vars(value).items() if name not in defaults or item != defaults[name]}
 
@@ -106,7 +110,9 @@ def _defaults(kind: Any) -> dict[str, Any]:
 @cache
 def _reader(kind: Any) -> Reader:
     origin, inner = get_origin(kind), get_args(kind)
-    if origin is types.UnionType:
+    if origin is Literal:
+        return _read_text  # a value that only a later release knows must not lose the event
+    if origin in (types.UnionType, Union):
         present = _reader(inner[0])
         return lambda value: None if value is None else present(value)
     if origin is tuple:
@@ -114,17 +120,44 @@ def _reader(kind: Any) -> Reader:
         return lambda values: tuple(map(item, values))
     if origin is dict:
         return lambda values: {str(key): str(value) for key, value in values.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
-        return lambda values: kind(**{name: readers[name](value) for name, value in values.items() if name in readers})
+    if dataclasses.is_dataclass(kind):
+        return _record_reader(kind)
+    return _SCALAR_READERS[kind]
 
-    def scalar(value: Any) -> Any:
-        if not isinstance(value, (int, float) if kind is float else kind):
-            raise TypeError(kind)
-        if not (-_LARGEST < value < _LARGEST if kind is float else kind is not int or -(1 << 31) < value < 1 << 63):
-            raise ValueError(value)
-        if isinstance(value, str) and not (value.isascii() and "\0" not in value):
-            return re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", value)  # no path or argument can hold these
+
+def _record_reader(kind: Any) -> Reader:
+    readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
+    return lambda values: kind(**{name: readers[name](value) for name, value in values.items() if name in readers})
+
+
+def _read_text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    if value.isascii() and "\0" not in value:
         return value
+    return re.sub("[\0\ud800-\udc7f\udd00-\udfff]", "?", value)  # no path or argument can hold these
 
-    return scalar
+
+def _read_int(value: Any) -> int:
+    if not isinstance(value, int):
+        raise TypeError(value)
+    if not -(1 << 31) < value < 1 << 63:
+        raise ValueError(value)
+    return value
+
+
+def _read_float(value: Any) -> float:
+    if not isinstance(value, (int, float)):
+        raise TypeError(value)
+    if not -_LARGEST < value < _LARGEST:
+        raise ValueError(value)
+    return value
+
+
+def _read_bool(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(value)
+    return value
+
+
+_SCALAR_READERS: dict[Any, Reader] = {str: _read_text, int: _read_int, float: _read_float, bool: _read_bool}

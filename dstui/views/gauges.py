@@ -1,49 +1,79 @@
-"""The gauges of a snapshot: live, or held at the moment of the failure."""
+"""This module makes the gauges of a snapshot: live, or held at the moment of the failure."""
 
 from dataclasses import replace
 
 from dstui.common import words
 from dstui.diagnose.case import Case
 from dstui.records.events import Gpu, Sample, Usage
+from dstui.records.gauges import GAUGES, GaugeKind, gpu_gauge
 from dstui.records.history import highest
-from dstui.records.recording import MEMORY, SHM, Recording, gpu_gauge
+from dstui.records.recording import Recording
 from dstui.views.snapshot import Gauge
 
-_BLAMED = {"shm_exhausted": SHM, "host_oom": MEMORY}
+_NOT_RECORDED = "not recorded"
 
 
 def gauges_of(
     recording: Recording, sample: Sample, case: Case | None, cause: str | None, at: float | None
 ) -> tuple[list[Gauge], list[str]]:
-    """The gauges, and notes on what has none. `at` is the time cursor."""
+    """It returns the gauges, and notes on what has none. `at` is the time cursor."""
     gauges = []
-    for name, label, usage in ((MEMORY, "Host", sample.memory), (SHM, "/dev/shm", sample.shm)):
-        if held := (case.reading(name) if case and at is None else usage if at else None):
-            usage = Usage(held.peak, held.total, held.peak)
-        limited = name == MEMORY and recording.placed and recording.placed.cgroup
-        gauge = Gauge(label, detail=sample.missing.get(name, "not recorded"))
-        if usage:
-            gauge = Gauge(label, usage.used, usage.total, detail="cgroup limit" if limited else "")
-        gauges.append(_with_history(replace(gauge, blamed=_BLAMED.get(cause or "") == name), name, recording, case, at))
-    culprits = [p for p in case.launch.ranks if p.seen.rank in case.blame.ranks] if case and cause == "gpu_oom" else []
-    blamed = {sample.gpu_of(process.pid, process.seen.device) for process in culprits}
+    for kind in GAUGES:
+        gauge = _host_gauge(kind, _shown_usage(kind.name, sample, case, at), sample, recording)
+        if cause and cause == kind.cause:
+            gauge = replace(gauge, blamed=True)
+        gauges.append(_with_history(gauge, kind.name, recording, case, at))
+    blamed_gpus = _blamed_gpus(sample, case, cause)
     for gpu in sample.gpus:
         gauge = Gauge(
             f"GPU {gpu.index}",
             gpu.used,
             gpu.total,
-            detail=_detail(gpu),
-            blamed=str(gpu.index) in blamed,
-            others=_others(gpu, sample, recording),
+            detail=_why_no_memory(gpu) if gpu.used is None else _gpu_detail(gpu),
+            blamed=str(gpu.index) in blamed_gpus,
+            others=_used_by_others(gpu, sample, recording),
         )
         gauges.append(_with_history(gauge, gpu_gauge(gpu.index), recording, case, at))
     if not sample.gpus:
-        gauges.append(Gauge("GPU", detail=sample.missing.get("gpu", "not recorded")))
-    gaps = (f"GPU {name}: {why}" for gpu in sample.gpus if gpu.used is not None for name, why in gpu.missing.items())
-    notes = [*dict.fromkeys(gaps), *(f"{words.size(disk.free)} free in {disk.path}" for disk in sample.disks)]
+        gauges.append(Gauge("GPU", detail=sample.missing.get("gpu", _NOT_RECORDED)))
+    return gauges, _notes(sample)
+
+
+def _shown_usage(name: str, sample: Sample, case: Case | None, at: float | None) -> Usage | None:
+    """A gauge that is held, at the failure or at the cursor, shows its peak."""
+    held = None
+    if at:
+        held = sample.usage(name)
+    elif case and at is None:
+        held = case.reading(name)
+    if held:
+        return Usage(held.peak, held.total, held.peak)
+    return sample.usage(name)
+
+
+def _host_gauge(kind: GaugeKind, usage: Usage | None, sample: Sample, recording: Recording) -> Gauge:
+    if not usage:
+        return Gauge(kind.label, detail=sample.missing.get(kind.name, _NOT_RECORDED))
+    is_limited = kind.follows_cgroup and recording.placed and recording.placed.cgroup
+    return Gauge(kind.label, usage.used, usage.total, detail="cgroup limit" if is_limited else "")
+
+
+def _blamed_gpus(sample: Sample, case: Case | None, cause: str | None) -> set[str | None]:
+    if not case or cause != "gpu_oom":
+        return set()
+    culprits = [process for process in case.launch.ranks if process.seen.rank in case.blame.ranks]
+    return {sample.gpu_of(process.pid, process.seen.device) for process in culprits}
+
+
+def _notes(sample: Sample) -> list[str]:
+    # A GPU without a reading of its memory gives its reasons in its own row.
+    with_bars = [gpu for gpu in sample.gpus if gpu.used is not None]
+    gaps = [f"GPU {reading}: {why}" for gpu in with_bars for reading, why in gpu.missing.items()]
+    notes = list(dict.fromkeys(gaps))
+    notes += [f"{words.size(disk.free)} free in {disk.path}" for disk in sample.disks]
     if "kernel log" in sample.missing:
         notes.append(f"kernel log: {sample.missing['kernel log'].lower()}")
-    return gauges, notes
+    return notes
 
 
 def _with_history(gauge: Gauge, name: str, recording: Recording, case: Case | None, at: float | None) -> Gauge:
@@ -60,31 +90,39 @@ def _with_history(gauge: Gauge, name: str, recording: Recording, case: Case | No
     return replace(gauge, history=tuple(highs), failure_at=index, peak=highest(highs[: index + 1]))
 
 
-def _others(gpu: Gpu, sample: Sample, recording: Recording) -> int:
-    """NVML may give the host's pids in a container. Then only what was there before the job is another's."""
+def _used_by_others(gpu: Gpu, sample: Sample, recording: Recording) -> int:
+    """A driver may give the host's pids in a container. Then only what was there before the job is another's."""
     ours = {pid for process in recording.processes[-4096:] for pid in (process.pid, process.seen.inner_pid)}
-    pids_match = any(user.pid in ours for one in sample.gpus for user in one.processes or ())
-    users = [
-        user
-        for user in gpu.processes or ()
-        if user.pid not in ours and (pids_match or user.pid in recording.first_gpu_users)
-    ]
-    return min(sum(user.memory or 0 for user in users), gpu.used or 0)
+    others = [user for user in gpu.processes or () if user.pid not in ours]
+    if ours.isdisjoint(_gpu_users(sample)):
+        others = [user for user in others if user.pid in recording.first_gpu_users]
+    return min(sum(user.memory or 0 for user in others), gpu.used or 0)
 
 
-def _detail(gpu: Gpu) -> str:
-    readings = [(gpu.busy, "%"), (gpu.celsius, "°C"), (gpu.watts, "W")]
-    if gpu.used is not None:
-        faults = [*gpu.throttles, *["ECC"] * bool(gpu.ecc_errors), *(f"Xid {xid}" for xid in gpu.xids[-1:])]
-        return " ".join(
-            [
-                *(f"{'-' if value is None else value:>3}{unit}" for value, unit in readings),
-                *(f"!{fault}" for fault in faults[:1]),
-            ]
-        )
-    known = [f"{value}{unit}" for value, unit in readings if value is not None]
+def _gpu_users(sample: Sample) -> list[int]:
+    return [user.pid for gpu in sample.gpus for user in gpu.processes or ()]
+
+
+def _readings(gpu: Gpu) -> list[tuple[int | None, str]]:
+    return [(gpu.busy, "%"), (gpu.celsius, "°C"), (gpu.watts, "W")]
+
+
+def _gpu_detail(gpu: Gpu) -> str:
+    parts = [f"{'-' if value is None else value:>3}{unit}" for value, unit in _readings(gpu)]
+    if gpu.throttles:
+        parts.append(f"!{gpu.throttles[0]}")
+    elif gpu.ecc_errors:
+        parts.append("!ECC")
+    elif gpu.xids:
+        parts.append(f"!Xid {gpu.xids[-1]}")
+    return " ".join(parts)
+
+
+def _why_no_memory(gpu: Gpu) -> str:
+    """It gives the reasons for the missing readings, and then those that there are."""
     reasons: dict[str, list[str]] = {}
     for reading, why in gpu.missing.items():
         reasons.setdefault(why, []).append(reading)
     gaps = [why if len(names) > 3 else f"{', '.join(names)}: {why}" for why, names in reasons.items()]
+    known = [f"{value}{unit}" for value, unit in _readings(gpu) if value is not None]
     return " ".join(gaps + known)

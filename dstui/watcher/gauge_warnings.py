@@ -1,18 +1,32 @@
-"""Warnings from the samples: something is running out, or a GPU is unwell."""
+"""This module warns from the samples: something is running out, or a GPU is unwell."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.logs import phases
+from dstui.probes.gpu.registry import VENDORS
 from dstui.records.events import Gpu, Sample
-from dstui.watcher.trend import Trend
+from dstui.records.gauges import GAUGES, LEAK_ADVICE
+from dstui.watcher.trend import MINUTES_WINDOW, Forecast, Trend
 from dstui.watcher.warning_board import WarningBoard
 
 _THROTTLED = 10  # samples in a row
 _HARMLESS_XIDS = (43, 45, 63)
-_KEPT = "Save a checkpoint now, then look for tensors or batches that are kept from step to step."
-_ADVICE = {"shm": "See what fills it: ls -lhS /dev/shm | head", "disk": "Free space, or keep fewer checkpoints."}
+_DISK_ADVICE = "Free space, or keep fewer checkpoints."
+_FAULT_ADVICE = "Save a checkpoint now, and report it to whoever runs the machine."
+
+
+@frozen
+class _Reading:
+    """A reading is of anything that can run out."""
+
+    warning_kind: str
+    subject: str
+    advice: str
+    used: int
+    total: int
 
 
 class GaugeWarnings:
@@ -30,77 +44,90 @@ class GaugeWarnings:
                 trend.forget()
         self._training = training
         ours = [gpu for gpu in sample.gpus if not gpus or str(gpu.index) in gpus]
-        readings = {
-            kind: (name, usage.used, usage.total)
-            for kind, name, usage in (("host_memory", "Host memory", sample.memory), ("shm", "/dev/shm", sample.shm))
-            if usage
-        }
-        readings |= {
-            f"disk:{disk.path}": (f"The disk of {disk.path}", disk.total - disk.free, disk.total)
-            for disk in sample.disks
-        }
-        readings |= {
-            f"gpu_memory:{gpu.index}": (f"GPU {gpu.index}'s memory", gpu.used, gpu.total)
-            for gpu in ours
-            if gpu.used and gpu.total
-        }
-        least_share = 0.9 if phase not in (None, phases.TRAINING) else 0 if training else 0.75
-        for kind, (name, used, total) in readings.items():
-            self._trends[kind].add(sample.time, used, total)
-            self._forecast(kind, name, least_share)
+        least_share = _least_share(phase, training)
+        for reading in _readings(sample, ours):
+            self._trends[reading.warning_kind].add(sample.time, reading.used, reading.total)
+            self._forecast(reading, least_share)
+        vendor = VENDORS.get(sample.gpu_vendor)  # another host may run a later release
+        source = vendor.library if vendor else "The driver"
         for gpu in ours:
-            self._health(gpu)
+            self._check_throttling(gpu, source)
+            self._check_faults(gpu, source)
 
-    def _forecast(self, kind: str, name: str, least_share: float) -> None:
+    def _forecast(self, reading: _Reading, least_share: float) -> None:
+        kind = reading.warning_kind
         trend = self._trends[kind]
         if kind in self._board.standing:
-            if trend.has_levelled(self._windows.get(kind, 720)):
+            if trend.has_levelled(self._windows.get(kind, MINUTES_WINDOW)):
                 self._board.clear(kind)
                 trend.forget()
         elif forecast := trend.forecast(least_share):
             self._windows[kind] = forecast.window
-            unit, seconds = ("minute", 60) if forecast.window <= 720 else ("hour", 3600)
+            text = f"{reading.subject} is on course to run out in about {words.roughly(forecast.seconds_left)}."
             evidence = (
-                f"It is at {words.share(trend.used, trend.total)}, and has grown by "
-                f"{words.size(forecast.growth * seconds)} "
-                f"a{'n' * (unit == 'hour')} {unit} for {words.roughly(forecast.window)}."
+                f"It is at {words.share(reading.used, reading.total)}, and has grown by "
+                f"{_growth(forecast)} for {words.roughly(forecast.window)}."
             )
-            text = f"{name} is on course to run out in about {words.roughly(forecast.seconds_left)}."
-            self._board.warn(kind, text, evidence, _ADVICE.get(kind.partition(":")[0], _KEPT), forecast.seconds_left)
+            self._board.warn(kind, text, evidence, reading.advice, forecast.seconds_left)
 
-    def _health(self, gpu: Gpu) -> None:
-        board, name = self._board, f"GPU {gpu.index}"
-        report = "Save a checkpoint now, and report it to whoever runs the machine."
-        self._throttled[gpu.index] = min(_THROTTLED, self._throttled[gpu.index] + (1 if gpu.throttles else -1))
-        if self._throttled[gpu.index] == _THROTTLED:
-            heat = f"It is at {gpu.celsius}°C." if gpu.celsius is not None else "NVML reports it."
-            board.warn(
+    def _check_throttling(self, gpu: Gpu, source: str) -> None:
+        change = 1 if gpu.throttles else -1
+        count = min(_THROTTLED, self._throttled[gpu.index] + change)
+        self._throttled[gpu.index] = max(0, count)
+        if count == _THROTTLED:
+            self._board.warn(
                 f"throttle:{gpu.index}",
-                f"{name} is slowed by {words.listing(gpu.throttles)}.",
-                heat,
+                f"GPU {gpu.index} is slowed by {words.listing(gpu.throttles)}.",
+                f"{source} reports it." if gpu.celsius is None else f"It is at {gpu.celsius}°C.",
                 "Every rank waits for it. Check its cooling and power.",
             )
-        elif self._throttled[gpu.index] < 0:
-            self._throttled[gpu.index] = 0
-            board.clear(f"throttle:{gpu.index}")
+        elif count < 0:
+            self._board.clear(f"throttle:{gpu.index}")
+
+    def _check_faults(self, gpu: Gpu, source: str) -> None:
         if gpu.ecc_errors:
-            board.warn(
+            self._board.warn(
                 f"ecc:{gpu.index}",
-                f"{name} has {words.plural(gpu.ecc_errors, 'uncorrected ECC error')}.",
-                "NVML counts them since the driver was loaded.",
-                report,
+                f"GPU {gpu.index} has {words.plural(gpu.ecc_errors, 'uncorrected ECC error')}.",
+                f"{source} counts them since the driver was loaded.",
+                _FAULT_ADVICE,
             )
         if xids := [str(xid) for xid in gpu.xids if xid not in _HARMLESS_XIDS]:
-            board.warn(
+            self._board.warn(
                 f"xid:{gpu.index}",
-                f"{name} reported Xid {words.listing(xids)}.",
-                "NVML saw it during this run.",
-                report,
+                f"GPU {gpu.index} reported Xid {words.listing(xids)}.",
+                f"{source} saw it during this run.",
+                _FAULT_ADVICE,
             )
-        if "the GPU is lost" in gpu.missing.values():
-            board.warn(
+        if gpu.problem == "lost":
+            self._board.warn(
                 f"lost:{gpu.index}",
-                f"{name} is lost.",
+                f"GPU {gpu.index} is lost.",
                 "The driver can no longer reach it.",
                 "The machine needs a reboot.",
             )
+
+
+def _readings(sample: Sample, gpus: list[Gpu]) -> Iterator[_Reading]:
+    for gauge in GAUGES:
+        if usage := sample.usage(gauge.name):
+            yield _Reading(gauge.warning_kind, gauge.warning_subject, gauge.warning_advice, usage.used, usage.total)
+    for disk in sample.disks:
+        used = disk.total - disk.free
+        yield _Reading(f"disk:{disk.path}", f"The disk of {disk.path}", _DISK_ADVICE, used, disk.total)
+    for gpu in gpus:
+        if gpu.used and gpu.total:
+            yield _Reading(f"gpu_memory:{gpu.index}", f"GPU {gpu.index}'s memory", LEAK_ADVICE, gpu.used, gpu.total)
+
+
+def _least_share(phase: str | None, training: bool) -> float:
+    """Growth is normal outside training, so a gauge must be this full before a forecast counts."""
+    if phase not in (None, phases.TRAINING):
+        return 0.9
+    return 0 if training else 0.75
+
+
+def _growth(forecast: Forecast) -> str:
+    if forecast.window <= MINUTES_WINDOW:
+        return f"{words.size(forecast.growth * 60)} a minute"
+    return f"{words.size(forecast.growth * 3600)} an hour"

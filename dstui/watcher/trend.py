@@ -1,4 +1,4 @@
-"""Whether a gauge is on course for its limit. The floor of each stretch of time counts, so a sawtooth is flat."""
+"""A trend tells whether a gauge is on course for its limit. Each stretch's floor counts, so a sawtooth is flat."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -7,7 +7,10 @@ from itertools import pairwise
 from dstui.common.frozen import frozen
 
 _PARTS = 6
-_FINE, _COARSE = 2, 60  # seconds in a bucket
+_FINE = 2  # seconds in a bucket
+_COARSE = 60
+_SHORT_WINDOW = 120  # seconds: windows up to this one are made of fine buckets
+MINUTES_WINDOW = 720  # seconds: the longer ones are hours
 # The seconds that are looked at, how many times that long the forecast may be, and the share that must be in use.
 _WINDOWS = ((12, 3, 0.7), (36, 3, 0.7), (120, 4, 0.7), (720, 20, 0.3), (3600, 24, 0), (21_600, 12, 0))
 
@@ -30,13 +33,15 @@ class _Bucket:
 class Trend:
     def __init__(self) -> None:
         self._buckets: dict[int, deque[_Bucket]] = {_FINE: deque(maxlen=62), _COARSE: deque(maxlen=362)}
-        self._time, self.used, self.total = 0.0, 0, 0
+        self._time = 0.0
+        self.used = self.total = 0
         self._highest = self._came_down_from = 0
 
     def add(self, time: float, used: int, total: int) -> None:
         if total != self.total or time < self._time:
             self.forget()
-        self._time, self.used, self.total = time, used, total
+        self._time = time
+        self.used, self.total = used, total
         self._highest = max(self._highest, used)
         if used < self._highest - total // 20:
             self._came_down_from = self._highest
@@ -44,7 +49,9 @@ class Trend:
             if not buckets or buckets[-1].number != time // width:
                 buckets.append(_Bucket(int(time // width), used, time, used))
             last = buckets[-1]
-            last.low, last.low_at, last.high = *min((last.low, last.low_at), (used, time)), max(last.high, used)
+            if used < last.low:
+                last.low, last.low_at = used, time
+            last.high = max(last.high, used)
 
     def forget(self) -> None:
         for buckets in self._buckets.values():
@@ -54,46 +61,56 @@ class Trend:
     def forecast(self, least_share: float = 0) -> Forecast | None:
         """`least_share` must be in use as well, for the forecasts from the last minutes."""
         for window, horizon, share in _WINDOWS:
-            parts = self._parts(window)
-            is_short = window <= 120
-            if not parts or self.used < max(share, least_share * (is_short or window == 720)) * self.total:
+            needed_share = max(share, least_share) if window <= MINUTES_WINDOW else share
+            if self.used < needed_share * self.total:
                 continue
-            floors = [min(part, key=lambda bucket: bucket.low) for part in parts]
-            rises = [later.low - earlier.low for earlier, later in pairwise(floors)]
-            mean = sum(rises) / len(rises)
-            # Warm-up flattens out, and one step up is no trend.
-            if mean <= 0 or min(rises) < mean / 3 or sum(rises[-2:]) < 0.87 * sum(rises[:2]):
-                continue
-            if is_short and self.used <= self._came_down_from + self.total // 50:
-                continue
-            growth = (floors[-1].low - floors[0].low) / (floors[-1].low_at - floors[0].low_at)
-            # The teeth of a sawtooth reach the limit before its floor does.
-            tooth = (
-                0
-                if is_short
-                else max(
-                    0,
-                    max(
-                        bucket.high - floors[0].low - growth * (bucket.low_at - floors[0].low_at)
-                        for part in parts[-3:]
-                        for bucket in part
-                    ),
-                )
-            )
-            level = self.used if is_short else floors[0].low + growth * (self._time - floors[0].low_at) + tooth
-            if (left := max(0, self.total - level) / growth) <= horizon * window:
-                return Forecast(left, growth, window)
+            forecast = self._forecast_from(window)
+            if forecast and forecast.seconds_left <= horizon * window:
+                return forecast
         return None
 
     def has_levelled(self, window: int) -> bool:
         floors = [min(bucket.low for bucket in part) for part in self._parts(window)]
-        return bool(floors) and floors[-1] - floors[-3] <= self.total // 1000 * (window <= 120)
+        if not floors:
+            return False
+        tolerance = self.total // 1000 if window <= _SHORT_WINDOW else 0
+        return floors[-1] - floors[-3] <= tolerance
+
+    def _forecast_from(self, window: int) -> Forecast | None:
+        parts = self._parts(window)
+        floors = [min(part, key=lambda bucket: bucket.low) for part in parts]
+        if not floors or not _rises_steadily(floors):
+            return None
+        first, last = floors[0], floors[-1]
+        growth = (last.low - first.low) / (last.low_at - first.low_at)
+        if window > _SHORT_WINDOW:
+            level = first.low + growth * (self._time - first.low_at) + _tooth_height(parts, first, growth)
+        elif self.used > self._came_down_from + self.total // 50:
+            level = self.used
+        else:
+            return None  # it has been this high before, and came down again
+        return Forecast(max(0, self.total - level) / growth, growth, window)
 
     def _parts(self, window: int) -> list[list[_Bucket]]:
-        width = _FINE if window <= 120 else _COARSE
-        each, newest = window // _PARTS // width, int(self._time // width)
+        width = _FINE if window <= _SHORT_WINDOW else _COARSE
+        each = window // _PARTS // width
+        newest = int(self._time // width)
         parts: list[list[_Bucket]] = [[] for _ in range(_PARTS)]
         for bucket in self._buckets[width]:
             if 0 <= (age := (newest - 1 - bucket.number) // each) < _PARTS:
                 parts[-1 - age].append(bucket)
         return parts if all(parts) else []
+
+
+def _rises_steadily(floors: list[_Bucket]) -> bool:
+    rises = [later.low - earlier.low for earlier, later in pairwise(floors)]
+    mean = sum(rises) / len(rises)
+    if mean <= 0 or min(rises) < mean / 3:  # one step up is no trend
+        return False
+    return sum(rises[-2:]) >= 0.87 * sum(rises[:2])  # warm-up flattens out
+
+
+def _tooth_height(parts: list[list[_Bucket]], first: _Bucket, growth: float) -> float:
+    """The teeth of a sawtooth reach the limit before its floor does."""
+    recent = [bucket for part in parts[-3:] for bucket in part]
+    return max(0, *(bucket.high - first.low - growth * (bucket.low_at - first.low_at) for bucket in recent))
