@@ -17,7 +17,7 @@ from dstui.cluster.ssh import Trouble, node_command, trouble_of
 from dstui.common.errors import reason
 from dstui.probes import clock
 from dstui.records.events import Event
-from dstui.records.watch import CONNECTED, LOST, UNRECORDED, Linked
+from dstui.records.watch import CONNECTED, LOST, UNRECORDED, Linked, LinkState
 from dstui.rundir import requests
 
 _NO_ANSWER, _SLOW_LOGIN = 10.0, 60.0  # seconds
@@ -46,7 +46,7 @@ class Link(threading.Thread):
             if not trouble:
                 return
             is_lost = self._heard is not None and trouble.may_pass
-            state = LOST if is_lost else UNRECORDED
+            state: LinkState = LOST if is_lost else UNRECORDED
             self._tell(Linked(self._heard or clock.now(), self._host, state, trouble.problem, trouble.remedy))
             pause = 0.25 if time.monotonic() - began > _SLOW_LOGIN else min(2 * pause, 5 if is_lost else 300)
             if not trouble.may_pass or self.closing.wait(pause):

@@ -25,6 +25,7 @@ from dstui.probes.cgroup import cgroup_of
 from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.records.diagnosis import Fix
 from dstui.records.events import ProcessId, Seen
+from dstui.records.watch import CheckStatus
 from dstui.report.versions import versions_of
 
 _PATIENCE = 30
@@ -132,7 +133,7 @@ def _worst(check: str, reports: dict[str, dict[str, Any]]) -> Outcome | None:
 
 
 def _reachable(answers: dict[str, dict[str, Any] | Trouble], runner: str | None) -> Outcome:
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    groups: dict[tuple[CheckStatus, str], list[str]] = defaultdict(list)
     fixes = {}
     for name, answer in answers.items():
         if isinstance(answer, Trouble):

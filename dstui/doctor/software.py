@@ -14,6 +14,7 @@ from dstui.job.command_lines import is_python, launcher_in
 from dstui.job.files import Files
 from dstui.job.launchers import FACTORY_PROGRAMS
 from dstui.records.diagnosis import Fix
+from dstui.records.watch import CheckStatus
 
 # Importing torch takes seconds, and finding it does not.
 _FIND_TORCH = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('torch').origin)"
@@ -28,7 +29,7 @@ def ds_config(plan: Plan) -> Outcome:
         fix = Fix("Correct the file, or its path", "A relative path starts at the current directory.")
         return Outcome(FAIL if sure else WARN, " ".join(f"{problem}." for problem in job.problems), [fix])
     if found := conflicts(job):
-        status = FAIL if any(conflict.fatal for conflict in found) else WARN
+        status: CheckStatus = FAIL if any(conflict.fatal for conflict in found) else WARN
         return Outcome(status, " ".join(one.text for one in found), [fix for one in found for fix in one.fixes])
     if not job.config:
         return Outcome(
