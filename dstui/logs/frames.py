@@ -1,4 +1,4 @@
-"""Recognise the single lines of a traceback: frames, quoted source, and the exception."""
+"""This module recognises the single lines of a traceback: frames, quoted source, and the exception."""
 
 import re
 
@@ -26,20 +26,31 @@ _CODE = re.compile(
 def frames_in(content: str) -> list[Frame]:
     if "File " not in content and "│" not in content:
         return []
-    found = next(filter(None, (pattern.findall(content) for pattern in _FRAMES)), [])
-    return [Frame(path, int(line), function) for path, line, function in found]
+    for pattern in _FRAMES:
+        if found := pattern.findall(content):
+            return [Frame(path, int(line), function) for path, line, function in found]
+    return []
 
 
 def exception_in(content: str, expected: bool) -> tuple[str, str] | None:
-    """Its class and its message. Where one is `expected`, any class name will do."""
-    glued = _GLUED.search(content) if "Error: " in content else None
-    logged = _AFTER_LOG_PREFIX.search(content, 0, 300) if expected else None
-    for start in (0, *(found.end() for found in (glued, logged) if found)):
-        if (found := _EXCEPTION.match(content, start)) and (
-            _ERROR_NAME.search(found[1]) or (expected and _CLASS_NAME.search(found[1]))
-        ):
-            return _undoubled(found[1]), (found[2] or "").lstrip(": ")
+    """It returns the exception's class and message. Where one is `expected`, any class name will do."""
+    starts = [0]
+    if "Error: " in content and (glued := _GLUED.search(content)):
+        starts.append(glued.end())
+    if expected and (logged := _AFTER_LOG_PREFIX.search(content, 0, 300)):
+        starts.append(logged.end())
+    for start in starts:
+        found = _EXCEPTION.match(content, start)
+        if found and _names_an_exception(found[1], expected):
+            name, message = found.groups(default="")
+            return _undoubled(name), message.lstrip(": ")
     return None
+
+
+def _names_an_exception(name: str, expected: bool) -> bool:
+    if _ERROR_NAME.search(name):
+        return True
+    return expected and bool(_CLASS_NAME.search(name))
 
 
 def is_code(content: str) -> bool:

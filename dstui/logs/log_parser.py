@@ -1,4 +1,4 @@
-"""Turn one log's bytes into clues. The result does not depend on how the bytes are cut into reads.
+"""The parser turns one log's bytes into clues. The result does not depend on how the bytes are cut into reads.
 
 A "piece" is the text between two line feeds or carriage returns, so an error that a progress bar has overwritten
 is still read.
@@ -21,24 +21,24 @@ from dstui.logs.wrapping import unwrappings
 _BREAK = re.compile(rb"[\r\n]")
 _NO_BREAK = "\xa0"  # the space of a paste from a web page
 _LONGEST = 1 << 15  # of a longer piece, this much of each end is read
+_NATIVE_LITERALS = ("what():", "with exception", "NCCL WARN")
 _HEADER = b"Traceback (most"
 _STRIDE = 1 << 20
 _FLOOD = 3_000  # occurrences of one literal
 _TAIL = 1 << 18
-_FIRST_CLUES, _LAST_CLUES = 2_000, 10_000
+_FIRST_CLUES = 2_000
+_LAST_CLUES = 10_000
 
 
 @cache
 def _scanner(catalog: Catalog) -> Scanner:
-    # An exception's line is read anyway.
-    wanted = [one for one in catalog.signatures if one.role != "harmless" and one.counts != IN_AN_EXCEPTION]
-    literals = [literal for signature in wanted for literal in signature.literal] + [
-        "what():",
-        "with exception",
-        "NCCL WARN",
-    ]
+    literals = [*_NATIVE_LITERALS, *launcher_lines.LITERALS, *tracebacks.LITERALS, *job_lines.LITERALS]
+    for signature in catalog.signatures:
+        # An exception's line is read anyway.
+        if signature.role != "harmless" and signature.counts != IN_AN_EXCEPTION:
+            literals += signature.literal
     # A colour code or a no-break space can split a literal, so every piece with one is read.
-    return Scanner([*literals, *launcher_lines.LITERALS, *tracebacks.LITERALS, *job_lines.LITERALS, "\x1b", _NO_BREAK])
+    return Scanner([*literals, "\x1b", _NO_BREAK])
 
 
 class LogParser:
@@ -49,13 +49,16 @@ class LogParser:
         self._launcher = launcher_lines.LauncherLines()
         self._job = job_lines.JobLines()
         self._tracebacks = tracebacks.Tracebacks(catalog)
-        self._first: list[Clue] = []
-        self._last: deque[Clue] = deque(maxlen=_LAST_CLUES)
+        self._first_clues: list[Clue] = []
+        self._last_clues: deque[Clue] = deque(maxlen=_LAST_CLUES)
         self._progress = Progress()
         self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
-        self._pending = self._tail = self._skimmed = b""
-        self._counts: Counter[bytes] = Counter()
-        self._trained = self._flooded = False
+        self._pending = b""  # a piece whose end has not come yet
+        self._tail = b""
+        self._skimmed = b""  # the latest pieces that were passed over, which may show a step
+        self._counts: Counter[bytes] = Counter()  # of each literal, far from the log's end
+        self._trained = False
+        self._flooded = False  # with tracebacks
         self._most_to_come = bulk
         self._offset = 0  # of the end of all that was fed
         self._line = 1
@@ -63,7 +66,8 @@ class LogParser:
     def feed(self, data: bytes, to_come: int = 0) -> None:
         """`to_come` more bytes are known to follow. Far from the end, a flood of one phrase is passed over."""
         while data:
-            part, data = data[: _STRIDE - self._offset % _STRIDE], data[_STRIDE - self._offset % _STRIDE :]
+            room = _STRIDE - self._offset % _STRIDE
+            part, data = data[:room], data[room:]
             self._most_to_come = max(self._most_to_come, to_come)
             block = self._pending + part
             self._offset += len(part)
@@ -71,62 +75,90 @@ class LogParser:
             end = _piece_start(block, 0, len(block))
             self._read_block(block, end, self._offset - len(block), hurry=to_come >= _STRIDE // 2)
             self._pending = _clipped(block[end:])
-            if not self._offset % _STRIDE:
+            if self._offset % _STRIDE == 0:
                 self._look_back()
 
     def skip_to(self, offset: int, line: int) -> None:
-        """Go on after a part of the log that was not kept."""
+        """It goes on after a part of the log that was not kept."""
         self._keep(*self._tracebacks.abandon())
-        self._pending, self._tail, self._offset, self._line = b"", b"", offset, line
+        self._pending = b""
+        self._tail = b""
+        self._offset = offset
+        self._line = line
 
     def result(self) -> ParsedLog:
-        """What the log says if it ends here. More may still be fed."""
+        """It returns what the log says if it ends here. More may still be fed."""
+        return self._fork()._finish()
+
+    def _fork(self) -> "LogParser":
         twin = copy.copy(self)
-        twin._launcher, twin._tracebacks = self._launcher.fork(), self._tracebacks.fork()
+        twin._launcher = self._launcher.fork()
         twin._job = self._job.fork()
-        twin._first, twin._last = list(self._first), self._last.copy()
-        twin._read_block(self._pending + b"\n", len(self._pending) + 1, self._offset - len(self._pending))
-        twin._look_back()
-        twin._keep(*twin._tracebacks.abandon())
+        twin._tracebacks = self._tracebacks.fork()
+        twin._first_clues = self._first_clues.copy()
+        twin._last_clues = self._last_clues.copy()
+        return twin
+
+    def _finish(self) -> ParsedLog:
+        self._read_block(self._pending + b"\n", len(self._pending) + 1, self._offset - len(self._pending))
+        self._look_back()
+        self._keep(*self._tracebacks.abandon())
         last_line = None
-        if twin._last_piece:
-            piece, line, offset = twin._last_piece
+        if self._last_piece:
+            piece, line, offset = self._last_piece
             last_line = Location(self._name, line, offset, plain(decode(_clipped(piece))).strip())
-        clues = (*twin._first, *twin._last)
         return ParsedLog(
-            self._name, clues, twin._progress, last_line, bool(self._pending.strip()), self._tail, self._offset
+            name=self._name,
+            clues=(*self._first_clues, *self._last_clues),
+            progress=self._progress,
+            last_line=last_line,
+            unterminated=bool(self._pending.strip()),
+            tail=self._tail,
+            size=self._offset,
         )
 
     def _read_block(self, block: bytes, limit: int, base: int, hurry: bool = False) -> None:
-        """Up to `limit`, which is the end of a piece."""
-        flooding = (
-            frozenset(literal for literal, count in self._counts.items() if count > _FLOOD) if hurry else frozenset()
-        )
-        matches = self._scanner.matches(block, flooding, self._most_to_come if len(block) > _LONGEST else 0)
-        if hurry:
-            self._counts.update(literal for _, literal in matches)
-        self._flooded = hurry and self._counts[_HEADER] > _FLOOD and base >= _STRIDE
+        """It reads up to `limit`, which is the end of a piece. `base` is the block's offset in the log."""
+        matches = self._scan(block, hurry)
+        skips_floods = hurry and base >= _STRIDE
+        self._flooded = skips_floods and self._counts[_HEADER] > _FLOOD
         if self._flooded:
             self._keep(*self._tracebacks.abandon())
         position = 0
         for hit, literal in matches:
-            if position <= hit < limit and not (hurry and self._counts[literal] > _FLOOD and base >= _STRIDE):
-                start = _piece_start(block, position, hit)
-                self._skim(block, position, start, base)
-                position = self._read_piece(block, start, base)
+            if not position <= hit < limit:
+                continue
+            if skips_floods and self._counts[literal] > _FLOOD:
+                continue
+            start = _piece_start(block, position, hit)
+            self._skim(block, position, start, base)
+            position = self._read_piece(block, start, base)
         self._skim(block, position, limit, base)
+        self._note_last_piece(block, limit, base)
+
+    def _scan(self, block: bytes, hurry: bool) -> list[tuple[int, bytes]]:
+        """In a hurry, it counts the literals, and no longer searches for those that flood the log."""
+        to_come = self._most_to_come if len(block) > _LONGEST else 0
+        if not hurry:
+            return self._scanner.matches(block, to_come=to_come)
+        flooding = frozenset(literal for literal, count in self._counts.items() if count > _FLOOD)
+        matches = self._scanner.matches(block, flooding, to_come)
+        self._counts.update(literal for _, literal in matches)
+        return matches
+
+    def _note_last_piece(self, block: bytes, limit: int, base: int) -> None:
+        """It remembers the last piece before `limit` that is not blank."""
         end = limit
         while end:
             start = _piece_start(block, 0, end - 1)
             if block[start:end].strip():
-                self._last_piece = (
-                    block[start : end - 1],
-                    self._line - block.count(b"\n", start, limit),
-                    base + end - 1,
-                )
-                break
-            end = _text_end(block, start)
-            end = _piece_end(block, end) + 1 if end else 0
+                line = self._line - block.count(b"\n", start, limit)
+                self._last_piece = (block[start : end - 1], line, base + end - 1)
+                return
+            text_end = _text_end(block, start)
+            if not text_end:
+                return
+            end = _piece_end(block, text_end) + 1
 
     def _skim(self, block: bytes, start: int, end: int, base: int) -> None:
         """Pieces without a literal matter only inside a traceback or a config, or for the latest step."""
@@ -136,40 +168,60 @@ class LogParser:
         self._skimmed = (self._skimmed + block[max(start, end - _LONGEST) : end])[-_LONGEST:]
 
     def _look_back(self) -> None:
-        """Before each piece that is read, and at fixed offsets, so that the cuts between reads do not matter."""
-        whole = self._skimmed[_piece_end(self._skimmed, 0) :] if len(self._skimmed) == _LONGEST else self._skimmed
-        self._note_step(progress.last_step_in(whole) if whole else None)
+        """It finds the latest step in what was skimmed.
+
+        It runs before each piece that is read, and at fixed offsets, so that the cuts between reads do not matter.
+        """
+        skimmed = self._skimmed
         self._skimmed = b""
+        if len(skimmed) == _LONGEST:  # its first piece may have lost its start
+            skimmed = skimmed[_piece_end(skimmed, 0) :]
+        if skimmed:
+            self._note_step(progress.last_step_in(skimmed))
 
     def _note_step(self, found: Progress | None) -> None:
-        # After its training, the HF Trainer's untitled bar is that of the last evaluation.
-        is_evaluation = (
-            found and self._trained and found.loss is None and (found.total or 1e18) < (self._progress.total or 0)
-        )
-        if found and found.step is not None and not is_evaluation:
+        if found and found.step is not None and not self._is_evaluation(found):
             self._progress = Progress(found.step, found.total or self._progress.total)
 
+    def _is_evaluation(self, found: Progress) -> bool:
+        """After its training, the HF Trainer's untitled bar is that of the last evaluation."""
+        if not self._trained or found.loss is not None or not found.total:
+            return False
+        return found.total < (self._progress.total or 0)
+
     def _read_piece(self, block: bytes, start: int, base: int) -> int:
+        """It returns the start of the next piece."""
         end = _piece_end(block, start)
         piece = _clipped(block[start:end])
-        text = plain(raw := decode(piece))
+        raw = decode(piece)
+        text = plain(raw)
         self._keep(*self._tracebacks.abandon(before_line=self._line))
         self._look_back()
-        self._note_step(progress.progress_in(raw) if progress.STEP_HINT.search(piece) else None)
-        at = Location(self._name, self._line, base + end, text.strip(), step=self._progress.step)
+        if progress.STEP_HINT.search(piece):
+            self._note_step(progress.progress_in(raw))
+        stripped = text.strip()
         for speaker, content in split_speakers(text.replace(_NO_BREAK, " ")):
-            here = Location(at.file, at.line, at.offset, at.text, stamp_in(content), speaker.host, at.step)
-            clue = self._launcher.read(content, here) or self._job.read(content, here)
-            if clue := clue or self._tracebacks.read(speaker, content, here):
+            stamp = stamp_in(content)
+            at = Location(self._name, self._line, base + end, stripped, stamp, speaker.host, self._progress.step)
+            clue = (
+                self._launcher.read(content, at)
+                or self._job.read(content, at)
+                or self._tracebacks.read(speaker, content, at)
+            )
+            if clue:
                 self._keep(clue)
-        self._line += block[end : end + 1] == b"\n"
+        if block[end : end + 1] == b"\n":
+            self._line += 1
         return end + 1
 
     def _keep(self, *clues: Clue) -> None:
         for clue in clues:
             if isinstance(clue, Notice | Layout):
                 self._trained = isinstance(clue, Notice) and clue.kind == "trained"
-            (self._first if len(self._first) < _FIRST_CLUES else self._last).append(clue)
+            if len(self._first_clues) < _FIRST_CLUES:
+                self._first_clues.append(clue)
+            else:
+                self._last_clues.append(clue)
 
 
 @cache
@@ -179,21 +231,29 @@ def _phrase_scanner(catalog: Catalog) -> Scanner:
 
 
 def unwrapped(log: ParsedLog, catalog: Catalog) -> ParsedLog:
-    """If the log is short, as a paste is, and says more with its wrapped lines joined: that reading."""
+    """A short log, such as a paste, may say more with its wrapped lines joined. The reading that says most wins."""
+    if len(log.tail) != log.size:
+        return log
     readings = [log]
-    for way in unwrappings(log.tail, _phrase_scanner(catalog)) if len(log.tail) == log.size else []:
+    for joined in unwrappings(log.tail, _phrase_scanner(catalog)):
         parser = LogParser(log.name, catalog)
-        parser.feed(way.data)
-        readings.append(replace(parser.result(), wrapped=way.parts))
+        parser.feed(joined.data)
+        readings.append(replace(parser.result(), wrapped=joined.parts))
     return max(readings, key=lambda reading: sum(map(_worth, reading.clues)))
 
 
 def _worth(clue: Clue) -> int:
+    """A clue is worth more, the more of it could be read."""
     if not isinstance(clue, Error):
-        return 3 + bool(getattr(clue, "argv", None))
-    signature = clue.signature
-    known = 0 if not signature or signature.role == "harmless" else 1 if signature.vague else 3
-    return (known + len(clue.fields) + len(clue.frames) + 2 * bool(clue.exception)) * (not clue.handled)
+        return 4 if getattr(clue, "argv", None) else 3
+    if clue.handled:
+        return 0
+    worth = len(clue.fields) + len(clue.frames)
+    if clue.exception:
+        worth += 2
+    if clue.signature and clue.signature.role != "harmless":
+        worth += 1 if clue.signature.vague else 3
+    return worth
 
 
 def _piece_start(block: bytes, lowest: int, position: int) -> int:
@@ -215,9 +275,11 @@ def _line_feeds(block: bytes, start: int, end: int) -> int:
 
 
 def _text_end(block: bytes, end: int) -> int:
-    """`len(block[:end].rstrip())`, without copying a whole block as a rule."""
+    """This is `len(block[:end].rstrip())`, but as a rule it does not copy the whole block."""
     near = max(0, end - 1024)
-    return near + len(text) if (text := block[near:end].rstrip()) else len(block[:near].rstrip())
+    if text := block[near:end].rstrip():
+        return near + len(text)
+    return len(block[:near].rstrip())
 
 
 def _clipped(piece: bytes) -> bytes:

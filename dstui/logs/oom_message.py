@@ -1,4 +1,4 @@
-"""The numbers in torch's out-of-memory message, in each of its wordings."""
+"""This module reads the numbers in torch's out-of-memory message, in each of its wordings."""
 
 import re
 
@@ -23,29 +23,38 @@ class OomMessage:
 
 
 def read_oom(text: str) -> OomMessage:
-    def size(*patterns: str) -> int | None:
-        found = next(filter(None, (re.search(pattern.replace("#", _SIZE), text) for pattern in patterns)), None)
-        return _bytes(found[1], found[2]) if found else None
-
-    text = text[max(0, text.find("out of memory")) :][:4000]
+    start = max(0, text.find("out of memory"))
+    text = text[start : start + 4000]
     gpu = re.search(r"GPU (\d{1,4})(?:;| has)", text)
-    allocated = size("# already allocated", "# is allocated by PyTorch")
-    reserved = size("# reserved in total")
-    listed = re.findall(rf"Process (\d{{1,9}}) has {_SIZE} memory in use", text)
+    allocated = _size(text, "# already allocated", "# is allocated by PyTorch")
+    processes = re.findall(rf"Process (\d{{1,9}}) has {_SIZE} memory in use", text)
     return OomMessage(
-        int(gpu[1]) if gpu else None,
-        size("Tried to allocate #"),
-        size("# total capacity", "total capaci?ty of #"),
-        size("# free", "# is free"),
-        allocated,
-        max(0, reserved - allocated)
-        if reserved and allocated is not None
-        else size("# cached", "# is reserved by PyTorch"),
-        size("this process has #"),
-        size("# allowed"),
-        tuple((int(pid), _bytes(number, unit)) for pid, number, unit in listed),
+        gpu=int(gpu[1]) if gpu else None,
+        wanted=_size(text, "Tried to allocate #"),
+        total=_size(text, "# total capacity", "total capaci?ty of #"),
+        free=_size(text, "# free", "# is free"),
+        allocated=allocated,
+        cached=_cached(text, allocated),
+        own=_size(text, "this process has #"),
+        allowed=_size(text, "# allowed"),
+        processes=tuple((int(pid), _bytes(number, unit)) for pid, number, unit in processes),
         has_expandable_segments="total capacity;" not in text or "expandable_segments" in text,
     )
+
+
+def _cached(text: str, allocated: int | None) -> int | None:
+    reserved = _size(text, "# reserved in total")
+    if reserved and allocated is not None:
+        return max(0, reserved - allocated)
+    return _size(text, "# cached", "# is reserved by PyTorch")
+
+
+def _size(text: str, *wordings: str) -> int | None:
+    """The first wording that occurs counts. In each, `#` stands for the size."""
+    for wording in wordings:
+        if found := re.search(wording.replace("#", _SIZE), text):
+            return _bytes(found[1], found[2])
+    return None
 
 
 def _bytes(number: str, unit: str) -> int:

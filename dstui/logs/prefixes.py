@@ -1,4 +1,4 @@
-"""Take off what launchers and log collectors put before a line, and keep what it says about who and when."""
+"""Launchers and log collectors put prefixes before a line. This module takes them off, and reads who and when."""
 
 import re
 from datetime import datetime
@@ -23,6 +23,7 @@ _PREFIX = re.compile(
     r"|(?!\S{0,80}(?:error|timeout|exception):)(?P<host>[a-z0-9][a-z0-9._-]{0,80}):(?= |$)(?! line \d)"
     r")"
 )
+_MOST_PREFIXES = 8
 _GLUED_RANK = re.compile(r"(?<!\]:)(?=\[(?:rank|default)\d{1,6}\]:)")
 _STAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)[ T_](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
 _GLOG_STAMP = re.compile(r"(?<![A-Za-z])[IWEF]()(\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{1,9})")
@@ -34,6 +35,8 @@ _PROGRAMS = re.compile(
 
 @frozen
 class Speaker:
+    """A speaker is whoever printed a line, as far as its prefixes show."""
+
     host: str | None = None
     task: int | None = None  # Slurm's or MPI's number, which is a rank only if it runs no launcher
     local_rank: int | None = None
@@ -41,45 +44,64 @@ class Speaker:
 
 
 def split_speakers(text: str) -> list[tuple[Speaker, str]]:
-    """The line's parts, each without its prefixes. One rank's output is often glued to another's."""
+    """It returns the line's parts, each without its prefixes. One rank's output is often glued to another's."""
     parts: list[tuple[Speaker, str]] = []
-    outer = Speaker()
-    for part in _GLUED_RANK.split(text) if "]:" in text else [text]:
-        found: dict[str, str] = {}
-        position = 0
-        for _ in range(8):
-            if not (match := _PREFIX.match(part, position)):
-                break
-            if match["host"] and (_PROGRAMS.fullmatch(match["host"]) or "host" in found):
-                break
-            position = match.end()
-            if match.lastgroup:
-                found.setdefault(match.lastgroup, match[match.lastgroup])
-        numbers = {name: int(value) for name, value in found.items() if name != "host"}
-        speaker = Speaker(
-            host=outer.host if parts or outer.host else found.get("host"),
-            task=numbers.get("task", numbers.get("mpi", outer.task)),
-            local_rank=numbers.get("local"),
-            rank=numbers.get("rank"),
-        )
+    # The host and the task stand at the line's start, and hold for the parts that are glued on.
+    line_host: str | None = None
+    line_task: int | None = None
+    segments = _GLUED_RANK.split(text) if "]:" in text else [text]
+    for segment in segments:
+        host, numbers, end = _read_prefixes(segment)
+        task = numbers.get("task", numbers.get("mpi", line_task))
         if not parts:
-            outer = speaker
-        if content := part[position:].strip():
-            parts.append((speaker, content))
+            line_host = line_host or host
+            line_task = task
+        if content := segment[end:].strip():
+            parts.append((Speaker(line_host, task, numbers.get("local"), numbers.get("rank")), content))
     return parts
 
 
+def _read_prefixes(text: str) -> tuple[str | None, dict[str, int], int]:
+    """It returns the host, the numbers by their groups' names in `_PREFIX`, and where the prefixes end."""
+    host = None
+    numbers: dict[str, int] = {}
+    end = 0
+    for _ in range(_MOST_PREFIXES):
+        prefix = _PREFIX.match(text, end)
+        if not prefix:
+            break
+        group = prefix.lastgroup
+        if group == "host":
+            if host or _PROGRAMS.fullmatch(prefix[group]):
+                break
+            host = prefix[group]
+        elif group:
+            numbers.setdefault(group, int(prefix[group]))
+        end = prefix.end()
+    return host, numbers, end
+
+
 def stamp_in(text: str) -> datetime | None:
-    """The time that the text's author printed."""
-    matches = [match for pattern in (_STAMP, _GLOG_STAMP) if (match := pattern.search(text))]
-    if not matches:
-        try:
-            return datetime.strptime(text[1:25], "%a %b %d %H:%M:%S %Y") if text[25:26] == "]" else None  # dmesg -T
-        except ValueError:
-            return None
-    year, month, day, hour, minute, second, fraction = min(matches, key=lambda match: match.start()).groups()
-    micro = int((fraction or "").ljust(6, "0")[:6])
+    """It returns the time that the text's author printed."""
+    found = _STAMP.search(text)
+    glog = _GLOG_STAMP.search(text)
+    if glog and (not found or glog.start() < found.start()):
+        found = glog
+    if not found:
+        return _dmesg_stamp(text)
+    year, month, day, hour, minute, second, fraction = found.groups(default="")
+    micro = int(fraction.ljust(6, "0")[:6])
     try:
         return datetime(int(year or YEARLESS), int(month), int(day), int(hour), int(minute), int(second), micro)
+    except ValueError:
+        return None
+
+
+def _dmesg_stamp(text: str) -> datetime | None:
+    """`dmesg -T` starts a line with "[Mon Jan  5 10:00:00 2026]"."""
+    if text[25:26] != "]":
+        return None
+    try:
+        return datetime.strptime(text[1:25], "%a %b %d %H:%M:%S %Y")
     except ValueError:
         return None

@@ -1,4 +1,4 @@
-"""The signatures in the user's configuration folder."""
+"""This module reads the signatures in the user's configuration folder."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,11 +24,14 @@ def read_own(path: Path) -> list[Signature]:
 
 
 def load_catalog() -> tuple[catalog.Catalog, list[str]]:
-    """With a sentence for each file that had to be skipped."""
-    own, problems = [], []
+    """It also returns a sentence for each file that had to be skipped."""
+    own = []
+    problems = []
     for path in signature_files():
         try:
             own += read_own(path)
         except InputError as error:
             problems.append(f"Skipped {error}.")
-    return catalog.Catalog(catalog.bundled().signatures, own) if own else catalog.bundled(), problems
+    if not own:
+        return catalog.bundled(), problems
+    return catalog.Catalog(catalog.bundled().signatures, own), problems
