@@ -1,8 +1,8 @@
-"""The one error that reaches the user as a line of text."""
+"""An InputError is the one error that reaches the user as a line of text."""
 
 
 class InputError(Exception):
-    """Input that dstui cannot use. The message names the cause."""
+    """dstui cannot use some input. The message names the cause."""
 
     def __init__(self, message: str, exit_status: int = 2) -> None:
         super().__init__(message)
@@ -10,5 +10,5 @@ class InputError(Exception):
 
 
 def reason(error: BaseException) -> str:
-    """An error's message without the errno and the repeated path."""
+    """It returns an error's message without the errno and the repeated path."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,4 +1,4 @@
-"""A frozen dataclass that costs next to nothing until it is used.
+"""`@frozen` makes a frozen dataclass that costs next to nothing until it is used.
 
 `@dataclass(frozen=True)` compiles six methods for each class, which was a third of the time of `dstui diagnose`. Here
 the constructor is compiled at its first call, and mypy, not the interpreter, refuses an assignment.
@@ -35,8 +35,17 @@ def frozen(kind: type[T]) -> type[T]:
         made.__init__ = twin.__init__
         made.__init__(self, *arguments, **named)
 
+    def equals(self: T, other: object) -> Any:
+        if type(other) is not type(self):
+            return NotImplemented
+        return values(self) == values(other)
+
+    def represent(self: T) -> str:
+        listed = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field in fields)
+        return f"{made.__name__}({listed})"
+
     made.__init__ = first_construction
-    made.__eq__ = lambda self, other: values(self) == values(other) if type(other) is type(self) else NotImplemented
+    made.__eq__ = equals
     made.__hash__ = lambda self: hash(values(self))
-    made.__repr__ = lambda self: f"{made.__name__}({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in fields)})"
+    made.__repr__ = represent
     return kind

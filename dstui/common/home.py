@@ -1,4 +1,4 @@
-"""Where dstui keeps its own files: in the user's home, or in a temporary folder for a user who has none."""
+"""dstui keeps its own files in the user's home, or in a temporary folder for a user who has none."""
 
 import itertools
 import os
@@ -21,8 +21,9 @@ def configuration_folder() -> Path:
 
 def spare_folder() -> Path:
     """Every process of this user gets the same one. A name that somebody else has taken is passed over."""
+    name = f"dstui-{os.geteuid()}"
     for number in itertools.count():
-        folder = Path(tempfile.gettempdir(), f"dstui-{os.geteuid()}" + (f"-{number}" if number else ""))
+        folder = Path(tempfile.gettempdir(), f"{name}-{number}" if number else name)
         try:
             found = folder.lstat()
         except OSError:

@@ -1,4 +1,4 @@
-"""The user's defaults: settings.toml in the configuration folder."""
+"""The user's defaults stand in settings.toml in the configuration folder."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def read_settings() -> tuple[dict[str, Any], list[str]]:
-    """With a sentence for each key that is not known, as a later release's would not be."""
+    """It also returns a sentence for each key that is not known, as a later release's would not be."""
     path = configuration_folder() / "settings.toml"
     try:
         values = toml.loads(path.read_text(encoding="utf-8-sig"))
@@ -41,11 +41,12 @@ def read_settings() -> tuple[dict[str, Any], list[str]]:
     for key, (is_right, wanted) in _KEYS.items():
         if key in values and not is_right(values[key]):
             raise InputError(f"{path}: {key} must be {wanted}")
-    return values, [f"{path}: {key} is no setting; there are {', '.join(_KEYS)}" for key in values if key not in _KEYS]
+    unknown = [key for key in values if key not in _KEYS]
+    return values, [f"{path}: {key} is no setting; there are {', '.join(_KEYS)}" for key in unknown]
 
 
 def remember_theme(name: str) -> None:
-    """In a file of its own, since dstui never edits the user's."""
+    """The theme goes into a file of its own, since dstui never edits the user's."""
     if not may_write(configuration_folder()):
         return
     with suppress(OSError):
@@ -54,7 +55,7 @@ def remember_theme(name: str) -> None:
 
 
 def default_theme(in_settings: str | None) -> str | None:
-    """The one that was chosen last, on the screen or in the settings."""
+    """It returns the theme that was chosen last, on the screen or in the settings."""
     with suppress(OSError, ValueError):
         path = configuration_folder() / "theme"
         if not in_settings or path.stat().st_mtime > path.with_name("settings.toml").stat().st_mtime:

@@ -1,4 +1,4 @@
-"""The one sanitiser: text from a job never reaches a terminal as a command."""
+"""This is the one sanitiser: text from a job never reaches a terminal as a command."""
 
 import re
 
@@ -12,12 +12,12 @@ _ESCAPE = re.compile(
 
 
 def plain(text: str) -> str:
-    """Without any escape sequence or control character, except tab, carriage return and line feed."""
+    """It removes every escape sequence and control character, except tab, carriage return and line feed."""
     return _ESCAPE.sub("", text)
 
 
 def coloured(text: str) -> str:
-    """As `plain`, but colours stay."""
+    """It does what `plain` does, but colours stay."""
     return _ESCAPE.sub(r"\g<colour>", text)
 
 

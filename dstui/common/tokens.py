@@ -1,4 +1,4 @@
-"""The one tokeniser for command lines. It follows argparse, and marks what it had to guess."""
+"""This is the one tokeniser for command lines. It follows argparse, and marks what it had to guess."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ MAIN = ""  # in place of a subcommand's name: the words before any subcommand
 
 @frozen
 class Option:
-    """An option as a program declares it."""
+    """This is an option as a program declares it."""
 
     names: tuple[str, ...]
     least: int = 1  # values
@@ -30,7 +30,7 @@ def switch(*names: str) -> Option:
 
 @frozen
 class Grammar:
-    """What is known of a program's arguments. By default that is nothing."""
+    """A grammar is what is known of a program's arguments. By default that is nothing."""
 
     options: tuple[Option, ...] = ()
     is_complete: bool = False  # the program declares nothing elsewhere
@@ -47,12 +47,15 @@ class Grammar:
         return found[0] if found else None
 
     def abbreviated(self, start: str, subcommand: str) -> str | None:
-        """The name that `start` stands for, if it can only be one option's."""
+        """It returns the name that `start` stands for, if that can only be one option's."""
         if not self.is_complete or not self.abbreviates:
             return None
         own = [one for one in self.options if one.subcommand in (subcommand, None)]
         found = {one.names: name for one in own for name in one.names if name.startswith(start)}
-        return next(iter(found.values())) if len(found) == 1 else None
+        if len(found) != 1:
+            return None
+        [name] = found.values()
+        return name
 
 
 class Kind(Enum):
@@ -65,7 +68,7 @@ class Kind(Enum):
 
 @frozen
 class Token:
-    """An option with its values, or one other word. It covers words[start:end]."""
+    """A token is an option with its values, or one other word. It covers words[start:end]."""
 
     kind: Kind
     start: int
@@ -80,7 +83,9 @@ class Token:
     @property
     def is_guess(self) -> bool:
         """Nothing shows how many words this option takes, so the next one was taken for its value."""
-        return self.kind is Kind.OPTION and self.prefix is None and not (self.option and self.option.is_clear)
+        if self.kind is not Kind.OPTION or self.prefix is not None:
+            return False
+        return not self.option or not self.option.is_clear
 
     @property
     def is_open(self) -> bool:
@@ -99,7 +104,9 @@ def looks_like_option(word: str) -> bool:
 
 def tokenise(words: Sequence[str], grammar: Grammar) -> list[Token]:
     tokens: list[Token] = []
-    index, positionals, subcommand = 0, 0, MAIN
+    index = 0
+    positionals = 0
+    subcommand = MAIN
     while index < len(words):
         word = words[index]
         if word == "--":
@@ -123,7 +130,7 @@ def _rest(words: Sequence[str], start: int) -> list[Token]:
 
 
 def _options_in(word: str, index: int, grammar: Grammar, subcommand: str) -> list[Token]:
-    """The options that one word holds, without the values in the words after it."""
+    """It returns the options that one word holds, without the values in the words after it."""
     if not word.startswith("-") or word == "-":
         return []
     name, equals, value = word.partition("=")
@@ -135,11 +142,13 @@ def _options_in(word: str, index: int, grammar: Grammar, subcommand: str) -> lis
             return []
         token = replace(token, name=grammar.abbreviated(name, subcommand) or name)
     token = replace(token, option=grammar.option(token.name, subcommand))
-    return [replace(token, values=(value,), prefix=name + equals) if equals else token]
+    if equals:
+        token = replace(token, values=(value,), prefix=name + equals)
+    return [token]
 
 
 def _short_options(word: str, token: Token, grammar: Grammar) -> list[Token]:
-    """`-b64`, `-vv` and `-vb64`. The list is empty where the word may be something else."""
+    """It reads `-b64`, `-vv` and `-vb64`. The list is empty where the word may be something else."""
     found: list[Token] = []
     for place, letter in enumerate(word[1:], 2):
         option = grammar.option(f"-{letter}", token.subcommand)
@@ -156,18 +165,24 @@ def _short_options(word: str, token: Token, grammar: Grammar) -> list[Token]:
 
 
 def _with_values(token: Token, words: Sequence[str], grammar: Grammar) -> Token:
-    option = token.option
-    if option and option.takes_rest:
+    if token.option and token.option.takes_rest:
         return replace(token, end=len(words), values=(*token.values, *words[token.end :]))
     if token.prefix is not None:
         return token
+    values = _values_after(token, words, grammar)
+    return replace(token, end=token.end + len(values), values=tuple(values))
+
+
+def _values_after(token: Token, words: Sequence[str], grammar: Grammar) -> list[str]:
+    option = token.option
     least, most = (option.least, option.most) if option and option.is_clear else (0, 1)
     values: list[str] = []
     for index in range(token.end, len(words)):
+        if len(values) == most:
+            break
         word = words[index]
         # A value that must be there may start with a dash: click takes it, and argparse would not have run.
-        is_option = len(values) >= least and (word == "--" or _options_in(word, index, grammar, token.subcommand))
-        if len(values) == most or is_option:
+        if len(values) >= least and (word == "--" or _options_in(word, index, grammar, token.subcommand)):
             break
         values.append(word)
-    return replace(token, end=token.end + len(values), values=tuple(values))
+    return values

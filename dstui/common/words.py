@@ -1,4 +1,4 @@
-"""Sizes, times, signals and ranks as people read them."""
+"""This module writes sizes, times, signals and ranks as people read them."""
 
 import signal
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ def unit_for(total: float) -> tuple[int, str]:
 
 
 def amount(value: float, scale: int) -> str:
-    """A number of bytes in the given unit, without the unit's name."""
+    """It writes a number of bytes in the given unit, without the unit's name."""
     scaled = value / scale
     return f"{scaled:.1f}" if scale == GIB and scaled < 1000 else f"{scaled:.0f}"
 
@@ -27,23 +27,33 @@ def share(used: float, total: float, joint: str = " of ") -> str:
 
 
 def count(value: float) -> str:
-    """Such as "1.3B" or "125M"."""
-    scale, name = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "K")) if value >= pair[0]), (1, ""))
-    return f"{value / scale:.{int(scale > 1 and value < 100 * scale)}f}{name}"
+    """It writes a number as in "1.3B" or "125M"."""
+    for scale, name in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if value >= 100 * scale:
+            return f"{value / scale:.0f}{name}"
+        if value >= scale:
+            return f"{value / scale:.1f}{name}"
+    return f"{value:.0f}"
 
 
 def duration(seconds: float) -> str:
     minutes, second = divmod(max(0, int(seconds)), 60)
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
-    return (f"{days}d " if days else "") + f"{hour}:{minute:02d}:{second:02d}"
+    clock = f"{hour}:{minute:02d}:{second:02d}"
+    return f"{days}d {clock}" if days else clock
 
 
 def roughly(seconds: float) -> str:
-    """Such as "45 s", "12 min" or "3.5 h"."""
-    for limit, scale, unit in ((150, 1, "s"), (150 * 60, 60, "min"), (72 * 3600, 3600, "h")):
-        if seconds < limit:
-            return f"{seconds / scale:.{int(unit == 'h' or 0 < seconds < 1)}f} {unit}"
+    """It writes a time as in "45 s", "12 min" or "3.5 h"."""
+    if 0 < seconds < 1:
+        return f"{seconds:.1f} s"
+    if seconds < 150:
+        return f"{seconds:.0f} s"
+    if seconds < 150 * 60:
+        return f"{seconds / 60:.0f} min"
+    if seconds < 72 * 3600:
+        return f"{seconds / 3600:.1f} h"
     return f"{seconds / 86400:.0f} days"
 
 
@@ -55,31 +65,47 @@ def signal_name(number: int) -> str:
 
 
 def ending(status: int | None) -> str:
-    """How a process ended, from a status in which signals are negative."""
+    """It says how a process ended, from a status in which signals are negative."""
     if status is None:
         return "ended with a status that could not be read"
-    return f"died of {signal_name(-status)}" if status < 0 else f"exited with status {status}"
+    if status < 0:
+        return f"died of {signal_name(-status)}"
+    return f"exited with status {status}"
 
 
 def listing(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+    if len(items) <= 1:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
-    return f"{count} {noun if count == 1 else nouns or noun + 's'}"
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {nouns or noun + 's'}"
 
 
 def ranks(numbers: Iterable[int]) -> str:
-    """Such as "rank 2" or "ranks 0-6 and 9"."""
+    """It writes ranks as in "rank 2" or "ranks 0-6 and 9"."""
     ordered = sorted(set(numbers))
-    runs: list[list[int]] = []
-    for number in ordered:
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1].append(number)
+    parts = []
+    for stretch in _consecutive(ordered):
+        if len(stretch) > 2:
+            parts.append(f"{stretch[0]}-{stretch[-1]}")
         else:
-            runs.append([number])
-    parts = [part for run in runs for part in ([f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run))]
-    return f"{'rank' if len(ordered) == 1 else 'ranks'} {listing(parts)}"
+            parts += map(str, stretch)
+    noun = "rank" if len(ordered) == 1 else "ranks"
+    return f"{noun} {listing(parts)}"
+
+
+def _consecutive(ordered: list[int]) -> list[list[int]]:
+    stretches: list[list[int]] = []
+    for number in ordered:
+        if stretches and stretches[-1][-1] == number - 1:
+            stretches[-1].append(number)
+        else:
+            stretches.append([number])
+    return stretches
 
 
 def capitalised(text: str) -> str:

@@ -1,9 +1,10 @@
-"""Find the logs at and below the paths that a user names."""
+"""This module finds the logs at and below the paths that a user names."""
 
 import os
 import re
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dstui.common.errors import InputError, reason
@@ -21,7 +22,8 @@ _NEVER_A_LOG = re.compile(
 )
 _SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 _MOST_ENTRIES = 100_000  # a data set beside the logs must not stall the search
-_MOST_GUESSES, _MOST_LOGS = 2_000, 10_000
+_MOST_GUESSES = 2_000
+_MOST_LOGS = 10_000
 
 
 def check_readable(path: Path) -> None:
@@ -38,48 +40,61 @@ def check_readable(path: Path) -> None:
 
 
 def find_logs(paths: Sequence[Path]) -> list[Path]:
-    found: dict[Path, None] = {}
+    found = []
     for path in paths:
-        if not os.path.isdir(path):
-            found[path] = None
-            continue
-        named: list[Path] = []
-        guessed: list[Path] = []
-        for file in _files_below(path):
-            (named if _LOG_NAME.search(file.name) else guessed).append(file)
-        if len(named) > _MOST_LOGS:
-            raise InputError(f"{path} holds over {_MOST_LOGS:,} logs: name the folder or the files of one run")
-        if named:
-            # Beside real logs, another text file is more likely data, unless its name says otherwise.
-            guessed = [file for file in guessed if re.search(r"log|out|err|rank|slurm|kern", file.name.lower())]
-        found |= dict.fromkeys(sorted(filter(_is_readable_text, named + guessed[:_MOST_GUESSES])))
-    return list(found)
+        if os.path.isdir(path):
+            found += _logs_below(path)
+        else:
+            found.append(path)
+    return list(dict.fromkeys(found))
+
+
+def _logs_below(folder: Path) -> list[Path]:
+    named = []
+    guessed = []
+    for file in _files_below(folder):
+        if _LOG_NAME.search(file.name):
+            named.append(file)
+        else:
+            guessed.append(file)
+    if len(named) > _MOST_LOGS:
+        raise InputError(f"{folder} holds over {_MOST_LOGS:,} logs: name the folder or the files of one run")
+    if named:
+        # Beside real logs, another text file is more likely data, unless its name says otherwise.
+        guessed = [file for file in guessed if re.search(r"log|out|err|rank|slurm|kern", file.name.lower())]
+    return sorted(filter(_is_readable_text, named + guessed[:_MOST_GUESSES]))
 
 
 def _files_below(root: Path) -> Iterator[Path]:
-    folders, entries = [root], 0
+    folders = [root]  # it grows while it is walked, so shallow files come first
+    entries = 0
     for folder in folders:
-        try:
-            with os.scandir(folder) as listing:
-                for entry in listing:
-                    entries += 1
-                    if entries > _MOST_ENTRIES:
-                        return
-                    if entry.name.startswith("."):
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        if entry.name not in _SKIPPED_FOLDERS and not _is_foreign(Path(entry.path)):
-                            folders.append(Path(entry.path))
-                    elif not _NEVER_A_LOG.search(entry.name) and (
-                        os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
-                    ):
-                        yield Path(entry.path)
-        except OSError:
-            continue
+        with suppress(OSError), os.scandir(folder) as listing:
+            for entry in listing:
+                entries += 1
+                if entries > _MOST_ENTRIES:
+                    return
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    if _may_hold_logs(Path(entry.path)):
+                        folders.append(Path(entry.path))
+                elif _may_be_a_log(entry):
+                    yield Path(entry.path)
 
 
-def _is_foreign(folder: Path) -> bool:
-    return is_run_directory(folder) or os.path.exists(folder / "pyvenv.cfg")
+def _may_hold_logs(folder: Path) -> bool:
+    if folder.name in _SKIPPED_FOLDERS:
+        return False
+    return not is_run_directory(folder) and not os.path.exists(folder / "pyvenv.cfg")
+
+
+def _may_be_a_log(entry: os.DirEntry[str]) -> bool:
+    if _NEVER_A_LOG.search(entry.name):
+        return False
+    if entry.is_symlink():
+        return os.path.isfile(entry)  # unlike is_file(), it raises nothing for a link that cannot be followed
+    return entry.is_file()
 
 
 def _is_readable_text(path: Path) -> bool:

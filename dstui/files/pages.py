@@ -1,4 +1,4 @@
-"""Read any part of a log of any size, for the viewer."""
+"""This module reads any part of a log of any size, for the viewer."""
 
 import os
 import tempfile
@@ -9,7 +9,8 @@ from typing import IO
 
 from dstui.files.sources import Source
 
-BLOCK, _OVERLAP = 1 << 16, 256
+BLOCK = 1 << 16
+_OVERLAP = 256  # a text that is searched for may reach into the next block
 
 
 class Pages:
@@ -19,7 +20,7 @@ class Pages:
         self.source = source
         self.size = 0
         self._spool: IO[bytes] | None = None
-        self._barren: dict[tuple[bytes, ...], set[int]] = {}  # the whole blocks that hold none of these
+        self._searched: dict[tuple[bytes, ...], set[int]] = {}  # by needles, the whole blocks that hold none of them
 
     def spool(self, data: bytes) -> None:
         with suppress(OSError):
@@ -29,34 +30,42 @@ class Pages:
     def in_log(self, offset: int) -> int:
         """A saved copy lacks the log's middle, so its offsets differ."""
         copy = self.source.copy
-        return offset + copy.tail_at - copy.head if copy and offset > copy.head else offset
+        if not copy or offset <= copy.head:
+            return offset
+        return offset + copy.tail_at - copy.head
 
     def in_pages(self, offset: int) -> int:
         copy = self.source.copy
-        return max(copy.head, offset - copy.tail_at + copy.head) if copy and offset > copy.head else offset
+        if not copy or offset <= copy.head:
+            return offset
+        return max(copy.head, offset - copy.tail_at + copy.head)
 
     def read(self, start: int, end: int) -> bytes:
         parts = (self._block(number)[0][:BLOCK] for number in range(start // BLOCK, (end - 1) // BLOCK + 1))
         return b"".join(parts)[start % BLOCK :][: end - start]
 
     def find(self, needles: tuple[bytes, ...], start: int, forwards: bool, tick: Callable[[int], None]) -> int | None:
-        """The nearest of these lower-case texts at or after `start`, or before it. `tick` is told the bytes passed."""
-        if needles not in self._barren and len(self._barren) > 8:
-            self._barren.clear()
-        barren, size = self._barren.setdefault(needles, set()), self.size
-        first = (start - (not forwards)) // BLOCK
-        for number in range(first, (size - 1) // BLOCK + 1) if forwards else range(first, -1, -1):
-            if number in barren:
+        """It finds the nearest of these lower-case texts at or after `start`, or before it.
+
+        `tick` is told the bytes passed.
+        """
+        if needles not in self._searched and len(self._searched) > 8:
+            self._searched.clear()
+        searched = self._searched.setdefault(needles, set())
+        if forwards:
+            numbers = range(start // BLOCK, (self.size - 1) // BLOCK + 1)
+        else:
+            numbers = range((start - 1) // BLOCK, -1, -1)
+        for number in numbers:
+            if number in searched:
                 continue
-            text, inside = self._block(number)[1], max(0, start - number * BLOCK)
-            if forwards:
-                found = min((at for needle in needles if 0 <= (at := text.find(needle, inside)) < BLOCK), default=-1)
-            else:
-                found = max(text.rfind(needle, 0, min(inside, BLOCK) + len(needle) - 1) for needle in needles)
+            _, lowered = self._block(number)
+            found = _nearest(needles, lowered, max(0, start - number * BLOCK), forwards)
             if found >= 0:
                 return number * BLOCK + found
-            if number != first and len(text) == BLOCK + _OVERLAP:
-                barren.add(number)
+            # The first block was searched only in part, and a short one may still grow.
+            if number != numbers.start and len(lowered) == BLOCK + _OVERLAP:
+                searched.add(number)
             tick(BLOCK)
         return None
 
@@ -75,8 +84,16 @@ class Pages:
         return b""
 
 
+def _nearest(needles: tuple[bytes, ...], block: bytes, start: int, forwards: bool) -> int:
+    """It returns -1 if no needle begins in the block. One that begins in the overlap is the next block's."""
+    if forwards:
+        places = [block.find(needle, start) for needle in needles]
+        return min((place for place in places if 0 <= place < BLOCK), default=-1)
+    return max(block.rfind(needle, 0, min(start, BLOCK) + len(needle) - 1) for needle in needles)
+
+
 @lru_cache(maxsize=48)
 def _read(pages: Pages, offset: int, length: int) -> tuple[bytes, bytes]:
-    """As it is, and in lower case."""
+    """It returns the bytes as they are, and in lower case."""
     data = pages.pread(offset, max(0, length))
     return data, data.lower()

@@ -1,4 +1,4 @@
-"""Decide which bytes stand for each log: the file itself, or the copy in the run directory."""
+"""This module decides which bytes stand for each log: the file itself, or the copy in the run directory."""
 
 import os
 from pathlib import Path
@@ -19,9 +19,10 @@ class Source:
 
 
 def display_name(path: Path, roots: list[Path]) -> str:
-    """Relative to the folder that the user named, or as the user gave it."""
-    folders = [root for root in roots if root != path and path.is_relative_to(root)]
-    return str(path.relative_to(folders[0])) if len(roots) == 1 and folders else str(path)
+    """A name is relative to the one folder that the user named, or else it is as the user gave it."""
+    if len(roots) == 1 and path != roots[0] and path.is_relative_to(roots[0]):
+        return str(path.relative_to(roots[0]))
+    return str(path)
 
 
 def recorded_sources(attempt: Attempt, recording: Recording, local: bool) -> list[Source]:
@@ -39,29 +40,46 @@ def _lies_in(attempt: Attempt, path: Path) -> bool:
 
 
 def _source(attempt: Attempt, recording: Recording, log: RecordedLog, local: bool) -> Source | None:
-    path, number, saved = Path(log.moved_to or log.found.path), log.found.log, log.saved
-    was_deleted = bool(log.moved_to and log.moved_to.startswith("/proc/"))
-    name = (
-        display_name(Path(log.found.path) if was_deleted else path, [Path(recording.started.cwd)])
-        + " (deleted)" * was_deleted
-    )
+    path = Path(log.moved_to or log.found.path)
+    name = _recorded_name(log, Path(recording.started.cwd))
+    number = log.found.log
+    if not recording.trusted or log.replaced:
+        return _saved_copy(attempt, log, name)
+    if not recording.ended and (os.path.exists(path) or not log.saved):
+        if local or _is_shared(path, log):
+            return Source(name, path, number)
+        return None
+    if not log.saved:
+        return Source(name, path, number, end=_recorded_size(log))
+    if _still_holds(path, attempt.saved_log(number, log.saved.size), log.saved):
+        return Source(name, path, number, end=log.saved.size)
+    return _saved_copy(attempt, log, name)
+
+
+def _recorded_name(log: RecordedLog, cwd: Path) -> str:
+    if log.moved_to and log.moved_to.startswith("/proc/"):
+        name = display_name(Path(log.found.path), [cwd]) + " (deleted)"
+    else:
+        name = display_name(Path(log.moved_to or log.found.path), [cwd])
     if log.replaced:
-        name += f" (overwritten, copy {number})"
-    if not recording.trusted:
-        return Source(name, attempt.saved_log(number, saved.size), number, copy=saved) if saved else None
-    if not recording.ended and not log.replaced and (os.path.exists(path) or not saved):
-        # Another machine's path may be a different file here. On a shared file system it has the recorded size.
-        return (
-            Source(name, path, number)
-            if local or (os.path.exists(path) and size_of(path) >= max(log.sizes[-1:], default=0))
-            else None
-        )
-    if not saved:
-        return None if log.replaced else Source(name, path, number, end=max(log.sizes[-1:], default=0))
-    copy = attempt.saved_log(number, saved.size)
-    if not log.replaced and _still_holds(path, copy, saved):
-        return Source(name, path, number, end=saved.size)
-    return Source(name, copy, number, copy=saved)
+        name += f" (overwritten, copy {log.found.log})"
+    return name
+
+
+def _saved_copy(attempt: Attempt, log: RecordedLog, name: str) -> Source | None:
+    if not log.saved:
+        return None
+    number = log.found.log
+    return Source(name, attempt.saved_log(number, log.saved.size), number, copy=log.saved)
+
+
+def _is_shared(path: Path, log: RecordedLog) -> bool:
+    """Another host's path may be a different file here. On a shared file system it has the recorded size."""
+    return os.path.exists(path) and size_of(path) >= _recorded_size(log)
+
+
+def _recorded_size(log: RecordedLog) -> int:
+    return log.sizes[-1] if log.sizes else 0
 
 
 def size_of(path: Path) -> int:

@@ -1,4 +1,4 @@
-"""Wake a polling reader early when a file changes."""
+"""A waker wakes a polling reader early when a file changes."""
 
 import threading
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ _MOST_FOLDERS = 8  # each costs one of the user's inotify instances, which the j
 
 
 class Waker(FileSystemEventHandler):
-    """Only a shortcut: inotify misses other hosts' writes and has limits, so the reader always polls too."""
+    """It is only a shortcut: inotify misses other hosts' writes and has limits, so the reader always polls too."""
 
     def __init__(self, wake: threading.Event) -> None:
         self._wake = wake

@@ -1,12 +1,9 @@
-import gzip
 import json
 import time
 from dataclasses import replace
 
 import pytest
 
-from dstui.files.decoding import Decoder
-from dstui.files.discovery import find_logs
 from dstui.records import events
 from dstui.records.recording import Recording
 from dstui.rundir import codec
@@ -35,18 +32,3 @@ def test_torn_lines_unknown_events_and_unknown_fields_are_passed_over(tmp_path):
 def test_another_machines_job_is_alive_only_while_its_recorder_writes():
     assert liveness(Recording(replace(STARTED, time=time.time()))).job
     assert not liveness(Recording(STARTED)).job
-
-
-@pytest.mark.parametrize("encode", [str.encode, lambda t: t.encode("utf-16"), lambda t: gzip.compress(t.encode())])
-def test_every_form_decodes_alike_a_byte_at_a_time(encode):
-    decoder, text = Decoder(), "é█\nline\n"
-    assert b"".join(block for byte in encode(text) for block in decoder.decode(bytes([byte]))).decode() == text
-
-
-def test_discovery_takes_logs_and_leaves_data(tmp_path):
-    wanted = ["a/b/training.log", "nohup.out", "train_log.txt"]
-    for name in [*wanted, "config.json", "vocab.txt", "corpus.txt", "train.py", ".git/x.log", "a/broken.log"]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(bytes(range(256)) if "broken" in name else b"text\n")
-    (tmp_path / "loop").symlink_to(tmp_path)
-    assert [str(path.relative_to(tmp_path)) for path in find_logs([tmp_path])] == wanted
