@@ -1,1 +1,1 @@
-"""A diagnosis as text or JSON."""
+"""This package writes a diagnosis as text, JSON, Markdown or HTML, and removes secrets from what leaves the host."""

@@ -1,4 +1,4 @@
-"""A report as one page that needs no script and loads nothing."""
+"""This module writes a report as one page that needs no script and loads nothing."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,16 @@ from importlib.resources import files
 from itertools import groupby
 
 from dstui.report.as_svg import to_figure
-from dstui.report.blocks import Block
+from dstui.report.blocks import Block, BlockKind
 from dstui.report.charts import Chart
 
-_TAGS = {"title": "h1", "heading": "h2", "subheading": "h3", "item": "li"}
-_LISTS = {"item": "ul", "fact": "dl"}
-_LINE_CLASSES = {("diff", "-"): "removed", ("diff", "+"): "added", ("log", ">"): "marked"}
+_TAGS: dict[BlockKind, str] = {"title": "h1", "heading": "h2", "subheading": "h3", "item": "li"}
+_LISTS: dict[BlockKind, str] = {"item": "ul", "fact": "dl"}
+_LINE_CLASSES: dict[tuple[BlockKind, str], str] = {
+    ("diff", "-"): "removed",
+    ("diff", "+"): "added",
+    ("log", ">"): "marked",
+}
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -51,4 +55,5 @@ def _block(block: Block) -> str:
 
 
 def _line(text: str, style: str | None) -> str:
-    return (f'<span class="{style}">' if style else "<span>") + f"{escape(text)}\n</span>"
+    opening = f'<span class="{style}">' if style else "<span>"
+    return f"{opening}{escape(text)}\n</span>"

@@ -1,4 +1,4 @@
-"""The diagnosis as the JSON of docs/reference.md."""
+"""This module writes the diagnosis as the JSON of docs/reference.md."""
 
 import json
 from datetime import datetime
@@ -43,13 +43,19 @@ def diagnosis_record(diagnosis: Diagnosis) -> dict[str, object]:
             }
             for one in diagnosis.warnings
         ],
-        "checkpoint": diagnosis.checkpoint and vars(diagnosis.checkpoint),
+        "checkpoint": vars(diagnosis.checkpoint) if diagnosis.checkpoint else None,
     }
 
 
 def fix_record(fix: Fix) -> dict[str, object]:
-    record: dict[str, object] = {"title": fix.title, "detail": fix.detail, "command": fix.command, "effect": fix.effect}
-    return record | {"diff": "\n".join(fix.diff) or None, "table": "\n".join(fix.table) or None}
+    return {
+        "title": fix.title,
+        "detail": fix.detail,
+        "command": fix.command,
+        "effect": fix.effect,
+        "diff": "\n".join(fix.diff) or None,
+        "table": "\n".join(fix.table) or None,
+    }
 
 
 def _iso(moment: datetime | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A chart as inline SVG. Its labels are HTML, so they keep their size while the plot stretches."""
+"""This module draws a chart as inline SVG. Its labels are HTML, so they keep their size while the plot stretches."""
 
 from html import escape
 from itertools import groupby
@@ -9,10 +9,11 @@ _WIDTH, _HEIGHT = 600, 100
 
 
 def to_figure(chart: Chart) -> str:
-    shapes, mark = [], ""
-    for known, run in groupby(chart.points, key=lambda point: point[1] is not None):
+    shapes = []
+    mark = ""
+    for known, stretch in groupby(chart.points, key=lambda point: point[1] is not None):
         if known:
-            places = [(f"{x * _WIDTH:.1f}", f"{(1 - (y or 0)) * _HEIGHT:.1f}") for x, y in run]
+            places = [(f"{x * _WIDTH:.1f}", f"{(1 - (y or 0)) * _HEIGHT:.1f}") for x, y in stretch]
             line = " ".join(map(",".join, places))
             shapes.append(f'<path class="area" d="M{places[0][0]},{_HEIGHT} {line} V{_HEIGHT}z"/>')
             shapes.append(f'<path class="line" d="M{line} h0"/>')  # h0 makes a dot of a lone reading

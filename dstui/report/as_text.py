@@ -1,10 +1,19 @@
-"""The diagnosis as plain text for the scrollback."""
+"""This module writes the diagnosis as plain text for the scrollback."""
 
 import textwrap
 
-from dstui.report.paragraphs import Paragraph
+from dstui.report.paragraphs import Paragraph, Style
 
-_COLOURS = {"headline": "1", "title": "1", "command": "36", "quote": "2", "removed": "31", "added": "32"}
+# These stay on one line each, to be pasted or found with grep.
+_UNWRAPPED: tuple[Style, ...] = ("command", "headline", "removed", "added", "table")
+_COLOURS: dict[Style, str] = {
+    "headline": "1",
+    "title": "1",
+    "command": "36",
+    "quote": "2",
+    "removed": "31",
+    "added": "32",
+}
 
 
 def to_text(blocks: list[list[Paragraph]], width: int = 120, colour: bool = False) -> str:
@@ -13,13 +22,7 @@ def to_text(blocks: list[list[Paragraph]], width: int = 120, colour: bool = Fals
 
 def _laid_out(paragraph: Paragraph, width: int, colour: bool) -> str:
     first = " " * paragraph.indent + paragraph.label
-    if paragraph.style in (
-        "command",
-        "headline",
-        "removed",
-        "added",
-        "table",
-    ):  # one line each, to be pasted or found with grep
+    if paragraph.style in _UNWRAPPED:
         text = first + paragraph.text
     else:
         text = textwrap.fill(
@@ -30,5 +33,6 @@ def _laid_out(paragraph: Paragraph, width: int, colour: bool) -> str:
             break_on_hyphens=False,
             break_long_words=False,
         )
-    code = _COLOURS.get(paragraph.style) if colour else None
-    return f"\x1b[{code}m{text}\x1b[0m" if code else text
+    if colour and paragraph.style in _COLOURS:
+        return f"\x1b[{_COLOURS[paragraph.style]}m{text}\x1b[0m"
+    return text

@@ -1,14 +1,17 @@
-"""The parts of a report, which Markdown and HTML both lay out."""
+"""Blocks are the parts of a report, which Markdown and HTML both lay out."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 from dstui.common.frozen import frozen
+
+BlockKind = Literal["title", "heading", "subheading", "text", "aside", "item", "fact", "code", "diff", "json", "log"]
 
 
 @frozen
 class Block:
-    kind: str  # "title", "heading", "subheading", "text", "aside", "item", "fact", "code", "diff", "json" or "log"
+    kind: BlockKind
     text: str
     label: str = ""  # a fact's name, or an item's time
 
@@ -21,7 +24,7 @@ class Block:
 
 
 def section(heading: str, blocks: list[Block]) -> list[Block]:
-    """Nothing, where nothing is known."""
+    """A section about which nothing is known has no heading either."""
     return [Block("heading", heading), *blocks] if blocks else []
 
 

@@ -1,4 +1,4 @@
-"""What a report says, in order, with the secrets removed."""
+"""This module decides what a report says, in order, with the secrets removed."""
 
 from dstui import __version__
 from dstui.common.text import one_line
@@ -7,8 +7,9 @@ from dstui.job.command import quoted, shell_line
 from dstui.job.config import JobConfig
 from dstui.job.summary import summary_of
 from dstui.records.diagnosis import Diagnosis, Fix
+from dstui.records.recording import Recording
 from dstui.report import machine, paragraphs
-from dstui.report.blocks import Block, facts, section
+from dstui.report.blocks import Block, BlockKind, facts, section
 from dstui.report.excerpts import excerpt_blocks, excerpts_of
 from dstui.report.log_text import log_texts
 from dstui.report.session_secrets import as_text, redactor_for
@@ -18,31 +19,29 @@ from dstui.session.session import Session
 
 
 def content_of(session: Session) -> list[Block]:
-    verdict, recording = session.verdict(), session.source.recording
+    verdict = session.verdict()
+    recording = session.source.recording
     job = verdict.case.job if verdict.case else job_of(verdict.launch, session.state())
     measured = recording if recording and machine.measured_the_job(recording, verdict) else None
     excerpts = excerpts_of(session)
     texts = log_texts(session)
     texts += ["\n".join(excerpt.lines.values()) for excerpt in excerpts]
-    versions = versions_of(texts, machine.local_process(measured, verdict) if measured else None)
-    variables = sorted(measured.context.variables.items()) if measured else []
-    environment = "\n".join(f"{name}={quoted(value)}" for name, value in variables)
+    process = machine.local_process(measured, verdict) if measured else None
     before = [
         *_headline(verdict.diagnosis),
         *section("Evidence", _reasoning(verdict.diagnosis) + _gaps(session)),
-        *section("Fixes", [block for pair in enumerate(verdict.diagnosis.fixes, 1) for block in _fix(*pair)]),
+        *section("Fixes", _fixes(verdict.diagnosis)),
     ]
-    after = [
-        *section("Versions", facts({"dstui": __version__} | versions)),
-        *section("Hardware", facts(machine.hardware(measured, verdict)) if measured else []),
-        *section("Limits", facts(machine.limits(measured, verdict)) if measured else []),
-        *section("Command", _command(job)),
-        *section("Environment", [Block("code", environment)] if environment else []),
-        *section("DeepSpeed config", _config(job, session)),
-    ]
+    after = section("Versions", facts({"dstui": __version__} | versions_of(texts, process)))
+    if measured:
+        after += section("Hardware", facts(machine.hardware(measured, verdict)))
+        after += section("Limits", facts(machine.limits(measured, verdict)))
+    after += section("Command", _command(job))
+    after += section("Environment", _environment(measured))
+    after += section("DeepSpeed config", _config(job, recording))
     redact = redactor_for(session, texts, [block.text for block in (*before, *after)]).redact
-    lines = section("Log", [block for excerpt in excerpts for block in excerpt_blocks(excerpt, redact)])
-    return [block.changed(redact) for block in (*before, *lines, *after)]
+    log = section("Log", excerpt_blocks(excerpts, redact))
+    return [block.changed(redact) for block in (*before, *log, *after)]
 
 
 def _headline(diagnosis: Diagnosis) -> list[Block]:
@@ -69,37 +68,68 @@ def _gaps(session: Session) -> list[Block]:
     return [Block("item", text) for text in found[:5]]
 
 
+def _fixes(diagnosis: Diagnosis) -> list[Block]:
+    blocks = []
+    for number, fix in enumerate(diagnosis.fixes, 1):
+        blocks += _fix(number, fix)
+    return blocks
+
+
 def _fix(number: int, fix: Fix) -> list[Block]:
-    parts = (
-        ("subheading", f"{number}. {paragraphs.fix(fix)[0].text}"),
+    parts: list[tuple[BlockKind, str | None]] = [
+        ("subheading", f"{number}. {paragraphs.fix_title(fix)}"),
         ("code", fix.command),
         ("diff", "\n".join(fix.diff)),
         ("text", fix.detail),
         ("code", "\n".join(fix.table)),
-    )
+    ]
     return [Block(kind, text) for kind, text in parts if text]
 
 
 def _command(job: JobConfig) -> list[Block]:
-    found = [Block("code", shell_line(job.typed))] if job.typed else []
+    blocks = []
+    if job.typed:
+        blocks.append(Block("code", shell_line(job.typed)))
     if job.command and job.command.argv and job.command.argv != job.typed:
-        source = "It launched:" if job.typed else "Rebuilt from the log:" if job.typed is None else "As it was found:"
-        found += [Block("aside", source), Block("code", job.command.line())]
-    return found + ([Block("text", summary)] if (summary := summary_of(job)) else [])
+        blocks += [Block("aside", _command_origin(job)), Block("code", job.command.line())]
+    if summary := summary_of(job):
+        blocks.append(Block("text", summary))
+    return blocks
 
 
-def _config(job: JobConfig, session: Session) -> list[Block]:
+def _command_origin(job: JobConfig) -> str:
+    if job.typed:
+        return "It launched:"
+    if job.typed is None:
+        return "Rebuilt from the log:"
+    return "As it was found:"
+
+
+def _environment(recording: Recording | None) -> list[Block]:
+    if not recording or not recording.context.variables:
+        return []
+    lines = [f"{name}={quoted(value)}" for name, value in sorted(recording.context.variables.items())]
+    return [Block("code", "\n".join(lines))]
+
+
+def _config(job: JobConfig, recording: Recording | None) -> list[Block]:
     """What the job had comes before a file of that name, which may have changed."""
-    recording, config = session.source.recording, job.config
-    name = "/" + config.name.rpartition("../")[2].removeprefix("./").lstrip("/") if config else None
-    if config and recording and name and any(path.endswith(name) for path in recording.copies):
-        source = f"{config.name}, as recorded at the start."
+    config = job.config
+    if config and recording and _was_copied(config.name, recording):
+        origin = f"{config.name}, as recorded at the start."
     elif config and config.name != job.config_path:
-        source = "As given in the job's arguments."
+        origin = "As given in the job's arguments."
     elif job.printed:
-        config, source = job.printed, "As printed in the log."
+        config = job.printed
+        origin = "As printed in the log."
     elif config and (not recording or is_local(recording)):
-        source = f"{config.name}, as found when this report was written. The job may have had another."
+        origin = f"{config.name}, as found when this report was written. The job may have had another."
     else:
         return []
-    return [Block("aside", source), Block("json", as_text(config))] if config else []
+    return [Block("aside", origin), Block("json", as_text(config))]
+
+
+def _was_copied(name: str, recording: Recording) -> bool:
+    """The name may be relative, so only the ends of the paths are compared."""
+    ending = "/" + name.rpartition("../")[2].removeprefix("./").lstrip("/")
+    return any(path.endswith(ending) for path in recording.copies)

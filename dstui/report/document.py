@@ -1,4 +1,4 @@
-"""Write a report to a private file."""
+"""This module writes a report to a private file."""
 
 import errno
 import os
@@ -19,7 +19,10 @@ def markdown_report(session: Session) -> str:
 
 
 def write_report(session: Session, path: Path) -> None:
-    """A page for .html, or else Markdown. The session keeps lines and has been polled. Raises InputError."""
+    """It writes a page for .html, or else Markdown, and raises InputError if it cannot.
+
+    The session must keep lines and have been polled.
+    """
     if any(_is_same(path, one) for one in _inputs(session)):
         raise InputError(f"{path} is part of the input: choose another file for the report")
     is_page = path.suffix.lower() in (".html", ".htm")
@@ -32,7 +35,7 @@ def write_report(session: Session, path: Path) -> None:
 
 def _inputs(session: Session) -> list[Path]:
     found = [*session.found, *(reader.source.path for reader in session.readers)]
-    for run in {member.attempt.run for member in session.members if member.attempt}:
+    for run in {host.attempt.run for host in session.members if host.attempt}:
         found += [run / "run.json", *run.glob("hosts/*/*/*")]
     if session.recording:
         found += [Path(log.found.path) for log in session.recording.logs.values() if os.path.isabs(log.found.path)]

@@ -1,4 +1,4 @@
-"""The JSON that `--notify` sends, with the secrets removed."""
+"""A notification is the JSON that `--notify` sends, with the secrets removed."""
 
 import html
 import json
@@ -33,7 +33,8 @@ class Notification:
 
     def __init__(self, session: Session, news: News, target: str, environment: Mapping[str, str]) -> None:
         diagnosis = session.verdict().diagnosis
-        self._news, self._headline = news, _headline(diagnosis, news)
+        self._news = news
+        self._headline = _headline(diagnosis, news)
         self._record = diagnosis_record(diagnosis) | {"event": news.event, "host": news.host, "run": news.run}
         self._redactor: Redactor | None = None
         try:

@@ -1,4 +1,4 @@
-"""A run's state in a few words."""
+"""This module gives a run's state in a few words."""
 
 from dstui.common import words
 from dstui.logs.phases import TRAINING
@@ -6,18 +6,33 @@ from dstui.records.status import Status
 
 
 def state_word(status: Status) -> str:
-    return "stopped" if status.cause == "terminated" and not status.ranks else status.outcome
+    return "stopped" if _was_stopped(status) else status.outcome
 
 
 def facts(status: Status) -> list[str]:
-    step = None if status.step is None else f"step {status.step}" + (f"/{status.total}" if status.total else "")
-    found = [
-        status.cause if status.outcome == "failed" and state_word(status) != "stopped" else None,
-        words.ranks(status.ranks) if status.ranks else None,
-        step,
-        f"loss {status.loss}" if status.loss and not status.cause else None,
-        f"{words.roughly(status.seconds_left)} left" if status.seconds_left else None,
-        status.phase if status.phase != TRAINING else None,
-        f"! {words.plural(len(status.warnings), 'warning')}" if status.warnings else None,
-    ]
-    return list(filter(None, found))
+    found: list[str] = []
+    if status.cause and status.outcome == "failed" and not _was_stopped(status):
+        found.append(status.cause)
+    if status.ranks:
+        found.append(words.ranks(status.ranks))
+    found += _progress(status)
+    if status.warnings:
+        found.append(f"! {words.plural(len(status.warnings), 'warning')}")
+    return found
+
+
+def _was_stopped(status: Status) -> bool:
+    return status.cause == "terminated" and not status.ranks
+
+
+def _progress(status: Status) -> list[str]:
+    found = []
+    if status.step is not None:
+        found.append(f"step {status.step}/{status.total}" if status.total else f"step {status.step}")
+    if status.loss and not status.cause:
+        found.append(f"loss {status.loss}")
+    if status.seconds_left:
+        found.append(f"{words.roughly(status.seconds_left)} left")
+    if status.phase and status.phase != TRAINING:
+        found.append(status.phase)
+    return found

@@ -1,23 +1,27 @@
-"""A diagnosis as styled paragraphs, which the pane and the plain text both lay out."""
+"""This module turns a diagnosis into styled paragraphs, which the pane and the plain text both lay out."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from dstui.common import words
 from dstui.common.frozen import frozen
 from dstui.common.text import one_line, plain
 from dstui.records.diagnosis import NOTHING, RESULT, SPEED, Diagnosis, EvidenceLine, Fix
 
+Style = Literal["headline", "text", "quote", "aside", "title", "command", "removed", "added", "table"]
+
+_MOST_FILES = 6
 _EFFECTS = {
     NOTHING: "changes neither result nor speed",
     SPEED: "changes only the speed",
     RESULT: "changes the training result",
 }
-_DIFF_STYLES = {"-": "removed", "+": "added"}
+_DIFF_STYLES: dict[str, Style] = {"-": "removed", "+": "added"}
 
 
 @frozen
 class Paragraph:
-    style: str  # "headline", "text", "quote", "aside", "title", "command", "removed", "added" or "table"
+    style: Style
     text: str
     indent: int = 0
     label: str = ""  # stands before the first line
@@ -35,22 +39,40 @@ def headline(diagnosis: Diagnosis) -> Paragraph:
 
 def reasoning(diagnosis: Diagnosis) -> list[Paragraph]:
     timed = any(item.time for item in diagnosis.evidence)
-    found = [paragraph for item in diagnosis.evidence for paragraph in _evidence(item, timed)]
-    suspects = [f"Suspect, inferred: rank {suspect.rank}. {suspect.why}" for suspect in diagnosis.suspects]
-    found += [Paragraph("text", one_line(text), 2) for text in (*suspects, *diagnosis.notes)]
-    for one in diagnosis.warnings:
-        said = f"{one.text} {one.evidence}" + f" {one.advice}" * (not diagnosis.failed)
-        found.append(
-            Paragraph("text", one_line(said).strip(), 2, "Warned before: " if diagnosis.failed else "Warning: ")
-        )
-    if diagnosis.ruled_out:
-        found.append(Paragraph("aside", f"Ruled out: {', '.join(one.why for one in diagnosis.ruled_out)}.", 2))
-    if diagnosis.alternatives:
-        found.append(Paragraph("aside", one_line(f"Or else: {' '.join(a.why for a in diagnosis.alternatives)}"), 2))
-    if len(diagnosis.files) > 1:
-        more = f" and {len(diagnosis.files) - 6} more" if len(diagnosis.files) > 6 else ""
-        found.append(Paragraph("aside", one_line(f"Read: {', '.join(diagnosis.files[:6])}{more}."), 2))
+    found = []
+    for item in diagnosis.evidence:
+        found += _evidence(item, timed)
+    for suspect in diagnosis.suspects:
+        found.append(Paragraph("text", one_line(f"Suspect, inferred: rank {suspect.rank}. {suspect.why}"), 2))
+    found += [Paragraph("text", one_line(note), 2) for note in diagnosis.notes]
+    return found + _warnings(diagnosis) + _asides(diagnosis)
+
+
+def _warnings(diagnosis: Diagnosis) -> list[Paragraph]:
+    found = []
+    for warning in diagnosis.warnings:
+        if diagnosis.failed:
+            label = "Warned before: "
+            text = f"{warning.text} {warning.evidence}"
+        else:
+            label = "Warning: "
+            text = f"{warning.text} {warning.evidence} {warning.advice}"
+        found.append(Paragraph("text", one_line(text).strip(), 2, label))
     return found
+
+
+def _asides(diagnosis: Diagnosis) -> list[Paragraph]:
+    texts = []
+    if diagnosis.ruled_out:
+        texts.append(f"Ruled out: {', '.join(one.why for one in diagnosis.ruled_out)}.")
+    if diagnosis.alternatives:
+        texts.append(one_line(f"Or else: {' '.join(one.why for one in diagnosis.alternatives)}"))
+    if len(diagnosis.files) > 1:
+        names = ", ".join(diagnosis.files[:_MOST_FILES])
+        if len(diagnosis.files) > _MOST_FILES:
+            names += f" and {len(diagnosis.files) - _MOST_FILES} more"
+        texts.append(one_line(f"Read: {names}."))
+    return [Paragraph("aside", text, 2) for text in texts]
 
 
 def fixes(listed: Sequence[Fix]) -> list[list[Paragraph]]:
@@ -59,18 +81,33 @@ def fixes(listed: Sequence[Fix]) -> list[list[Paragraph]]:
 
 def fix(one: Fix, label: str = "") -> list[Paragraph]:
     indent = 2 + len(label)
-    effect = f" ({_EFFECTS[one.effect]})" * bool(one.diff or one.effect != NOTHING)
-    found = [Paragraph("title", one_line(one.title) + effect, 2, label)]
+    found = [Paragraph("title", fix_title(one), 2, label)]
     found += [Paragraph("command", line, indent) for line in plain(one.command or "").splitlines()]
     found += [Paragraph(_DIFF_STYLES.get(line[0], "table"), one_line(line), indent) for line in one.diff]
-    found += [Paragraph("aside", one_line(one.detail), indent)] * bool(one.detail)
+    if one.detail:
+        found.append(Paragraph("aside", one_line(one.detail), indent))
     return found + [Paragraph("table", one_line(row), indent) for row in one.table]
 
 
+def fix_title(one: Fix) -> str:
+    title = one_line(one.title)
+    if one.diff or one.effect != NOTHING:
+        return f"{title} ({_EFFECTS[one.effect]})"
+    return title
+
+
 def _evidence(item: EvidenceLine, timed: bool) -> list[Paragraph]:
-    label = (f"{item.time:%H:%M:%S}  " if item.time else " " * 10) if timed else ""
+    """Where any evidence is `timed`, all of it leaves a column for the time."""
+    if item.time:
+        label = f"{item.time:%H:%M:%S}  "
+    elif timed:
+        label = " " * 10
+    else:
+        label = ""
     found = [Paragraph("text", one_line(item.note), 2, label, item)]
     if item.text:
-        quote = f"{item.file}{f':{item.line}' if item.line else ''}  {words.shortened(item.text, 300)}"
-        found.append(Paragraph("quote", one_line(quote), 2 + (len(label) or 2), evidence=item))
+        place = f"{item.file}:{item.line}" if item.line else item.file
+        quote = f"{place}  {words.shortened(item.text, 300)}"
+        indent = 2 + len(label) if label else 4
+        found.append(Paragraph("quote", one_line(quote), indent, evidence=item))
     return found

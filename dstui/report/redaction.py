@@ -1,4 +1,4 @@
-"""Remove secrets from text: those that it shows to be secrets, and those that any other text has shown to be."""
+"""This module removes secrets from a text: those that it shows to be secrets, and those that another has shown."""
 
 import json
 import re
@@ -10,7 +10,9 @@ from dstui.common.text import plain
 from dstui.report.secret import REMOVED
 from dstui.report.secret_search import secrets_in
 
-_SHORTEST, _PIECE, _TELLING = 4, 8, 16  # characters of a value, of a piece, and of a part that goes even uncut
+_SHORTEST = 4  # characters of a value
+_PIECE = 8  # characters by which values are looked up
+_TELLING = 16  # characters of a part that goes even uncut
 _COMMON = re.compile(
     r"\d{1,5}|bearer|basic|token|secret|password|required|missing|invalid|expired|failed|error|default|model|train",
     re.IGNORECASE,
@@ -20,31 +22,37 @@ _CUT = re.compile(r"\.\.\.|`|$", re.MULTILINE)
 
 
 class Redactor:
-    """Removes the secrets in `sources`, and the given `values`, from any text."""
+    """A redactor removes the secrets in `sources`, and the given `values`, from any text."""
 
     def __init__(self, sources: Iterable[str] = (), values: Iterable[str] = ()) -> None:
-        self._sources, self._values = list(sources), set(values)
+        self._sources = list(sources)
+        self._values = set(values)
 
     @cached_property
     def _known(self) -> "_KnownValues":
         """The search waits for the first use, so that it can run in another thread than the one that reads the job."""
-        found = {value for text in self._sources for secret in secrets_in(plain(text)) for value in secret.values}
-        return _KnownValues(form for value in found | self._values for form in _forms(plain(value)))
+        values = set(self._values)
+        for text in self._sources:
+            for secret in secrets_in(plain(text)):
+                values.update(secret.values)
+        return _KnownValues(form for value in values for form in _forms(plain(value)))
 
     def redact(self, text: str) -> str:
-        """Also takes out terminal escapes, first, because a colour can split a secret or its name."""
+        """It takes out terminal escapes first, because a colour can split a secret or its name."""
         text = plain(text)
+        spans = [(secret.start, secret.end) for secret in secrets_in(text)]
+        spans += self._known.spans_in(text)
         parts: list[str] = []
         position = 0
-        for start, end in sorted([*((one.start, one.end) for one in secrets_in(text)), *self._known.spans_in(text)]):
-            if start > position or not parts:
+        for start, end in sorted(spans):
+            if start > position or not parts:  # spans that touch or overlap become one
                 parts += [text[position:start], REMOVED]
             position = max(position, end)
         return "".join(parts) + text[position:]
 
 
 def _forms(value: str) -> set[str]:
-    """The value as a shell, Python or a URL may spell it, and each of its lines."""
+    """It returns the value as a shell, Python or a URL may spell it, and each of its lines."""
     bare = re.sub(r"\\(.)", r"\1", value.replace("'\"'\"'", "'").replace("'\\''", "'"))
     escaped = {value.replace("'", "'\\''"), repr(value)[1:-1], json.dumps(value)[1:-1], quote(bare, safe="")}
     lines = {line.strip() for line in value.splitlines()}
@@ -83,7 +91,7 @@ class _KnownValues:
 
     def _long_spans(self, text: str) -> Iterator[tuple[int, int]]:
         cuts = {0, *(found.start() for found in _CUT.finditer(text))}
-        for start, end, needed in self._runs(text):
+        for start, end, needed in self._stretches(text):
             may_be_cut = needed <= _TELLING and (start in cuts or end in cuts)
             if end - start >= needed or may_be_cut or text.startswith("...", end):
                 yield start, end
@@ -98,12 +106,18 @@ class _KnownValues:
                 if is_whole or (word in self._starts and text.startswith("...", end)):
                     yield start, end
 
-    def _runs(self, text: str) -> Iterator[tuple[int, int, int]]:
-        """Stretches made of known pieces, each with the length that it needs."""
-        start, least = None, 0
+    def _stretches(self, text: str) -> Iterator[tuple[int, int, int]]:
+        """It yields the stretches that are made of known pieces, each with the length that it needs."""
+        start = None
+        least = 0
         for index in range(len(text) - _PIECE + 2):
-            if needed := self._pieces.get(text[index : index + _PIECE]):
-                start, least = (index, needed) if start is None else (start, min(least, needed))
-            elif start is not None:
-                yield start, index + _PIECE - 1, least
-                start = None
+            needed = self._pieces.get(text[index : index + _PIECE])
+            if not needed:
+                if start is not None:
+                    yield start, index + _PIECE - 1, least
+                    start = None
+            elif start is None:
+                start = index
+                least = needed
+            else:
+                least = min(least, needed)

@@ -1,4 +1,4 @@
-"""A secret's place in a text, and what stands there afterwards."""
+"""This module defines a secret's place in a text, and what stands there afterwards."""
 
 import re
 from typing import NamedTuple

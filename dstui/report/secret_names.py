@@ -1,7 +1,8 @@
-"""Whether a flag's, variable's or key's name says that its value is a secret."""
+"""This module tells whether a flag's, variable's or key's name says that its value is a secret."""
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ALWAYS = re.compile(r"passw(?:or)?d|passphrase|secret(?!ar)|credential|apikey|^creds?$|^authori[sz]ation$|^cookie$")
@@ -11,6 +12,8 @@ _ABOUT = frozenset(
     "file path dir folder type mode method backend name length len size enabled timeout error exception warning "
     "helper provider sock py stdin".split()
 )
+# As a name's last word: the word before it decides.
+_SUFFIXES = ("value", "string", "str", "header", "url", "prod", "dev")
 # Before "token" or "key": it opens something, whatever follows.
 _OPENS = frozenset(
     "api access auth private hf hub huggingface github gh gitlab wandb openai session refresh bearer account".split()
@@ -25,7 +28,7 @@ _OF_TRAINING = frozenset(
 
 
 def opens_something(word: str) -> bool:
-    """Whether a "token" or "key" after this word is a secret."""
+    """A "token" or "key" after such a word is a secret."""
     return word.lower() in _OPENS
 
 
@@ -37,13 +40,20 @@ def names_a_secret(name: str, before: str = "") -> bool:
         return False
     if any(map(_ALWAYS.search, words)):
         return True
-    pairs = list(zip([before.lower(), *words], words, strict=False))
-    if any(first in _OPENS and second in ("token", "key") for first, second in pairs):
-        return True
     if words[0] in ("token", "key") and words[-1] in _OPENS:  # TOKEN_HF
         return True
-    if words[-1] in ("tokens", "keys"):
-        return pairs[-1][0] in _OPENS
-    if words[-1] in ("value", "string", "str", "header", "url", "prod", "dev") and len(words) > 1:
-        pairs.pop()
-    return bool(_AT_THE_END.search(pairs[-1][1])) and pairs[-1][0] not in _OF_TRAINING
+    phrase = [before.lower(), *words]
+    return _has_an_opening_key(phrase) or _ends_like_a_secret(phrase)
+
+
+def _has_an_opening_key(phrase: list[str]) -> bool:
+    return any(first in _OPENS and second in ("token", "key") for first, second in pairwise(phrase))
+
+
+def _ends_like_a_secret(phrase: list[str]) -> bool:
+    """The phrase is the word before the name, and then the name's words."""
+    if phrase[-1] in ("tokens", "keys"):
+        return phrase[-2] in _OPENS
+    if phrase[-1] in _SUFFIXES and len(phrase) > 2:
+        phrase = phrase[:-1]
+    return bool(_AT_THE_END.search(phrase[-1])) and phrase[-2] not in _OF_TRAINING

@@ -1,4 +1,4 @@
-"""Where secrets stand in a text, by their names and by their shapes.
+"""This module finds where secrets stand in a text, by their names and by their shapes.
 
 The time is linear: each pattern is bounded, or starts only where a run of its characters starts, or consumes what
 it has read.
@@ -22,11 +22,12 @@ _WORD_BEFORE = re.compile(r"([A-Za-z]{1,40}) $")
 _OPENING = re.compile(r"(?!'\\'')[bu$]?(\\{0,3}['\"])")  # a shell's '\'' is a quote inside a word
 _QUOTED = {"'": re.compile(r"(?:'\"'\"'|'\\''|\\.|[^'\n])*"), '"': re.compile(r'(?:\\.|[^"\n])*')}
 _ESCAPED_QUOTED = re.compile(r"(?:(?!\\{1,3}['\"]).)*")
-_BARE, _IN_A_QUERY = re.compile(r"(?:[^\s'\"]|['\"](?=\w))*"), re.compile(r"[^\s'\"&#]*")
+_BARE = re.compile(r"(?:[^\s'\"]|['\"](?=\w))*")
+_IN_A_QUERY = re.compile(r"[^\s'\"&#]*")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest) +", re.IGNORECASE)
 _GROUP = re.compile(r"[\[{][^\]}]{0,4000}")
-_MEMBER = re.compile(r"""(['"])([^'"\n]*)\1(\s{0,9}:)?""")
+_GROUP_ITEM = re.compile(r"""(['"])([^'"\n]*)\1(\s{0,9}:)?""")
 _YAML_BLOCK = re.compile(r"(?:[|>][+-]?)?\r?\n( +)(?![ \w.-]{0,80}:\s)\S[^\n]*(?:\n\1[^\n]*)*")
 # After a name and a space only such a word is a value: it has letters and digits, and is no path or dotted name.
 _RANDOM_WORD = re.compile(
@@ -81,17 +82,31 @@ def _secret(text: str, start: int, end: int) -> Secret:
 
 def _named(text: str) -> Iterator[Secret]:
     position = 0
-    while found := _NAMED.search(text, position):
-        position, name = found.end(), found["name"]
-        if not (found["sign"] or name.startswith("-") or (found["comma"] and name.isupper())):
-            if (word := _RANDOM_WORD.match(text, position)) and _announces_a_secret(text, found):
-                yield _secret(text, *word.span(1))
-            continue
-        lead = text[max(0, found.start() - 40) : found.start()]
-        before = _WORD_BEFORE.search(lead) if name.isalpha() else None
-        if names_a_secret(name[-100:], before[1] if before else ""):
-            secrets, position = _value(text, found, lead)
-            yield from (one for one in secrets if not is_placeholder(text[one.start : one.end]))
+    while named := _NAMED.search(text, position):
+        position = named.end()
+        name = named["name"]
+        takes_a_value = named["sign"] or name.startswith("-") or (named["comma"] and name.isupper())
+        if takes_a_value:
+            secrets, position = _assigned(text, named)
+            yield from secrets
+        elif (word := _RANDOM_WORD.match(text, position)) and _announces_a_secret(text, named):
+            yield _secret(text, *word.span(1))
+
+
+def _assigned(text: str, named: re.Match[str]) -> tuple[list[Secret], int]:
+    """It returns the secrets that this name is given, if any, and where the search goes on."""
+    name = named["name"]
+    lead = text[max(0, named.start() - 40) : named.start()]
+    before = _last_word(lead) if name.isalpha() else ""
+    if not names_a_secret(name[-100:], before):
+        return [], named.end()
+    secrets, end = _value(text, named, lead)
+    return [one for one in secrets if not is_placeholder(text[one.start : one.end])], end
+
+
+def _last_word(lead: str) -> str:
+    found = _WORD_BEFORE.search(lead)
+    return found[1] if found else ""
 
 
 def _announces_a_secret(text: str, named: re.Match[str]) -> bool:
@@ -101,42 +116,74 @@ def _announces_a_secret(text: str, named: re.Match[str]) -> bool:
         return False
     if name.lower() not in _EVERYDAY_NAMES:
         return "." not in name and names_a_secret(name)
-    before = _WORD_BEFORE.search(text[max(0, named.start() - 40) : named.start()])
-    return before is not None and opens_something(before[1])
+    return opens_something(_last_word(text[max(0, named.start() - 40) : named.start()]))
 
 
 def _value(text: str, named: re.Match[str], lead: str) -> tuple[list[Secret], int]:
-    """What follows a secret's name, and where it ends."""
-    start, colon = named.end(), (named["sign"] or "").endswith(":")
+    """It returns what follows a secret's name, and where that ends. `lead` stands before the name."""
+    start = named.end()
     if text.startswith(REMOVED, start):
         return [], start
-    if colon and (block := _YAML_BLOCK.match(text, start)):
+    if _has_colon(named) and (block := _YAML_BLOCK.match(text, start)):
         lines = tuple(line.strip("\r -'\"") for line in block[0].split("\n")[1:])
         return [Secret(block.end(1), block.end(), lines)], block.end()
     if group := _GROUP.match(text, start):
-        members = [one.span(2) for one in _MEMBER.finditer(text, *group.span()) if not one[3]]
-        spans = members or [(start + 1, min(group.end(), _end(_BARE, text, start, group.end())))]
-        return [_secret(text, *span) for span in spans], spans[-1][1]
+        secrets = _in_group(text, group)
+        return secrets, secrets[-1].end
+    return _single_value(text, named, lead)
+
+
+def _has_colon(named: re.Match[str]) -> bool:
+    return (named["sign"] or "").endswith(":")
+
+
+def _in_group(text: str, group: re.Match[str]) -> list[Secret]:
+    """Of a list or a dictionary it takes the quoted values, not the keys, or else the first word."""
+    start, end = group.span()
+    quoted = [_secret(text, *item.span(2)) for item in _GROUP_ITEM.finditer(text, start, end) if not item[3]]
+    return quoted or [_secret(text, start + 1, _end(_BARE, text, start, end))]
+
+
+def _single_value(text: str, named: re.Match[str], lead: str) -> tuple[list[Secret], int]:
+    start = named.end()
     if opening := _OPENING.match(text, start):
-        start, pattern = opening.end(), _QUOTED.get(opening[1], _ESCAPED_QUOTED)
-    elif lead.endswith(("?", "&")):
-        pattern = _IN_A_QUERY
-    elif lead.endswith(("'", '"')) and named["sign"] and not named["closed"]:  # '--password=two words'
-        pattern = _QUOTED[lead[-1]]
-    elif colon and not named["closed"] and not lead.rpartition("\n")[2].strip():  # YAML
-        pattern = _REST_OF_LINE
+        start = opening.end()
+        pattern = _QUOTED.get(opening[1], _ESCAPED_QUOTED)
     else:
-        pattern = _BARE
+        pattern = _unquoted_pattern(named, lead)
     if not named["sign"] and text.startswith("--", start):  # the name was a switch
         return [], named.end()
     if scheme := _SCHEME.match(text, start):
         start = scheme.end()
     end = _end(pattern, text, start, len(text))
-    value = text[start:end] if opening else text[start:end].rstrip(",;)]} \\")
-    # In "bad token: expected a string" the word is no secret, and would go from every other line too.
-    is_prose = colon and pattern is _BARE and value.isalpha() and len(value) < 16 and text.startswith(" ", end)
-    values = () if is_prose else (value, *value.split()[:1]) if pattern is _REST_OF_LINE else (value,)
+    value = text[start:end]
+    if not opening:
+        value = value.rstrip(",;)]} \\")
+    values: tuple[str, ...] = (value,)
+    if pattern is _REST_OF_LINE:  # a comment may follow the first word
+        values = (value, *value.split()[:1])
+    elif pattern is _BARE and _has_colon(named) and _is_prose(value, text, end):
+        values = ()
     return [Secret(start, start + len(value), values)], end
+
+
+def _unquoted_pattern(named: re.Match[str], lead: str) -> re.Pattern[str]:
+    """Where a value has no quote of its own, what stands before its name shows how far it goes."""
+    if lead.endswith(("?", "&")):
+        return _IN_A_QUERY
+    if named["closed"]:
+        return _BARE
+    if lead.endswith(("'", '"')) and named["sign"]:  # '--password=two words'
+        return _QUOTED[lead[-1]]
+    starts_its_line = not lead.rpartition("\n")[2].strip()
+    if _has_colon(named) and starts_its_line:  # YAML
+        return _REST_OF_LINE
+    return _BARE
+
+
+def _is_prose(value: str, text: str, end: int) -> bool:
+    """In "bad token: expected a string" the word is no secret, and would go from every other line too."""
+    return value.isalpha() and len(value) < 16 and text.startswith(" ", end)
 
 
 def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
@@ -145,24 +192,27 @@ def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
 
 
 def _in_pem_blocks(text: str) -> Iterator[Secret]:
-    """Line by line, since each may follow a rank's prefix, and be quoted without the others."""
+    """Each line is a secret, since each may follow a rank's prefix, and be quoted without the others."""
     position = 0
     while begin := _PEM.search(text, position):
-        end = text.find("-----END", begin.end(), begin.end() + 16_000)
-        position = end if end >= 0 else begin.end() + 16_000
-        lines = _PEM_LINE.finditer(text, begin.end(), position)
-        yield from (_secret(text, *line.span()) for line in lines if end >= 0 or not line[1])
+        limit = begin.end() + 16_000
+        end = text.find("-----END", begin.end(), limit)
+        is_closed = end >= 0
+        position = end if is_closed else limit
+        for line in _PEM_LINE.finditer(text, begin.end(), position):
+            is_short = bool(line[1])
+            if is_closed or not is_short:
+                yield _secret(text, *line.span())
 
 
 def _in_base64(text: str) -> Iterator[Secret]:
     """DeepSpeed takes its config in this form. It may have been cut anywhere."""
     for found in _BASE64_JSON.finditer(text):
         digits = found[0].rstrip("=")
-        digits = digits[:-1] if len(digits) % 4 == 1 else digits
-        inner = (
-            list(secrets_in(base64.urlsafe_b64decode(digits + "==").decode(errors="replace")))
-            if digits.isascii()
-            else []
-        )
-        if inner:
+        if len(digits) % 4 == 1:  # a lone digit holds no whole byte
+            digits = digits[:-1]
+        if not digits.isascii():
+            continue
+        decoded = base64.urlsafe_b64decode(digits + "==").decode(errors="replace")
+        if inner := list(secrets_in(decoded)):
             yield Secret(*found.span(), (found[0], *(value for secret in inner for value in secret.values)))

@@ -1,4 +1,4 @@
-"""The one Redactor for whatever leaves the machine about a run: a report or a notification."""
+"""This module makes the one Redactor for whatever leaves the machine about a run: a report or a notification."""
 
 import json
 import os
@@ -29,9 +29,9 @@ def redactor_for(
     """`logs` are from `log_texts`, `outgoing` is all that will be sent, and `environment` is the job's, if known."""
     # The shell that asks for a report often has the tokens that the job had.
     variables = [*os.environ.items(), *(environment or {}).items()]
-    for member in session.members:
-        if member.recording:
-            variables += member.recording.context.variables.items()
+    for host in session.members:
+        if host.recording:
+            variables += host.recording.context.variables.items()
     values = [value for name, value in variables if names_a_secret(name) and not is_placeholder(value)]
     for url in _URL.findall(notify):
         values += [url, *_URL_KEY.findall(url.partition("://")[2])]
@@ -47,7 +47,7 @@ def as_text(document: Document) -> str:
 
 
 def _uncut(session: Session) -> Iterator[str]:
-    """What the diagnosis took its quotes from, and the settings that may name a secret which stands bare in it."""
+    """It yields what the diagnosis quoted from, and the settings that may name a secret which stands bare in it."""
     verdict = session.verdict()
     job = verdict.case.job if verdict.case else job_of(verdict.launch, session.state())
     clues = [clue for clue in verdict.launch.clues if isinstance(clue, Error | Launched | Spawned | WorkerFailed)]
@@ -57,10 +57,16 @@ def _uncut(session: Session) -> Iterator[str]:
 
 
 def _commands(session: Session) -> set[str]:
-    """The recorded commands and configs of every host."""
+    """It returns the recorded commands and configs of every host."""
     texts: set[str] = set()
-    for recording in filter(None, (member.recording for member in session.members)):
-        for argv in {recording.started.command or (), *(process.seen.argv for process in recording.processes)}:
-            texts.update(argv, [shell_line(argv)])
+    for host in session.members:
+        recording = host.recording
+        if not recording:
+            continue
+        commands = {process.seen.argv for process in recording.processes}
+        commands.add(recording.started.command or ())
+        for argv in commands:
+            texts.update(argv)
+            texts.add(shell_line(argv))
         texts.update(recording.copies.values())
     return texts

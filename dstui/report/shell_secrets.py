@@ -1,4 +1,4 @@
-"""Secrets in commands: assignments as `set -x` prints them, and passwords that programs take as arguments.
+"""This module finds secrets in commands: assignments as `set -x` prints them, and passwords given as arguments.
 
 The time is linear: a command is read for a few words only, and an assignment's value is read once.
 """
@@ -11,7 +11,8 @@ from typing import NamedTuple
 from dstui.report.secret import Secret, is_placeholder
 from dstui.report.secret_names import names_a_secret
 
-_MOST_WORDS, _LEAD = 16, 300  # words of a command, and characters before it in its line
+_MOST_WORDS = 16  # of a command
+_LEAD = 300  # characters before a command in its line
 
 # bash and zsh quote a word that needs it, in pieces: 'it'\''s', $'a\tb'. Only bash lets one span lines.
 _QUOTED = r"""(?:\$'(?:\\.|[^'\\\n])*'|'(?:[^'\n]|\n(?!\+)){0,8000}'|"(?:\\.|[^"\\\n])*"|\\['"]){1,100}"""
@@ -89,12 +90,19 @@ def _assigned(text: str, assignment: re.Match[str]) -> list[Secret]:
     start = assignment.end()
     if assignment["quote"]:  # export 'NAME=two words'
         word = _quoted_word(text, assignment.start())
-        return [Secret(start, max(start, word.end), (word.value.partition("=")[2],))] if word else []
+        if not word:
+            return []
+        return [Secret(start, max(start, word.end), (word.value.partition("=")[2],))]
     if word := _quoted_word(text, start):
         return [_secret(word)]
     lead = _lead(text, assignment.start())
     if not _TRACE.search(lead) and not _DECLARES.search(lead):
         return []
+    return _unquoted_values(text, start)
+
+
+def _unquoted_values(text: str, start: int) -> list[Secret]:
+    """It returns an array's items, or the one value of an assignment that a shell has printed without quotes."""
     if is_placeholder(_word(text, start).value):
         return []
     if array := _ARRAY.match(text, start):
@@ -134,9 +142,9 @@ def _option_value(words: list[_Word], command: str) -> list[Secret]:
             continue
         if value.value.startswith("-"):
             return []
-        if command == "curl" and ":" in value.value:
-            user, _, password = value.value.partition(":")
-            return [Secret(value.start + len(user) + 1, value.end, (password,))] if password else [_secret(value)]
+        user, _, password = value.value.partition(":")
+        if command == "curl" and password:
+            return [Secret(value.start + len(user) + 1, value.end, (password,))]
         return [_secret(value)]
     return []
 
@@ -160,21 +168,26 @@ def _setting_values(words: list[_Word]) -> Iterator[Secret]:
 
 
 def _piped(text: str) -> Iterator[Secret]:
-    """A shell traces the two ends of `echo X | docker login --password-stdin` on two lines, in either order."""
     for reader in _READS_A_SECRET.finditer(text):
-        before = "\n".join(text[max(0, reader.start() - 4000) : reader.start()].split("\n")[-2:])
-        after = "\n".join(text[reader.start() : reader.end() + _LEAD].split("\n")[:2])
-        start = reader.start() - len(before)
-        echoes = list(_ECHOED.finditer(text, start, reader.start()))[-1:]
-        echoes += list(_ECHOED.finditer(text, reader.end(), reader.start() + len(after)))[:1]
-        for echo in echoes:
+        for echo in _echoes_beside(text, reader):
             word = _word(text, echo.end())
             if " " not in word.value:  # or else it is a message
                 yield _secret(word)
 
 
+def _echoes_beside(text: str, reader: re.Match[str]) -> Iterator[re.Match[str]]:
+    """A shell traces the two ends of `echo X | docker login --password-stdin` on two lines, in either order."""
+    start, end = reader.span()
+    before = "\n".join(text[max(0, start - 4000) : start].split("\n")[-2:])
+    after = "\n".join(text[start : end + _LEAD].split("\n")[:2])
+    if earlier := list(_ECHOED.finditer(text, start - len(before), start)):
+        yield earlier[-1]
+    if later := _ECHOED.search(text, end, start + len(after)):
+        yield later
+
+
 def _words_after(text: str, position: int) -> list[_Word]:
-    """The rest of a command, as a shell prints it or as Python prints a list."""
+    """It reads the rest of a command, as a shell prints it or as Python prints a list."""
     words: list[_Word] = []
     while len(words) < _MOST_WORDS:
         if item := _LIST_ITEM.match(text, position):
@@ -189,7 +202,9 @@ def _words_after(text: str, position: int) -> list[_Word]:
         if word.value in ("|", "||", "&&", ";"):
             break
         words.append(word)
-        position = word.end + text.startswith(("'", '"'), word.end)
+        position = word.end
+        if text.startswith(("'", '"'), position):  # the word's closing quote
+            position += 1
     return words
 
 
@@ -206,8 +221,11 @@ def _quoted_word(text: str, start: int) -> _Word | None:
     found = _QUOTED_WORD.match(text, start)
     if not found:
         return None
-    opening = 2 if found[0].startswith("$") else int(not found[0].startswith("\\"))
-    return _Word(start + opening, found.end() - 1, _PIECE.sub(_unquoted, found[0]))
+    if found[0].startswith("$'"):
+        start += 2
+    elif not found[0].startswith("\\"):
+        start += 1
+    return _Word(start, found.end() - 1, _PIECE.sub(_unquoted, found[0]))
 
 
 def _unquoted(piece: re.Match[str]) -> str:

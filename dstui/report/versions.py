@@ -1,4 +1,4 @@
-"""The versions of a job's software, from its log and from folder names. Nothing is executed."""
+"""This module finds the versions of a job's software, from its log and from folder names. Nothing is executed."""
 
 import os
 import re
@@ -42,10 +42,19 @@ def versions_of(texts: Sequence[str], process: Seen | None) -> dict[str, str | N
     installed = _installed(process) if process else {}
     found: dict[str, str | None] = {}
     for name, patterns in _IN_LOGS.items():
-        matches = (match[1] for pattern in patterns for text in texts if (match := re.search(pattern, text)))
-        logged, beside = next(matches, None), installed.get(name)
-        found[name] = beside if not logged or (beside or "").startswith(f"{logged}.") else logged
+        logged = _first_match(patterns, texts)
+        on_disk = installed.get(name)
+        is_more_exact = on_disk is not None and on_disk.startswith(f"{logged}.")
+        found[name] = on_disk if not logged or is_more_exact else logged
     return found
+
+
+def _first_match(patterns: Sequence[str], texts: Sequence[str]) -> str | None:
+    for pattern in patterns:
+        for text in texts:
+            if match := re.search(pattern, text):
+                return match[1]
+    return None
 
 
 def _installed(process: Seen) -> dict[str, str]:
@@ -53,19 +62,39 @@ def _installed(process: Seen) -> dict[str, str]:
     if not is_python(program) or "/" not in program:  # the job's PATH is not recorded
         return {}
     interpreter = Path(process.cwd or "/", program)  # not resolved: a venv's is a link to the system's
-    prefix, found = interpreter.parent.parent, {}
+    found: dict[str, str] = {}
     with suppress(OSError, ValueError):
-        folders = sorted(prefix.glob("lib/python3.*/site-packages"))
-        named = [one for one in folders if one.parent.name == os.path.basename(os.path.realpath(interpreter))]
-        if len(folders := named or folders) != 1:
-            return {}
-        found["Python"] = folders[0].parent.name.removeprefix("python")
-        with suppress(OSError):
-            exact = re.search(r"^version\w* = (\d+\.\d+\.\d+)", read_small(str(prefix / "pyvenv.cfg")), re.MULTILINE)
-            found |= {"Python": exact[1]} if exact else {}
-        # A package that was installed after the start is not the one that ran.
-        entries = [one.name for one in folders[0].glob("*.dist-info") if one.stat().st_mtime <= process.time]
-        for name, package in _PACKAGES.items():
-            matches = [match for one in entries if (match := re.fullmatch(rf"{package}-(.+)\.dist-info", one))]
-            found |= {name: matches[0][1]} if len(matches) == 1 else {}
+        if folder := _site_packages(interpreter):
+            found["Python"] = folder.parent.name.removeprefix("python")
+            if exact := _venv_version(interpreter.parent.parent):
+                found["Python"] = exact
+            found |= _package_versions(folder, process.time)
+    return found
+
+
+def _site_packages(interpreter: Path) -> Path | None:
+    """It returns None unless exactly one folder can be this interpreter's."""
+    folders = sorted(interpreter.parent.parent.glob("lib/python3.*/site-packages"))
+    real_name = os.path.basename(os.path.realpath(interpreter))
+    candidates = [folder for folder in folders if folder.parent.name == real_name] or folders
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _venv_version(prefix: Path) -> str | None:
+    try:
+        settings = read_small(str(prefix / "pyvenv.cfg"))
+    except OSError:
+        return None
+    found = re.search(r"^version\w* = (\d+\.\d+\.\d+)", settings, re.MULTILINE)
+    return found[1] if found else None
+
+
+def _package_versions(site_packages: Path, started: float) -> dict[str, str]:
+    # A package that was installed after the start is not the one that ran.
+    entries = [one.name for one in site_packages.glob("*.dist-info") if one.stat().st_mtime <= started]
+    found = {}
+    for name, package in _PACKAGES.items():
+        versions = [match[1] for one in entries if (match := re.fullmatch(rf"{package}-(.+)\.dist-info", one))]
+        if len(versions) == 1:
+            found[name] = versions[0]
     return found
