@@ -1,1 +1,1 @@
-"""Arguments, lazy dispatch and exit statuses."""
+"""This package reads the arguments, imports the chosen command, and gives the exit status."""

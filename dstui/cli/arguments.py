@@ -1,4 +1,4 @@
-"""The command line."""
+"""This module defines and parses the command line."""
 
 import argparse
 import math
@@ -28,6 +28,7 @@ _EXAMPLES = """examples:
   dstui doctor -- torchrun --nproc_per_node 8 train.py
   kubectl logs trainer-0 | dstui diagnose - --json"""
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
+_PID_STANDS_ALONE = "--pid finds the logs by itself: give no path and no command"
 _VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--pid", "--notify", "--hang-after", "--on-hang")
 
 
@@ -37,21 +38,45 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(argv: list[str]) -> argparse.Namespace:
-    own, command = (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, None)
-    words = [
-        i for i, word in enumerate(own) if not word.startswith("-") and (not i or own[i - 1] not in _VALUE_OPTIONS)
-    ]
-    name = own[words[0]] if words else None
-    if name in _SUBCOMMANDS:
-        parser = _Parser(prog=f"dstui {name}", allow_abbrev=False)
-        _SUBCOMMANDS[name](parser)
-        if name == "doctor":
-            return parser.parse_args(
-                own[: words[0]] + own[words[0] + 1 :], argparse.Namespace(action=name, command=command or [])
-            )
-        rest = argv[: words[0]] + argv[words[0] + 1 :]
-        parse = parser.parse_args if command is not None else parser.parse_intermixed_args
-        return parse(rest, argparse.Namespace(action=name))
+    own, command = _split_at_dashes(argv)
+    position = _first_word(own)
+    name = None if position is None else own[position]
+    if position is not None and name in _SUBCOMMANDS:
+        return _parse_subcommand(name, argv[:position] + argv[position + 1 :])
+    if command is None and name in _PROGRAMS and not Path(name).exists():
+        raise InputError(f"to start a command, put -- before it: dstui -- {name} ...")
+    return _parse_watching(own, command)
+
+
+def _split_at_dashes(argv: list[str]) -> tuple[list[str], list[str] | None]:
+    """It returns dstui's own arguments, and those after `--` if that is there."""
+    if "--" not in argv:
+        return argv, None
+    dashes = argv.index("--")
+    return argv[:dashes], argv[dashes + 1 :]
+
+
+def _first_word(own: list[str]) -> int | None:
+    """It returns the position of the first argument that is neither an option nor an option's value."""
+    for position, word in enumerate(own):
+        is_value = position > 0 and own[position - 1] in _VALUE_OPTIONS
+        if not word.startswith("-") and not is_value:
+            return position
+    return None
+
+
+def _parse_subcommand(name: str, argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog=f"dstui {name}", allow_abbrev=False)
+    _SUBCOMMANDS[name](parser)
+    own, command = _split_at_dashes(argv)
+    if name == "doctor":
+        return parser.parse_args(own, argparse.Namespace(action=name, command=command or []))
+    if command is None:
+        return parser.parse_intermixed_args(argv, argparse.Namespace(action=name))
+    return parser.parse_args(argv, argparse.Namespace(action=name))
+
+
+def _parse_watching(own: list[str], command: list[str] | None) -> argparse.Namespace:
     parser = _Parser(
         prog="dstui",
         usage=_USAGE,
@@ -61,19 +86,30 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     _main_options(parser)
-    if command is None and name in _PROGRAMS and not Path(name).exists():
-        raise InputError(f"to start a command, put -- before it: dstui -- {name} ...")
     arguments = parser.parse_intermixed_args(own, argparse.Namespace(command=command))
-    if command is not None and (not command or not command[0]):
-        parser.error("no command after --")
-    if command and arguments.paths:
-        parser.error(f"{arguments.paths[0]} stands before --: give paths to watch or a command to start, not both")
-    if arguments.pid and (command or arguments.paths):
-        parser.error("--pid finds the logs by itself: give no path and no command")
-    if arguments.retry and not command:
-        parser.error("--retry needs a command: dstui does not know all that an attached job was started with")
-    arguments.action = "run" if command else "attach" if arguments.paths or arguments.pid else "pick"
+    if command is not None:
+        _check_start(parser, arguments, command)
+        arguments.action = "run"
+    else:
+        _check_attach(parser, arguments)
+        arguments.action = "attach" if arguments.paths or arguments.pid else "pick"
     return arguments
+
+
+def _check_start(parser: _Parser, arguments: argparse.Namespace, command: list[str]) -> None:
+    if not command or not command[0]:
+        parser.error("no command after --")
+    if arguments.paths:
+        parser.error(f"{arguments.paths[0]} stands before --: give paths to watch or a command to start, not both")
+    if arguments.pid:
+        parser.error(_PID_STANDS_ALONE)
+
+
+def _check_attach(parser: _Parser, arguments: argparse.Namespace) -> None:
+    if arguments.pid and arguments.paths:
+        parser.error(_PID_STANDS_ALONE)
+    if arguments.retry:
+        parser.error("--retry needs a command: dstui does not know all that an attached job was started with")
 
 
 def _path(text: str) -> Path:
@@ -158,7 +194,8 @@ def options_by_command() -> dict[str, list[str]]:
     """The empty name stands for watching."""
     found = {}
     for name, define in {"": _main_options, **_SUBCOMMANDS}.items():
-        define(parser := _Parser())
+        parser = _Parser()
+        define(parser)
         found[name] = re.findall(r"^  (?:-\w(?: \w+)?, )?(--[\w-]+)", parser.format_help(), re.MULTILINE)
     return found
 

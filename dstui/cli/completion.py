@@ -1,4 +1,6 @@
-"""`dstui completion`: scripts made from the parsers, so that they cannot drift."""
+"""`dstui completion` prints scripts that are made from the parsers, so that they cannot drift."""
+
+from typing import Literal
 
 from dstui.cli.arguments import options_by_command
 from dstui.cli.output import STDOUT, write_line
@@ -17,26 +19,37 @@ _BASH = """_dstui() {
     COMPREPLY=($(compgen -W "$choices" -- "$word"))
 }
 complete -o default -F _dstui dstui"""
+_BASH_IN_ZSH = "autoload -U +X compinit bashcompinit && compinit && bashcompinit\n"
 
 
-def completion_command(shell: str) -> int:
+def completion_command(shell: Literal["bash", "zsh", "fish"]) -> int:
     options = options_by_command()
-    commands = " ".join(filter(None, options))
+    commands = " ".join(name for name in options if name)
     if shell == "fish":
-        lines = [f"complete -c dstui -n __fish_use_subcommand -a '{commands}'"]
-        for name, flags in options.items():
-            when = f"__fish_seen_subcommand_from {name}" if name else f"not __fish_seen_subcommand_from {commands}"
-            lines += [
-                f"complete -c dstui -n '{when}' -l {flag[2:]}" + f" -x -a '{_VALUES.get(flag)}'" * (flag in _VALUES)
-                for flag in flags
-            ]
-        script = "\n".join(lines)
+        script = _fish_script(options, commands)
+    elif shell == "zsh":
+        script = _BASH_IN_ZSH + _bash_script(options, commands)
     else:
-        cases = {f"{flag}:*": values for flag, values in _VALUES.items()}
-        cases |= {f"*:-*:{name or '*'}": " ".join(options[name]) for name in sorted(options, reverse=True)}
-        script = _BASH % "\n".join(
-            f"        {case}) choices='{words}' ;;" for case, words in (cases | {"*dstui:*": commands}).items()
-        )
-        script = "autoload -U +X compinit bashcompinit && compinit && bashcompinit\n" * (shell == "zsh") + script
+        script = _bash_script(options, commands)
     write_line(STDOUT, script)
     return 0
+
+
+def _fish_script(options: dict[str, list[str]], commands: str) -> str:
+    lines = [f"complete -c dstui -n __fish_use_subcommand -a '{commands}'"]
+    for name, flags in options.items():
+        when = f"__fish_seen_subcommand_from {name}" if name else f"not __fish_seen_subcommand_from {commands}"
+        for flag in flags:
+            line = f"complete -c dstui -n '{when}' -l {flag[2:]}"
+            if flag in _VALUES:
+                line += f" -x -a '{_VALUES[flag]}'"
+            lines.append(line)
+    return "\n".join(lines)
+
+
+def _bash_script(options: dict[str, list[str]], commands: str) -> str:
+    cases = {f"{flag}:*": values for flag, values in _VALUES.items()}
+    for name in sorted(options, reverse=True):  # the empty name matches any command, so it comes last
+        cases[f"*:-*:{name or '*'}"] = " ".join(options[name])
+    cases["*dstui:*"] = commands
+    return _BASH % "\n".join(f"        {case}) choices='{words}' ;;" for case, words in cases.items())

@@ -1,9 +1,10 @@
-"""`dstui diagnose`."""
+"""`dstui diagnose` prints the diagnosis of logs or of a run."""
 
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,22 +19,31 @@ from dstui.views.take_snapshot import notices
 
 
 def diagnose_command(paths: Sequence[Path], as_json: bool) -> int:
-    streams = [path for path in paths if str(path) == "-" or is_pipe(path)]
-    if not streams:
-        diagnosis = read_and_diagnose(Session.open(paths))
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            copies = {
-                path: spool(path, Path(folder, str(number))) for number, path in enumerate(dict.fromkeys(streams))
-            }
-            session = Session.open([copies.get(path, path) for path in paths])
-            session.names = {copy: "stdin" if str(path) == "-" else str(path) for path, copy in copies.items()}
-            diagnosis = read_and_diagnose(session)
+    with open_session(paths) as session:
+        diagnosis = read_and_diagnose(session)
     if as_json:
         write_line(STDOUT, to_json(diagnosis))
     else:
         print_diagnosis(STDOUT, diagnosis)
     return 1 if diagnosis.failed else 0
+
+
+@contextmanager
+def open_session(paths: Sequence[Path], keep_lines: bool = False) -> Iterator[Session]:
+    """Standard input and pipes are copied into files, which last as long as the context."""
+    streams = streams_among(paths)
+    if not streams:
+        yield Session.open(paths, keep_lines=keep_lines)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copies = {path: _spool(path, Path(folder, str(number))) for number, path in enumerate(streams)}
+        session = Session.open([copies.get(path, path) for path in paths], keep_lines=keep_lines)
+        session.names = {copy: "stdin" if str(path) == "-" else str(path) for path, copy in copies.items()}
+        yield session
+
+
+def streams_among(paths: Sequence[Path]) -> list[Path]:
+    return [path for path in dict.fromkeys(paths) if str(path) == "-" or _is_pipe(path)]
 
 
 def final_diagnosis(session: Session) -> Diagnosis:
@@ -52,14 +62,14 @@ def read_and_diagnose(session: Session) -> Diagnosis:
     return final_diagnosis(session)
 
 
-def is_pipe(path: Path) -> bool:
+def _is_pipe(path: Path) -> bool:
     try:
         return path.is_fifo()
     except OSError:
         return False
 
 
-def spool(path: Path, copy: Path) -> Path:
+def _spool(path: Path, copy: Path) -> Path:
     name = "standard input" if str(path) == "-" else str(path)
     try:
         if str(path) == "-" and not sys.stdin:

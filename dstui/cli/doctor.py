@@ -1,4 +1,4 @@
-"""`dstui doctor`, and the same checks before `dstui -- CMD`."""
+"""This module runs `dstui doctor`, and the same checks before `dstui -- CMD`."""
 
 import json
 import time
@@ -26,29 +26,44 @@ def doctor_command(command: Sequence[str], as_json: bool, with_collective: bool,
         say("running an all-reduce through the launcher...")
         outcomes["collective"] = collective(launcher)
     if as_json:
-        checks = [
-            {"id": name, "status": one.status, "detail": one.detail, "fixes": list(map(fix_record, one.fixes))}
-            for name, one in outcomes.items()
-        ]
-        write_line(STDOUT, json.dumps({"schema": SCHEMA, "checks": checks}, indent=2))
+        _print_json(outcomes)
     else:
-        fixes = [
-            fix for status in (FAIL, WARN) for one in outcomes.values() if one.status == status for fix in one.fixes
-        ]
-        print_paragraphs(STDOUT, [[_line(name, one) for name, one in outcomes.items()], *paragraphs.fixes(fixes)])
-    return int(any(one.status == FAIL for one in outcomes.values()))
+        _print_text(outcomes)
+    return 1 if any(outcome.status == FAIL for outcome in outcomes.values()) else 0
 
 
 def warnings_before(command: Sequence[str]) -> list[Checked]:
-    """Those that failed first. Nothing here may keep the job from starting."""
+    """Nothing here may keep the job from starting."""
     try:
         outcomes = run_checks(command)
     except Exception:
         return []
-    found = [(name, one) for status in (FAIL, WARN) for name, one in outcomes.items() if one.status == status]
-    return [Checked(time.time(), name, one.status, one.detail) for name, one in found]
+    return [Checked(time.time(), name, outcome.status, outcome.detail) for name, outcome in _problems(outcomes).items()]
+
+
+def _problems(outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+    """It returns the checks that failed, and then those that warn."""
+    failures = {name: outcome for name, outcome in outcomes.items() if outcome.status == FAIL}
+    warnings = {name: outcome for name, outcome in outcomes.items() if outcome.status == WARN}
+    return failures | warnings
+
+
+def _print_json(outcomes: dict[str, Outcome]) -> None:
+    checks = [
+        {"id": name, "status": outcome.status, "detail": outcome.detail, "fixes": list(map(fix_record, outcome.fixes))}
+        for name, outcome in outcomes.items()
+    ]
+    write_line(STDOUT, json.dumps({"schema": SCHEMA, "checks": checks}, indent=2))
+
+
+def _print_text(outcomes: dict[str, Outcome]) -> None:
+    lines = [_line(name, outcome) for name, outcome in outcomes.items()]
+    fixes = [fix for outcome in _problems(outcomes).values() for fix in outcome.fixes]
+    print_paragraphs(STDOUT, [lines, *paragraphs.fixes(fixes)])
 
 
 def _line(name: str, outcome: Outcome) -> Paragraph:
-    status = outcome.status.upper() if outcome.status in (FAIL, WARN) else outcome.status
-    return Paragraph("title" if status.isupper() else "text", one_line(outcome.detail), 0, f"{status:<9}{name:<13}")
+    detail = one_line(outcome.detail)
+    if outcome.status in (FAIL, WARN):
+        return Paragraph("title", detail, 0, f"{outcome.status.upper():<9}{name:<13}")
+    return Paragraph("text", detail, 0, f"{outcome.status:<9}{name:<13}")

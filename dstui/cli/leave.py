@@ -1,4 +1,4 @@
-"""What dstui prints when it leaves, and the exit status of `dstui -- CMD`."""
+"""This module prints dstui's last words, and gives the exit status of `dstui -- CMD`."""
 
 import math
 import os
@@ -31,17 +31,24 @@ def leave(session: Session, descriptor: int, patience: float = math.inf, seen_st
         _print(session, diagnosis, descriptor)
     except Exception as error:  # the job's exit status matters more
         say(f"the diagnosis failed ({type(error).__name__}: {error})")
-    attempt, recording = session.attempt, session.recording
-    if not attempt:
+    if not session.attempt:
         return 0
-    if not recording:
-        return _status_without_a_recording(attempt, seen_status)
+    if not session.recording:
+        return _status_without_a_recording(session.attempt, seen_status)
+    return _say_what_is_left(session, session.attempt, session.recording, diagnosis, descriptor)
+
+
+def _say_what_is_left(
+    session: Session, attempt: Attempt, recording: Recording, diagnosis: Diagnosis | None, descriptor: int
+) -> int:
+    """It says whether the job still runs and how to come back to it, and returns the exit status."""
     job = quoted(job_name(attempt.run, recording.job_id))
     choices = f"\n  Come back:  dstui {job}\n  Stop it:    dstui stop {job}"
-    see_it_again = f"See it again:  dstui {quoted(str(attempt.run)) if _is_the_latest(attempt, session) else job}"
+    shortest_name = quoted(str(attempt.run)) if _is_the_latest(attempt, session) else job
+    see_it_again = f"See it again:  dstui {shortest_name}"
     failed = diagnosis is not None and diagnosis.failed and _is_own_failure(session)
     runs_on = _runs_on(session, recording)
-    if not runs_on and any(member.watch.stopped_hang for member in session.members):
+    if not runs_on and _was_stopped_for_a_hang(session):
         write_line(descriptor, see_it_again)
         return _STOPPED_HANG
     if failed and _may_be_run_again(session.watch):
@@ -50,7 +57,7 @@ def leave(session: Session, descriptor: int, patience: float = math.inf, seen_st
     if runs_on:
         write_line(descriptor, f"The job is still running.{choices}")
         return 0
-    if session.liveness.job and (not_worth_waiting_for(recording) or membership.marked(attempt)):
+    if _has_leftovers(session, attempt, recording):
         write_line(descriptor, f"The command has ended, but some of its processes are still running.{choices}")
     else:
         write_line(descriptor, see_it_again)
@@ -70,7 +77,7 @@ def _last_diagnosis(session: Session, patience: float) -> Diagnosis:
 
 
 def _only_the_recorder_is_left(session: Session) -> bool:
-    """It is about to write down how the job ended."""
+    """The recorder is then about to write down how the job ended."""
     recording = session.recording
     if not recording or not recording.job or not is_local(recording):
         return False
@@ -98,6 +105,16 @@ def _runs_on(session: Session, recording: Recording) -> bool:
     return has_live_process(recording)
 
 
+def _was_stopped_for_a_hang(session: Session) -> bool:
+    return any(host.watch.stopped_hang for host in session.members)
+
+
+def _has_leftovers(session: Session, attempt: Attempt, recording: Recording) -> bool:
+    if not session.liveness.job:
+        return False
+    return not_worth_waiting_for(recording) or bool(membership.marked(attempt))
+
+
 def _may_be_run_again(watch: Watch) -> bool:
     if watch.hung:
         return False
@@ -106,16 +123,17 @@ def _may_be_run_again(watch: Watch) -> bool:
 
 
 def _is_the_latest(attempt: Attempt, session: Session) -> bool:
-    """Whether the run directory alone means this job."""
+    """It returns whether the run directory alone means this job."""
     with suppress(InputError):
-        return first_attempt(attempt.run) in [member.attempt for member in session.members]
+        return first_attempt(attempt.run) in [host.attempt for host in session.members]
     return True
 
 
 def announce_rerun(session: Session, later: Attempt) -> None:
     with suppress(Exception):  # the next attempt is running, and matters more
         session.poll()
-        diagnosis, started = session.verdict().diagnosis, read_recording(later.events, processes_only=True)
+        diagnosis = session.verdict().diagnosis
+        started = read_recording(later.events, processes_only=True)
         say(f"{diagnosis.summary} [{diagnosis.confidence}]")
         say(f"attempt {later.number}: {session.watch.retried and session.watch.retried.fix}")
         say(shell_line(started.started.command or ()) if started else "")
@@ -137,4 +155,6 @@ def _exit_status(recording: Recording, failed: bool, succeeded: bool) -> int:
         return 0 if succeeded else 1
     if status < 0:
         return 128 - status
-    return status or int(failed)
+    if status == 0 and failed:  # a wrapper has hidden the failure
+        return 1
+    return status

@@ -1,7 +1,8 @@
-"""The entry point. Commands are imported when they are chosen, so `diagnose` never loads the screen."""
+"""This is the entry point. Commands are imported when they are chosen, so `diagnose` never loads the screen."""
 
 import gc
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from dstui.cli.arguments import parse_arguments
@@ -26,45 +27,62 @@ def _dispatch(argv: list[str]) -> int:
 
         node.main()
         return 0
-    arguments = parse_arguments(argv)
-    if arguments.action == "diagnose":
-        from dstui.cli.diagnose import diagnose_command
+    return _run(parse_arguments(argv))
 
-        return diagnose_command(arguments.paths, arguments.json)
-    if arguments.action == "report":
-        from dstui.cli.report import report_command
 
-        return report_command(arguments.paths, arguments.output)
-    if arguments.action == "doctor":
-        from dstui.cli.doctor import doctor_command
+def _run(arguments: Namespace) -> int:
+    match arguments.action:
+        case "diagnose":
+            from dstui.cli.diagnose import diagnose_command
 
-        return doctor_command(arguments.command, arguments.json, arguments.collective, not arguments.no_remote)
-    if arguments.action == "completion":
-        from dstui.cli.completion import completion_command
+            return diagnose_command(arguments.paths, arguments.json)
+        case "report":
+            from dstui.cli.report import report_command
 
-        return completion_command(arguments.shell)
-    if arguments.action == "stop":
-        from dstui.cli.stop import stop_command
+            return report_command(arguments.paths, arguments.output)
+        case "doctor":
+            from dstui.cli.doctor import doctor_command
 
-        return stop_command(arguments.run, arguments.yes, arguments.grace)
-    if arguments.action == "signatures":
-        from dstui.cli.signatures import signatures_command
+            return doctor_command(arguments.command, arguments.json, arguments.collective, not arguments.no_remote)
+        case "completion":
+            from dstui.cli.completion import completion_command
 
-        return signatures_command(arguments.paths)
-    if arguments.action in ("list", "status", "prune"):
-        from dstui.cli import runs
+            return completion_command(arguments.shell)
+        case "stop":
+            from dstui.cli.stop import stop_command
 
-        if arguments.action == "prune":
-            return runs.prune_command(arguments.older_than, arguments.yes)
-        return runs.list_command(arguments.json) if arguments.action == "list" else runs.status_command(arguments.run)
+            return stop_command(arguments.run, arguments.yes, arguments.grace)
+        case "signatures":
+            from dstui.cli.signatures import signatures_command
+
+            return signatures_command(arguments.paths)
+        case "list":
+            from dstui.cli.runs import list_command
+
+            return list_command(arguments.json)
+        case "status":
+            from dstui.cli.runs import status_command
+
+            return status_command(arguments.run)
+        case "prune":
+            from dstui.cli.runs import prune_command
+
+            return prune_command(arguments.older_than, arguments.yes)
+        case _:
+            return _watch(arguments)
+
+
+def _watch(arguments: Namespace) -> int:
     from dstui.cli import watch
     from dstui.cli.options import options_from
 
     options = options_from(arguments)
-    if arguments.action == "demo":
-        return watch.demo_command(options)
-    if arguments.action == "run":
-        return watch.run_command(arguments.command, options)
-    if arguments.action == "pick":
-        return watch.pick_command(options)
-    return watch.attach_command(arguments.paths, arguments.pid, options)
+    match arguments.action:
+        case "demo":
+            return watch.demo_command(options)
+        case "run":
+            return watch.run_command(arguments.command, options)
+        case "pick":
+            return watch.pick_command(options)
+        case _:
+            return watch.attach_command(arguments.paths, arguments.pid, options)

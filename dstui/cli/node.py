@@ -1,4 +1,4 @@
-"""`dstui --node`, which another dstui starts over ssh. It is not public: both ends should be of one version."""
+"""Another dstui starts `dstui --node` over ssh. It is not public: both ends should be of one version."""
 
 import os
 from contextlib import suppress
@@ -9,13 +9,16 @@ from dstui.cluster.messages import Inbox, send
 def main() -> None:
     inbox = Inbox(0)
     with suppress(EOFError):
-        for request in inbox.receive(60)[:1] or inbox.receive(60)[:1]:
-            if "doctor" not in request:
-                from dstui.cluster.agent import Agent
-
-                Agent(inbox, request).run()
-                return
+        messages = inbox.receive(60) or inbox.receive(60)  # the first read may hold no whole message
+        if not messages:
+            return
+        request = messages[0]
+        if "doctor" in request:
             from dstui.doctor.hosts import examine
 
             os.environ.update(request["variables"])
             send(1, **examine(request["doctor"], request["cwd"], request["python"]))
+        else:
+            from dstui.cluster.agent import Agent
+
+            Agent(inbox, request).run()

@@ -1,4 +1,4 @@
-"""The options of the commands that watch: from the command line, or else from the settings file."""
+"""The commands that watch take their options from the command line, or else from the settings file."""
 
 import os
 from argparse import Namespace
@@ -21,7 +21,7 @@ class Options:
     bell: bool
     exit_on_end: bool
     given: WatchOptions  # on the command line
-    orders: WatchOptions  # with the settings filled in
+    watch_options: WatchOptions  # with the settings filled in
 
     @property
     def has_screen(self) -> bool:
@@ -32,14 +32,26 @@ def options_from(arguments: Namespace) -> Options:
     settings, problems = read_settings()
     for problem in problems:
         say(f"warning: {problem}")
-    given = WatchOptions(0, arguments.notify, arguments.hang_after, arguments.on_hang)
-    orders = WatchOptions(0, settings.get("notify"), settings.get("hang_after"), settings.get("on_hang")).updated(given)
-    orders = replace(orders, retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry)
-    orders = replace(orders, remote=settings.get("remote", True) and not arguments.no_remote)
-    if orders.on_hang == "stop" and not orders.hang_after:
+    given = WatchOptions(notify=arguments.notify, hang_after=arguments.hang_after, on_hang=arguments.on_hang)
+    from_settings = WatchOptions(
+        notify=settings.get("notify"), hang_after=settings.get("hang_after"), on_hang=settings.get("on_hang")
+    )
+    watch_options = replace(
+        from_settings.updated(given),
+        retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry,
+        remote=settings.get("remote", True) and not arguments.no_remote,
+    )
+    if watch_options.on_hang == "stop" and not watch_options.hang_after:
         raise InputError("--on-hang stop needs --hang-after: dstui ends no job on a limit that it has only guessed")
     if given.on_hang == "stop":
-        given = replace(given, hang_after=orders.hang_after)
-    themes = arguments.theme, default_theme(settings.get("theme"))
-    exit_on_end = arguments.exit_on_end or settings.get("exit_on_end", False)
-    return Options(arguments.run_dir, arguments.plain, *themes, settings.get("bell", True), exit_on_end, given, orders)
+        given = replace(given, hang_after=watch_options.hang_after)
+    return Options(
+        run_dir=arguments.run_dir,
+        plain=arguments.plain,
+        theme=arguments.theme,
+        default_theme=default_theme(settings.get("theme")),
+        bell=settings.get("bell", True),
+        exit_on_end=arguments.exit_on_end or settings.get("exit_on_end", False),
+        given=given,
+        watch_options=watch_options,
+    )

@@ -1,4 +1,4 @@
-"""Copy a job's output to stdout."""
+"""This module copies a job's output to stdout."""
 
 import codecs
 import os
@@ -31,7 +31,8 @@ class Passthrough:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self._lost = 0  # bytes that were given up, and that the reader has not been told of
-        self._mid_line = self._cannot_write = False
+        self._mid_line = False
+        self._cannot_write = False
         self._poller = select.poll()
         self._poller.register(STDOUT, 0)
 
@@ -61,7 +62,7 @@ class Passthrough:
         self.add(attempt.console)
 
     def copy(self) -> bool:
-        """One block of each file. Whether there is more."""
+        """It copies one block of each file, and returns whether there is more."""
         self.closed = self.closed or bool(self._poller.poll(0))  # a closed pipe shows even while the job is silent
         if self.closed:
             return False
@@ -74,16 +75,17 @@ class Passthrough:
                 self.closed = isinstance(error, BrokenPipeError) or self._terminal
                 if not self.closed:  # a full disk, say: leaving could end the job
                     say(f"cannot pass the output on ({reason(error)}); it is still recorded")
-                    self._tails, self._cannot_write = {}, True
+                    self._tails = {}
+                    self._cannot_write = True
                 return False
         return any(tail.unread for tail in self._tails.values())
 
     def end_line(self) -> None:
-        """So that dstui's own words start on a fresh line, and not in the job's last colour."""
+        """It lets dstui's own words start on a fresh line, and not in the job's last colour."""
         if self._terminal:
             with suppress(OSError):
                 write_all(STDOUT, b"\x1b[0m")
-        write_line(STDERR, "\n" * self._mid_line)
+        write_line(STDERR, "\n" if self._mid_line else "")
         self._mid_line = False
 
     def _copy_block(self, tail: Tail) -> None:
@@ -123,8 +125,10 @@ class Passthrough:
     def _write(self, data: bytes) -> None:
         if data and self._terminal:
             text = self._held + self._decoder.decode(data)
-            cut = found.start() if (found := _UNFINISHED_ESCAPE.search(text, max(0, len(text) - 600))) else len(text)
-            data, self._held = coloured(text[:cut]).encode(), text[cut:]
+            unfinished = _UNFINISHED_ESCAPE.search(text, max(0, len(text) - 600))
+            cut = unfinished.start() if unfinished else len(text)
+            data = coloured(text[:cut]).encode()
+            self._held = text[cut:]
         if data:
             write_all(STDOUT, data)
             self._mid_line = not data.endswith(b"\n")

@@ -1,4 +1,4 @@
-"""Watch without a screen: pass the output through until the job ends.
+"""Plain mode watches without a screen: it passes the output through until the job ends.
 
 Under sbatch or Kubernetes the job ends when dstui does, so nothing here parses the job's output.
 """
@@ -29,17 +29,19 @@ _START_OF_A_RERUN = 10.0  # seconds that a recorder may take to start the job
 
 
 class _News:
-    """Says on stderr what the watcher finds, as it happens."""
+    """It says on stderr what the watcher finds, as it happens."""
 
     def __init__(self) -> None:
         self._attempt: Attempt | None = None
         self._reader: WatchReader | None = None
         self._told: set[Event] = set()
-        self._status_due, self._failed_looks = 0.0, 0
+        self._status_due = 0.0
+        self._failed_looks = 0
 
     def tell(self, attempt: Attempt, output: Passthrough) -> None:
         if attempt != self._attempt or not self._reader:
-            self._attempt, self._reader = attempt, WatchReader(attempt.watch)
+            self._attempt = attempt
+            self._reader = WatchReader(attempt.watch)
         self._tell_of_a_failure(attempt, output)
         if not self._reader.poll():
             return
@@ -48,20 +50,96 @@ class _News:
         if watch.hung:
             stacks = f": {compare(watch.stacks.stacks).sentence}" if watch.stacks else ""
             lines[watch.hung] = f"no progress for {words.roughly(watch.hung.time - watch.hung.since)}{stacks}"
-        for event in (event for event in lines if event not in self._told):
-            output.end_line()
-            say(lines[event])
+        for event, line in lines.items():
+            if event not in self._told:
+                output.end_line()
+                say(line)
         self._told = set(lines)
 
     def _tell_of_a_failure(self, attempt: Attempt, output: Passthrough) -> None:
         """The rest of a failed job can wait for half an hour."""
         if time.monotonic() < self._status_due:
             return
-        status, self._status_due = read_status(attempt), time.monotonic() + 5
+        status = read_status(attempt)
+        self._status_due = time.monotonic() + 5
         self._failed_looks = self._failed_looks + 1 if status and status.outcome == "failed" else 0
         if status and self._failed_looks == 4:
             output.end_line()
             say(f"{status.summary} Some of the job still runs; see `dstui diagnose {quoted(str(attempt.run))}`")
+
+
+class _Follower:
+    """It follows an attempt, or the logs under some paths, and goes along when the recording moves or begins."""
+
+    def __init__(self, attempt: Attempt | None, paths: list[Path], reviver: Reviver, output: Passthrough) -> None:
+        self.attempt = attempt
+        self._reader = EventReader(attempt.events) if attempt else None
+        self._paths = paths
+        self._reviver = reviver
+        self._output = output
+        self._logs: list[Path] = []
+        self._search_due = 0.0
+        self._news = _News()
+
+    def run(self, leave: threading.Event, stay: bool) -> None:
+        while True:
+            reap_orphans()
+            self._add_found_logs()
+            recording = self._poll()
+            alive = recording is not None and not is_over(recording)
+            # After that look, because a recorder that has ended has also finished any move.
+            if self._switch_attempt(recording):
+                continue
+            more = self._pass_on(recording)
+            if self._has_ended(recording, alive):
+                self._pass_on_the_rest(recording)
+                return
+            if not stay and (leave.is_set() or self._output.closed):
+                return
+            if not more:
+                time.sleep(0.05)
+
+    def _add_found_logs(self) -> None:
+        if self._paths and time.monotonic() >= self._search_due:
+            self._logs = find_logs(self._paths)
+            self._search_due = time.monotonic() + 2
+        for log in self._logs:
+            self._output.add(log)
+
+    def _poll(self) -> Recording | None:
+        if not self._reader:
+            return None
+        self._reader.poll()
+        return self._reader.recording
+
+    def _switch_attempt(self, recording: Recording | None) -> bool:
+        """It returns whether the reviver has named another attempt."""
+        current = self._reviver.tend(self.attempt, recording, self._logs)
+        if current == self.attempt:
+            return False
+        self.attempt = current
+        self._reader = EventReader(current.events) if current else None
+        return True
+
+    def _pass_on(self, recording: Recording | None) -> bool:
+        """It returns whether there is more output. The watcher's news waits until there is none."""
+        if self.attempt and not self._paths:
+            _add_recorded_logs(self.attempt, recording, self._output)
+        more = self._output.copy()
+        if self.attempt and not more:
+            self._news.tell(self.attempt, self._output)
+        return more
+
+    def _has_ended(self, recording: Recording | None, alive: bool) -> bool:
+        if recording:
+            return not alive
+        return not self._reviver.writers_alive
+
+    def _pass_on_the_rest(self, recording: Recording | None) -> None:
+        patience = 1 if recording and _is_still_written(recording) else math.inf
+        deadline = time.monotonic() + patience
+        while self._output.copy() and time.monotonic() < deadline:
+            pass
 
 
 def follow(
@@ -72,55 +150,29 @@ def follow(
     leave: threading.Event,
     stay: bool,
 ) -> Attempt | None:
-    """Until the job ends, `leave` is set or stdout closes; with `stay`, only the first. Returns the attempt shown."""
-    reader = EventReader(attempt.events) if attempt else None
-    logs, search_due, news = [], 0.0, _News()
-    while True:
-        reap_orphans()
-        if paths and time.monotonic() >= search_due:
-            logs, search_due = find_logs(paths), time.monotonic() + 2
-        for log in logs:
-            output.add(log)
-        if reader:
-            reader.poll()
-        recording = reader.recording if reader else None
-        alive = recording is not None and not is_over(recording)
-        # After that look, because a recorder that has ended has also finished any move.
-        if (current := reviver.tend(attempt, recording, logs)) != attempt:
-            attempt, reader = current, EventReader(current.events) if current else None
-            continue
-        if attempt and reader and not paths:
-            _add_recorded_logs(attempt, reader, output)
-        more = output.copy()
-        if attempt and not more:
-            news.tell(attempt, output)
-        if not alive and (recording or not reviver.writers_alive):
-            deadline = time.monotonic() + (1 if recording and _is_still_written(recording) else math.inf)
-            while output.copy() and time.monotonic() < deadline:
-                pass
-            return attempt
-        if not stay and (leave.is_set() or output.closed):
-            return attempt
-        if not more:
-            time.sleep(0.05)
+    """It returns the attempt shown when the job ends. Without `stay`, a set `leave` or a closed stdout ends it too."""
+    follower = _Follower(attempt, paths, reviver, output)
+    follower.run(leave, stay)
+    return follower.attempt
 
 
-def _add_recorded_logs(attempt: Attempt, reader: EventReader, output: Passthrough) -> None:
-    output.follow_console(attempt, is_trusted=bool(reader.recording and reader.recording.trusted))
-    if reader.recording and not reader.recording.started.command:
-        for log in reader.recording.logs.values():
+def _add_recorded_logs(attempt: Attempt, recording: Recording | None, output: Passthrough) -> None:
+    output.follow_console(attempt, is_trusted=bool(recording and recording.trusted))
+    if recording and not recording.started.command:
+        for log in recording.logs.values():
             if log.found.path != CONSOLE_NAME:
                 output.add(attempt.folder / log.found.path)
 
 
 def _is_still_written(recording: Recording) -> bool:
-    """By what the command has left behind, which may print for ever."""
+    """What the command has left behind may print for ever."""
     return liveness(recording).job and not_worth_waiting_for(recording)
 
 
 def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attempt | None:
-    """Waits for the watcher's last deed, since in a batch job it would end with dstui."""
-    recording, reader = read_recording(attempt.events, processes_only=True), WatchReader(attempt.watch)
+    """It returns the rerun, if any. It waits for the watcher to finish, which in a batch job would end with dstui."""
+    recording = read_recording(attempt.events, processes_only=True)
+    reader = WatchReader(attempt.watch)
     if not recording or (not is_over(recording) and has_live_process(recording)):
         return None
     reader.poll()
@@ -143,7 +195,8 @@ def _finish_the_rerun(attempt: Attempt, watch: Watch, job_id: str) -> None:
     """A watcher that is killed while it starts the next attempt cannot say whether that has begun."""
     if not watch.retrying or watch.retried or watch.declined:
         return
-    later, deadline = attempt.sibling(watch.retrying.attempt), time.monotonic() + _START_OF_A_RERUN
+    later = attempt.sibling(watch.retrying.attempt)
+    deadline = time.monotonic() + _START_OF_A_RERUN
     while time.monotonic() < deadline:
         recording = read_recording((moved_attempt(later, job_id) or later).events, processes_only=True)
         if recording and recording.job:

@@ -1,15 +1,14 @@
-"""`dstui list`, `dstui status` and `dstui prune`."""
+"""This module has `dstui list`, `dstui status` and `dstui prune`."""
 
 import json
 import shutil
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from dstui.cli.output import STDOUT, say, write_line
+from dstui.cli.output import STDOUT, can_ask, confirm, say, write_line
 from dstui.common import words
 from dstui.common.errors import InputError, reason
 from dstui.common.text import one_line
@@ -38,68 +37,96 @@ def list_command(as_json: bool, most_finished: int | None = None) -> int:
 
 
 def status_command(run: Path | None) -> int:
-    if run:
-        attempt = run_names.attempt_named(run)
-        if not (recording := read_recording(attempt.events, processes_only=True)):
-            raise InputError(f"the recording in {attempt.run} is empty or damaged")
-        shown = [entry_of(attempt, recording)]
-    else:
-        found = entries(most_finished=1)
-        shown = (
-            sorted(
-                (entry for entry in found if entry.alive),
-                key=lambda entry: (not entry.status.cause, not entry.status.warnings),
-            )
-            or found[:1]
-        )
-    line = " ".join([state_word(shown[0].status).upper(), *facts(shown[0].status)]) if shown else "no job"
+    shown = [_entry_named(run)] if run else _most_urgent_first()
+    if not shown:
+        write_line(STDOUT, "no job")
+        return 0
+    status = shown[0].status
+    line = " ".join([state_word(status).upper(), *facts(status)])
+    if len(shown) > 1:
+        line += f" (+{len(shown) - 1} more)"
     # tmux reads # in a command's output as markup.
-    write_line(STDOUT, one_line(line + f" (+{len(shown) - 1} more)" * (len(shown) > 1)).replace("#", ""))
+    write_line(STDOUT, one_line(line).replace("#", ""))
     return 0
+
+
+def _entry_named(run: Path) -> Entry:
+    attempt = run_names.attempt_named(run)
+    recording = read_recording(attempt.events, processes_only=True)
+    if not recording:
+        raise InputError(f"the recording in {attempt.run} is empty or damaged")
+    return entry_of(attempt, recording)
+
+
+def _most_urgent_first() -> list[Entry]:
+    """It returns the running jobs, or else the latest run."""
+    found = entries(most_finished=1)
+    running = [entry for entry in found if entry.alive]
+    return sorted(running, key=_urgency, reverse=True) or found[:1]
+
+
+def _urgency(entry: Entry) -> int:
+    """A failure counts for more than warnings."""
+    urgency = 0
+    if entry.status.cause:
+        urgency += 2
+    if entry.status.warnings:
+        urgency += 1
+    return urgency
 
 
 def prune_command(days: float, yes: bool) -> int:
     folder = run_directory.runs_folder()
-    old = [
-        entry
-        for entry in entries()
-        if entry.run
-        and entry.run.parent == folder
-        and _is_done(entry)
-        and time.time() - entry.last_time >= days * 86_400
-    ]
+    old = [entry for entry in entries() if _can_be_pruned(entry, folder, days)]
     if not old:
         say(f"No finished run in {folder} is older than {days:g} days.")
         return 0
     _print(old)
-    size = words.size(sum(path.lstat().st_size for entry in old if entry.run for path in entry.run.rglob("*")))
-    if not yes and not (sys.stdin and sys.stdin.isatty()):
-        say(f"Nothing was deleted. With --yes, these go ({size}).")
-        return 0
+    runs = [entry.run for entry in old if entry.run]
+    size = words.size(sum(map(_size_of, runs)))
     if not yes:
-        say(f"Delete {words.plural(len(old), 'run')} ({size})? [y/N]")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        if not can_ask():
+            say(f"Nothing was deleted. With --yes, these go ({size}).")
+            return 0
+        if not confirm(f"Delete {words.plural(len(runs), 'run')} ({size})?"):
             say("Nothing was deleted.")
             return 0
-    for run in filter(None, (entry.run for entry in old)):
+    _delete(runs)
+    _delete_dead_links(folder)
+    say(f"Deleted {words.plural(len(runs), 'run')} ({size}).")
+    return 0
+
+
+def _can_be_pruned(entry: Entry, folder: Path, days: float) -> bool:
+    if not entry.run or entry.run.parent != folder:
+        return False
+    return _is_done(entry.run) and time.time() - entry.last_time >= days * 86_400
+
+
+def _size_of(run: Path) -> int:
+    return sum(path.lstat().st_size for path in run.rglob("*"))
+
+
+def _delete(runs: list[Path]) -> None:
+    for run in runs:
         try:
             shutil.rmtree(run)
         except OSError as error:
             raise InputError(f"cannot delete {run}: {reason(error)}", exit_status=1) from error
+
+
+def _delete_dead_links(folder: Path) -> None:
     for link in folder.iterdir():
         with suppress(OSError):
             if link.is_symlink() and not link.exists():
                 link.unlink()
-    say(f"Deleted {words.plural(len(old), 'run')} ({size}).")
-    return 0
 
 
-def _is_done(entry: Entry) -> bool:
-    """On every host, and with no process left that `dstui stop` would need the recording for."""
-    assert entry.run
-    if JobFinder([entry.run]).running():
+def _is_done(run: Path) -> bool:
+    """A run is done when it has ended on every host, and no process is left that `dstui stop` would need it for."""
+    if JobFinder([run]).running():
         return False
-    for attempt in run_directory.latest_attempts(entry.run):
+    for attempt in run_directory.latest_attempts(run):
         recording = read_recording(attempt.events, processes_only=True)
         if recording and (
             entry_of(attempt, recording).alive
@@ -127,7 +154,7 @@ def _print(found: Sequence[Entry]) -> None:
 
 
 def _name(entry: Entry) -> str:
-    """As the other commands take it."""
+    """It returns the name as the other commands take it."""
     if not entry.run:
         return f"--pid {entry.pid}"
     run = entry.run.name if entry.run.parent == run_directory.runs_folder() else str(entry.run)
@@ -135,18 +162,15 @@ def _name(entry: Entry) -> str:
 
 
 def _record(entry: Entry) -> dict[str, object]:
-    status, began = entry.status, datetime.fromtimestamp(entry.began).astimezone().isoformat(timespec="seconds")
-    record: dict[str, object] = {
-        "run": entry.run and str(entry.run),
+    return {
+        "run": str(entry.run) if entry.run else None,
         "job": entry.job_id,
         "pid": entry.pid,
         "host": entry.host,
-        "began": began,
-    }
-    return record | {
+        "began": datetime.fromtimestamp(entry.began).astimezone().isoformat(timespec="seconds"),
         "command": entry.command,
-        "outcome": status.outcome,
-        "cause": status.cause,
-        "summary": status.summary,
-        "step": status.step,
+        "outcome": entry.status.outcome,
+        "cause": entry.status.cause,
+        "summary": entry.status.summary,
+        "step": entry.status.step,
     }

@@ -1,4 +1,4 @@
-"""What signals to dstui mean while it waits for a job that it has started."""
+"""This module decides what signals to dstui mean while it waits for a job that it has started."""
 
 import os
 import signal
@@ -29,7 +29,8 @@ class Signals:
     def __init__(self, began_on_screen: bool, lifeline: str | None) -> None:
         """`lifeline` says why dstui's leaving would end the job."""
         self.leave = threading.Event()
-        self._began_on_screen, self._lifeline = began_on_screen, lifeline
+        self._began_on_screen = began_on_screen
+        self.lifeline = lifeline
         self._received: SimpleQueue[int] = SimpleQueue()
         self._interrupts = self._received
         for number in _CAUGHT:
@@ -40,14 +41,14 @@ class Signals:
 
     def screen_is_gone(self) -> None:
         """Ctrl-C now arrives as a signal and not as a key, and keeps the meaning that it had on the screen."""
-        if not self._lifeline:
+        if not self.lifeline:
             say("Ctrl-C leaves, and the job runs on")
         elif os.isatty(0):
             self._interrupts = SimpleQueue()
             threading.Thread(target=self._ask_before_interrupting, daemon=True).start()
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        means_leave = self._began_on_screen and not self._lifeline and number in (signal.SIGINT, signal.SIGTERM)
+        means_leave = self._began_on_screen and not self.lifeline and number in (signal.SIGINT, signal.SIGTERM)
         if number == signal.SIGHUP or means_leave:
             self.leave.set()
         elif number == signal.SIGINT:
@@ -58,7 +59,7 @@ class Signals:
     def _ask_before_interrupting(self) -> None:
         while True:
             number = self._interrupts.get()
-            say(f"{self._lifeline} End the job? [y/N]")
+            say(f"{self.lifeline} End the job? [y/N]")
             with suppress(OSError):
                 if os.read(0, 4096).strip().lower() in (b"y", b"yes"):
                     self._received.put(number)
@@ -79,7 +80,7 @@ class Signals:
 
 
 def reap_orphans() -> None:
-    """The duty of process 1."""
+    """Process 1 has the duty to reap orphans."""
     with suppress(ChildProcessError):
         while os.getpid() == 1 and os.waitpid(-1, os.WNOHANG)[0]:
             pass

@@ -1,4 +1,4 @@
-"""`dstui -- CMD`, `dstui PATH` and `dstui demo`."""
+"""This module has the commands that watch: `dstui -- CMD`, `dstui PATH`, `dstui` alone and `dstui demo`."""
 
 import errno
 import os
@@ -40,7 +40,8 @@ from dstui.session.session import Session
 if TYPE_CHECKING:
     from dstui.ui.themes import Themes
 
-_TOO_LITTLE_DISK, _LITTLE_DISK = words.MIB // 4, 256 * words.MIB
+_TOO_LITTLE_DISK = words.MIB // 4
+_LITTLE_DISK = 256 * words.MIB
 _SCREEN_PATIENCE = 1.0  # seconds of further reading after `q`
 
 
@@ -53,7 +54,8 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
     themes = _themes(options)
     if not shutil.which(command[0]):
         raise start.refusal(command[0], None if "/" in command[0] and os.path.exists(command[0]) else errno.ENOENT)
-    stdin, ignored = standard_input.take_over(), ignored_signals()
+    stdin = standard_input.take_over()
+    ignored = ignored_signals()
     warnings = _warn_before(command, options) if check else []
     lifeline = why_leaving_ends_the_job()
     signals = Signals(began_on_screen=themes is not None, lifeline=lifeline)
@@ -72,17 +74,25 @@ def run_command(command: list[str], options: Options, check: bool = True) -> int
             return leave(session, STDOUT, patience=_SCREEN_PATIENCE)
         signals.screen_is_gone()
     say(f"recording in {attempt.run}")
-    from_end = themes is not None
+    return _follow_to_the_end(attempt, backup, reviver, signals, options, from_end=themes is not None)
+
+
+def _follow_to_the_end(
+    attempt: Attempt, backup: StatusBackup, reviver: Reviver, signals: Signals, options: Options, from_end: bool
+) -> int:
+    """It passes on the output of the attempt and of its reruns, and returns the exit status."""
+    stay = bool(signals.lifeline)
     while True:
         with Passthrough(from_end) as output:
-            attempt = plain.follow(attempt, [], reviver, output, signals.leave, stay=bool(lifeline)) or attempt
+            attempt = plain.follow(attempt, [], reviver, output, signals.leave, stay) or attempt
         backup.record(attempt)
-        later = plain.next_attempt(attempt, signals.leave, bool(lifeline)) if options.orders.outlast_the_job else None
+        later = plain.next_attempt(attempt, signals.leave, stay) if options.watch_options.outlast_the_job else None
         if not later:
             return leave(Session(attempt=attempt), STDERR, seen_status=backup.status)
         backup = StatusBackup(read_recording(later.events, processes_only=True))
         announce_rerun(Session(attempt=attempt), later)
-        attempt, from_end = later, False
+        attempt = later
+        from_end = False
 
 
 def _warn_before(command: list[str], options: Options) -> list[Checked]:
@@ -93,7 +103,7 @@ def _warn_before(command: list[str], options: Options) -> list[Checked]:
         say(f"warning: {warning.detail}")
     if warnings:
         say("starting all the same; `dstui doctor -- CMD` shows the fixes")
-    if options.orders.retries and spans_nodes(command):
+    if options.watch_options.retries and spans_nodes(command):
         say("warning: --retry does not run a job on several nodes again")
     return warnings
 
@@ -121,35 +131,38 @@ def pick_command(options: Options) -> int:
 def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> int:
     themes = _themes(options)
     session = Session.open(paths, keep_lines=bool(themes))
-    reviver = Reviver(session.paths, options.run_dir, options.given, options.orders)
+    reviver = Reviver(session.paths, options.run_dir, options.given, options.watch_options)
     if pid:
         session.show(reviver.attach_to(pid))
     session.poll(seconds=0)
     session.require_logs()
-    is_watchable = (
-        is_local(session.recording) and session.alive
-        if session.recording
-        else membership.writing(session.found)
-        if options.given != WatchOptions()
-        else True
-    )
-    if options.given != WatchOptions() and not is_watchable:
+    if options.given != WatchOptions() and not _runs_here(session):
         say("warning: no process of this job runs here now, so --notify and the hang options wait for one")
     if themes and _show_screen(session, reviver, themes, None, options):
         leave(session, STDOUT, patience=_SCREEN_PATIENCE)
-        return 0
+    else:
+        _follow_attached(session, reviver, options)
+    return 0
+
+
+def _runs_here(session: Session) -> bool:
+    if session.recording:
+        return is_local(session.recording) and session.alive
+    return bool(membership.writing(session.found))
+
+
+def _follow_attached(session: Session, reviver: Reviver, options: Options) -> None:
     # This job is not dstui's own, so a signal only ends the watching.
     told_to_leave = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         catch_unless_ignored(number, lambda *_: told_to_leave.set())
     with Passthrough() as output:
         attempt = plain.follow(session.attempt, session.paths, reviver, output, told_to_leave, stay=False)
-    if attempt and options.orders.notify:
+    if attempt and options.watch_options.notify:
         plain.next_attempt(attempt, told_to_leave, stay=False)
     session = Session(session.paths, attempt)
     session.writers_alive = reviver.writers_alive and not attempt
     leave(session, STDERR)
-    return 0
 
 
 def _themes(options: Options) -> "Themes | None":
@@ -163,20 +176,18 @@ def _themes(options: Options) -> "Themes | None":
 def _start(job: JobStart, options: Options, warnings: list[Checked]) -> Attempt:
     from dstui.control.launch import launch, unmarked
 
-    run_dir, task = options.run_dir, roles.task_in(job.environment)
+    run_dir = options.run_dir
+    task = roles.task_in(job.environment)
     try:
         attempt = run_directory.new_attempt(run_dir, task_on_host=task.number_on_host if task and run_dir else 0)
-        attempt = unmarked(attempt) if run_dir else attempt
-        free = shutil.disk_usage(attempt.folder).free
-        if free < _TOO_LITTLE_DISK:
-            raise OSError("its disk is full")
-        if free < _LITTLE_DISK:
-            say(f"warning: the job's output goes to {attempt.run}, where only {words.size(free)} are free")
+        if run_dir:
+            attempt = unmarked(attempt)
+        _check_free_space(attempt)
         for warning in warnings:
             append_event(attempt.watch, warning)
         if not options.has_screen:
             attempt.passed_on.touch(0o600)
-        attempt = launch(attempt, replace(job, cwd=os.getcwd()), options.orders)
+        attempt = launch(attempt, replace(job, cwd=os.getcwd()), options.watch_options)
     except OSError as error:
         place = run_dir or run_directory.runs_folder()
         say(f"warning: cannot record in {place} ({reason(error)}), so the command runs unrecorded")
@@ -184,6 +195,15 @@ def _start(job: JobStart, options: Options, warnings: list[Checked]) -> Attempt:
     if job.stdin is not None:
         os.close(job.stdin)
     return attempt
+
+
+def _check_free_space(attempt: Attempt) -> None:
+    """It raises OSError if the disk is too full to record on."""
+    free = shutil.disk_usage(attempt.folder).free
+    if free < _TOO_LITTLE_DISK:
+        raise OSError("its disk is full")
+    if free < _LITTLE_DISK:
+        say(f"warning: the job's output goes to {attempt.run}, where only {words.size(free)} are free")
 
 
 def _run_unrecorded(job: JobStart) -> NoReturn:
@@ -194,18 +214,18 @@ def _run_unrecorded(job: JobStart) -> NoReturn:
     try:
         os.execvpe(program, job.command, job.environment)
     except OSError as error:
-        if script := start.text_script(program) if error.errno == errno.ENOEXEC else None:
+        if error.errno == errno.ENOEXEC and (script := start.text_script(program)):
             os.execve("/bin/sh", ["sh", script, *arguments], job.environment)
         raise start.refusal(program, error.errno) from error
 
 
 def _show_screen(session: Session, reviver: Reviver, themes: "Themes", lifeline: str | None, options: Options) -> bool:
-    """False if dstui must go on without the screen, because its leaving would end the job or the screen broke."""
+    """It returns False if dstui must go on without the screen: its leaving would end the job, or the screen broke."""
     try:
         from dstui.ui.app import ScreenOptions, run_screen
 
         reason_to_leave = run_screen(
-            session, reviver, themes, ScreenOptions(lifeline, options.orders, options.bell, options.exit_on_end)
+            session, reviver, themes, ScreenOptions(lifeline, options.watch_options, options.bell, options.exit_on_end)
         )
     except Exception as error:
         say(f"the screen failed ({type(error).__name__}: {error}); going on without it")

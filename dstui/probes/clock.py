@@ -1,4 +1,4 @@
-"""The recording's clock: the time of day at its start, plus the time since. Setting the system's clock leaves it be."""
+"""A recording's clock is the time of day at its start, plus the time since, whatever the system's clock does."""
 
 import struct
 import time
@@ -20,18 +20,18 @@ def offset() -> float:
 
 
 def adopt(recording: Recording) -> None:
-    """For a process that goes on with a recording of this machine."""
+    """A process calls this when it goes on with a recording of this machine."""
     global _offset
     _offset = recording.started.boot_time or _offset
 
 
 def on(boot_time: float | None) -> float:
-    """Now, on the clock of a recording of this machine."""
+    """It returns the present time on the clock of a recording of this machine."""
     return boot_time + time.clock_gettime(_BOOT) if boot_time else time.time()
 
 
 def error_bound() -> float | None:
-    """How far from the true time NTP says that this machine can be. None where it is not synchronised."""
+    """It returns how far from the true time NTP says that this machine can be, or None if it is not synchronised."""
     import ctypes
 
     with suppress(OSError, AttributeError):

@@ -1,4 +1,4 @@
-"""The exit status of any process, and signals that cannot hit a reused pid."""
+"""This module reads the exit status of any process, and sends signals that cannot hit a reused pid."""
 
 import fcntl
 import os
@@ -10,12 +10,16 @@ from functools import cache
 from dstui.probes import procfs
 from dstui.records.events import ProcessId
 
-_PIDFD_GET_INFO, _INFO_SIZE, _WANT_EXIT, _STATUS_OFFSET = 0xC040FF0B, 64, 8, 60
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_PIDFD_GET_INFO = 0xC040FF0B  # an ioctl, which fills in a struct pidfd_info
+_INFO_SIZE = 64
+_WANT_EXIT = 8
+_STATUS_OFFSET = 60
+_PIDFD_SEND_SIGNAL = 424  # the numbers of system calls
+_PIDFD_OPEN = 434
 
 
 def open_pidfd(process: ProcessId) -> int | None:
-    """None before Linux 5.3, under a strict seccomp profile, or when the process is gone."""
+    """It returns None before Linux 5.3, under a strict seccomp profile, or when the process is gone."""
     descriptor = _syscall(_PIDFD_OPEN, process.pid, 0)
     if descriptor < 0:
         return None
@@ -26,7 +30,7 @@ def open_pidfd(process: ProcessId) -> int | None:
 
 
 def read_status(process: ProcessId, pidfd: int | None) -> int | None:
-    """None while the process runs, and where no source can be believed."""
+    """It returns None while the process runs, and where no source can be believed."""
     for status in (_status_of_child(process), _status_in_pidfd(pidfd)):
         if status is not None:
             return status
@@ -106,7 +110,7 @@ def send_signal(process: ProcessId, number: int) -> None:
 
 
 def _syscall(*numbers: int) -> int:
-    """-1 on failure. A Python that was built for old systems, as conda's is, has no `os.pidfd_open`."""
+    """It returns -1 on failure. A Python that was built for old systems, as conda's is, has no `os.pidfd_open`."""
     if sys.platform != "linux":
         return -1
     import ctypes

@@ -1,4 +1,4 @@
-"""Whether the end of this process would take the job with it."""
+"""This module tells whether the end of this process would take the job with it."""
 
 import os
 

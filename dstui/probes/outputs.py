@@ -1,4 +1,4 @@
-"""Which files a process's output ends up in, and which processes write a file."""
+"""This module finds the files that a process's output ends up in, and the processes that write a file."""
 
 import os
 import stat
@@ -28,55 +28,83 @@ def file_id(path: str) -> FileId | None:
 
 
 def output_files(pid: int, descriptors: Iterable[int], neighbours: list[int], depth: int = 0) -> list[Output]:
-    """Follows pipes into those of `neighbours` that read them, as in `| tee train.log`."""
+    """It follows pipes into those of `neighbours` that read them, as in `| tee train.log`."""
     found = []
     for descriptor in descriptors:
-        target = procfs.link(f"/proc/{pid}/fd/{descriptor}") or ""
+        target = _target(pid, descriptor)
         if target.startswith("pipe:") and depth < 4:
             for reader in neighbours:
-                if reader != pid and procfs.link(f"/proc/{reader}/fd/0") == target:
-                    copies = procfs.numbered(f"/proc/{reader}/fd") if _name(reader) == "tee" else []
-                    found += output_files(reader, [1, *(n for n in copies if n > 2)], neighbours, depth + 1)
+                if reader != pid and _target(reader, 0) == target:
+                    found += output_files(reader, _filter_outputs(reader), neighbours, depth + 1)
         elif output := _written_file(pid, descriptor, target):
             found.append(output)
     return found
 
 
+def _filter_outputs(pid: int) -> list[int]:
+    """It returns the descriptors to which a pipe's reader passes on what it reads."""
+    if _name(pid) != "tee":
+        return [1]
+    return [1, *(descriptor for descriptor in procfs.numbered(f"/proc/{pid}/fd") if descriptor > 2)]
+
+
 def pipe_readers(pids: list[int]) -> list[int]:
-    """The filters, such as tee, that read what these processes print, and those that read them."""
+    """It returns the filters, such as tee, that read what these processes print, and those that read them."""
     filters = [pid for pid in procfs.numbered("/proc") if _name(pid) in _FILTERS and pid not in pids]
     found = list(pids)
-    for pid in found:
-        pipes = {target for n in (1, 2) if (target := procfs.link(f"/proc/{pid}/fd/{n}") or "").startswith("pipe:")}
-        found += [one for one in filters if one not in found and procfs.link(f"/proc/{one}/fd/0") in pipes]
+    for pid in found:  # which grows, so that each filter's readers are found too
+        pipes = _output_pipes(pid)
+        found += [reader for reader in filters if reader not in found and _target(reader, 0) in pipes]
     return found[len(pids) :]
 
 
 def written_among(pid: int, files: dict[FileId, str]) -> list[Output]:
-    """Those of the files that the process has open for writing."""
-    names = {os.path.basename(os.path.realpath(path)) for path in files.values()}
-    return _written_among(pid, files, names)
+    """It returns those of the files that the process has open for writing."""
+    return _written_among(pid, files, _real_names(files))
 
 
 def writers_of(files: dict[FileId, str]) -> list[int]:
-    """The processes that write any of the files, directly or through a pipe into a filter such as tee."""
-    names = {os.path.basename(os.path.realpath(path)) for path in files.values()}
-    pids = [pid for pid in procfs.numbered("/proc") if pid != os.getpid()] if files else []
+    """It returns the processes that write any of the files, directly or through a pipe into a filter such as tee."""
+    if not files:
+        return []
+    names = _real_names(files)
+    pids = [pid for pid in procfs.numbered("/proc") if pid != os.getpid()]
     writers = [pid for pid in pids if _written_among(pid, files, names)]
-    for writer in writers:
-        source = procfs.link(f"/proc/{writer}/fd/0") or ""
-        if source.startswith("pipe:") and (_name(writer) in _FILTERS or roles.program(writer) in _FILTERS):
-            feeds = (pid for pid in pids if source in (procfs.link(f"/proc/{pid}/fd/{n}") for n in (1, 2)))
-            writers.extend([pid for pid in feeds if pid not in writers])
+    for writer in writers:  # which grows, so that a chain of filters is followed to its start
+        writers += [pid for pid in _feeding(writer, pids) if pid not in writers]
     return writers
+
+
+def _feeding(reader: int, pids: list[int]) -> list[int]:
+    """It returns those of the pids that print into the reader, if that is a filter."""
+    source = _target(reader, 0)
+    if not source.startswith("pipe:"):
+        return []
+    if _name(reader) not in _FILTERS and roles.program(reader) not in _FILTERS:
+        return []
+    return [pid for pid in pids if source in _output_pipes(pid)]
+
+
+def _output_pipes(pid: int) -> set[str]:
+    return {target for target in (_target(pid, 1), _target(pid, 2)) if target.startswith("pipe:")}
+
+
+def _target(pid: int, descriptor: int) -> str:
+    return procfs.link(f"/proc/{pid}/fd/{descriptor}") or ""
+
+
+def _real_names(files: dict[FileId, str]) -> set[str]:
+    return {os.path.basename(os.path.realpath(path)) for path in files.values()}
 
 
 def _written_among(pid: int, files: dict[FileId, str], names: set[str]) -> list[Output]:
     found = []
     for descriptor in procfs.numbered(f"/proc/{pid}/fd"):
-        target = procfs.link(f"/proc/{pid}/fd/{descriptor}") or ""
+        target = _target(pid, descriptor)
         # Names first: a stat of a stranger's file can block on a dead network mount.
-        output = _written_file(pid, descriptor, target) if os.path.basename(target) in names else None
+        if os.path.basename(target) not in names:
+            continue
+        output = _written_file(pid, descriptor, target)
         if output and output.file in files:
             found.append(Output(output.file, files[output.file], output.handle, output.appends))
     return found

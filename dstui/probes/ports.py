@@ -1,4 +1,4 @@
-"""Listening TCP ports, from /proc: binding one to try it could take it from a job that is starting."""
+"""Listening TCP ports are read from /proc: binding one to try it could take it from a job that is starting."""
 
 from dstui.probes import procfs
 
@@ -6,9 +6,15 @@ _LISTEN = "0A"
 
 
 def listening() -> dict[int, str]:
-    """Each port with its socket's inode."""
-    rows = (line.split() for kind in ("tcp", "tcp6") for line in (procfs.read(f"/proc/net/{kind}") or "").splitlines())
-    return {int(row[1].rpartition(":")[2], 16): row[9] for row in rows if len(row) > 9 and row[3] == _LISTEN}
+    """It returns each port with its socket's inode."""
+    found = {}
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        for line in (procfs.read(table) or "").splitlines():
+            row = line.split()
+            if len(row) > 9 and row[3] == _LISTEN:
+                port = int(row[1].rpartition(":")[2], 16)
+                found[port] = row[9]
+    return found
 
 
 def holder_of(inode: str) -> int | None:

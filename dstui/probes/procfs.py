@@ -1,4 +1,4 @@
-"""Single readings from /proc. A process can vanish at any time, so none of them raises."""
+"""This module takes single readings from /proc. A process can vanish at any time, so none of them raises."""
 
 import os
 import pwd
@@ -46,7 +46,7 @@ def numbered(folder: str) -> list[int]:
 
 
 def counter(path: str, name: str) -> int | None:
-    """A value from a file of "name value" lines."""
+    """It returns a value from a file of "name value" lines."""
     return counters(path).get(name)
 
 
@@ -101,7 +101,7 @@ def environment(pid: int) -> dict[str, str]:
 
 
 def inner_pid(pid: int) -> int | None:
-    """The pid inside the process's own namespace, where that is another."""
+    """It returns the pid inside the process's own namespace, where that is another."""
     for line in (read(f"/proc/{pid}/status") or "").splitlines():
         if line.startswith("NSpid:") and len(pids := line.split()[1:]) > 1:
             return int(pids[-1])
@@ -131,20 +131,20 @@ def owner(pid: int) -> str | None:
 
 
 def open_file_limits(pid: int) -> tuple[int, ...]:
-    """The soft and the hard one, or nothing."""
+    """It returns the soft and the hard limit, or nothing."""
     found = re.search(r"Max open files +(\d+) +(\d+)", read(f"/proc/{pid}/limits") or "")
     return tuple(map(int, found.groups())) if found else ()
 
 
 @cache
 def machine() -> str:
-    """Equal for two processes if they mean the same by a pid. Empty without /proc."""
+    """It is equal for two processes if they mean the same by a pid, and empty without /proc."""
     boot = (read("/proc/sys/kernel/random/boot_id") or "").strip()
     return f"{boot} {link('/proc/self/ns/pid') or ''}".strip()
 
 
 def children_lookup() -> Callable[[int], list[int]]:
-    """A function that lists a process's children, good for one walk of the tree."""
+    """It returns a function that lists a process's children, good for one walk of the tree."""
     if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
         return _listed_children
     by_parent = defaultdict(list)
@@ -160,7 +160,7 @@ def _listed_children(pid: int) -> list[int]:
 
 
 def with_descendants(roots: list[int]) -> list[Stat]:
-    """The live processes at and below the roots, parents first."""
+    """It returns the live processes at and below the roots, parents first."""
     children = children_lookup()
     found: dict[int, Stat] = {}
     queue = list(roots)

@@ -1,4 +1,4 @@
-"""What Slurm says about how a job ended: from its accounting, or for some minutes from its controller."""
+"""This module asks Slurm how a job ended: its accounting, or for some minutes its controller."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 from dstui.records.watch import Accounted
 
@@ -16,37 +16,58 @@ _SLACK = 300  # seconds, for the clocks and for the time between SIGTERM and SIG
 
 
 def account_of(job: str, moment: float) -> Accounted | None:
-    """Of the run with this id that covers the moment: ids are reused, and a requeued job has several runs."""
+    """It returns the run with this id that covers the moment: ids are reused, and a requeued job has several runs."""
     if not re.fullmatch(r"[0-9]{1,12}", job):
         return None
-    for source in (partial(_from_accounting, moment=moment), _from_controller):
-        runs = [run for run in source(job) if run.began - _SLACK <= moment <= (run.ended or moment) + _SLACK]
-        if run := next((run for run in reversed(runs) if run.began <= moment), runs[0] if runs else None):
+    return _covering(_from_accounting(job, moment), moment) or _covering(_from_controller(job), moment)
+
+
+def _covering(runs: list[Accounted], moment: float) -> Accounted | None:
+    near = [run for run in runs if run.began - _SLACK <= moment <= (run.ended or moment) + _SLACK]
+    for run in reversed(near):
+        if run.began <= moment:
             return run
-    return None
+    return near[0] if near else None
 
 
 def _from_accounting(job: str, moment: float) -> list[Accounted]:
-    rows = [line.split("|", 5) for line in _run("sacct", "-j", job, "-DnP", "-o", _FIELDS).splitlines()]
-    rows = [row for row in rows if len(row) == 6 and row[2].isdecimal()]
-    steps = [row[1] for row in rows if row[0] != job and row[3].isdecimal() and -5 < float(row[3]) - moment < 60]
-    found = []
-    for _, state, began, ended, limit, folder in (row for row in rows if row[0] == job):
+    runs = []
+    a_step_ran_out_of_memory = False
+    for step, state, began, ended, limit, folder in _accounting_rows(job):
         end = float(ended) if ended.isdecimal() else None
-        state = "OUT_OF_MEMORY" if state in ("FAILED", "COMPLETED", "RUNNING") and "OUT_OF_MEMORY" in steps else state
-        found.append(Accounted(time.time(), job, state, float(began), end, limit, folder))
-    return found
+        if step == job:
+            runs.append(Accounted(time.time(), job, state, float(began), end, limit, folder))
+        elif state == "OUT_OF_MEMORY" and end is not None and -5 < end - moment < 60:
+            a_step_ran_out_of_memory = True
+    if a_step_ran_out_of_memory:
+        return [_with_a_step_out_of_memory(run) for run in runs]
+    return runs
+
+
+def _accounting_rows(job: str) -> list[list[str]]:
+    """It returns a row of _FIELDS for each run and each step that has started."""
+    rows = [line.split("|", 5) for line in _run("sacct", "-j", job, "-DnP", "-o", _FIELDS).splitlines()]
+    return [row for row in rows if len(row) == 6 and row[2].isdecimal()]
+
+
+def _with_a_step_out_of_memory(run: Accounted) -> Accounted:
+    """The step's state says more than these states of the whole job."""
+    if run.state in ("FAILED", "COMPLETED", "RUNNING"):
+        return replace(run, state="OUT_OF_MEMORY")
+    return run
 
 
 def _from_controller(job: str) -> list[Accounted]:
     fields = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", _run("scontrol", "show", "job", job)))
     if not fields.get("StartTime", "").isdecimal():
         return []
-    state, ended = fields.get("JobState", ""), fields.get("EndTime", "")
+    state = fields.get("JobState", "")
+    ended = fields.get("EndTime", "")
     if state == "COMPLETING":  # which hides the final state while the job's processes end
         state = {"TimeLimit": "TIMEOUT", "OutOfMemory": "OUT_OF_MEMORY"}.get(fields.get("Reason", ""), "RUNNING")
     end = float(ended) if ended.isdecimal() and state != "RUNNING" else None
-    began, limit = float(fields["StartTime"]), fields.get("TimeLimit", "")
+    began = float(fields["StartTime"])
+    limit = fields.get("TimeLimit", "")
     return [Accounted(time.time(), job, state, began, end, limit, fields.get("WorkDir", ""))]
 
 

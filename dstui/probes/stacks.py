@@ -1,4 +1,4 @@
-"""Python stacks through py-spy, which with --nonblocking only reads memory and so cannot freeze a rank."""
+"""Python stacks are taken with py-spy, which with --nonblocking only reads memory and so cannot freeze a rank."""
 
 import json
 import os
@@ -8,29 +8,36 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 from dstui.common.clues import Frame
 from dstui.probes import procfs
 from dstui.records.watch import REFUSED, Stack
 
-_TRIES, _TIMEOUT, _DEEPEST = 3, 10, 60
+_TRIES = 3
+_TIMEOUT = 10  # seconds
+_OUTERMOST = 10  # the frames that are kept of a long stack
+_DEEPEST = 60
 
 
 def take_stacks(ranks: Sequence[tuple[int | None, int]]) -> tuple[Stack, ...]:
-    """Of each rank and pid."""
+    """`ranks` holds pairs of a rank and its pid."""
     with ThreadPoolExecutor(8) as pool:
         return tuple(pool.map(lambda pair: _stack(*pair), ranks))
 
 
 def _stack(rank: int | None, pid: int) -> Stack:
     frames, problem = _frames(pid)
-    found, wchan = procfs.stat(pid), procfs.read(f"/proc/{pid}/wchan")
-    return Stack(rank, pid, found.state if found else "", frames, wchan if wchan not in ("", "0") else None, problem)
+    found = procfs.stat(pid)
+    wchan = procfs.read(f"/proc/{pid}/wchan")
+    if wchan in ("", "0"):
+        wchan = None
+    return Stack(rank, pid, found.state if found else "", frames, wchan, problem)
 
 
 def _frames(pid: int) -> tuple[tuple[Frame, ...], str | None]:
-    program = shutil.which("py-spy", path=os.path.dirname(sys.executable)) or shutil.which("py-spy")
-    program = program or shutil.which("py-spy", path=os.path.expanduser("~/.local/bin"))
+    """It returns the main thread's frames, or else the reason why there are none."""
+    program = _find_py_spy()
     if not program:
         return (), "py-spy is not installed"
     said = ""
@@ -52,15 +59,25 @@ def _frames(pid: int) -> tuple[tuple[Frame, ...], str | None]:
         if "ermission" in said or "not permitted" in said:
             return (), REFUSED
         with suppress(ValueError, LookupError, TypeError):
-            threads = json.loads(output)
-            main = min(
-                threads,
-                key=lambda one: (
-                    one.get("thread_name") != "MainThread",
-                    one.get("os_thread_id") != pid,
-                    one is not threads[-1],
-                ),
-            )
+            main = _main_thread(json.loads(output), pid)
             frames = [Frame(one["filename"], one["line"], one["name"]) for one in reversed(main["frames"])]
-            return (*frames[:10], *frames[10:][-_DEEPEST:]), None
-    return (), f"py-spy says: {said.partition(chr(10))[0][:120]}"
+            return (*frames[:_OUTERMOST], *frames[_OUTERMOST:][-_DEEPEST:]), None
+    first_line = said.partition("\n")[0]
+    return (), f"py-spy says: {first_line[:120]}"
+
+
+def _find_py_spy() -> str | None:
+    return (
+        shutil.which("py-spy", path=os.path.dirname(sys.executable))
+        or shutil.which("py-spy")
+        or shutil.which("py-spy", path=os.path.expanduser("~/.local/bin"))
+    )
+
+
+def _main_thread(threads: list[dict[str, Any]], pid: int) -> dict[str, Any]:
+    """It goes by the name, then by the thread's id, and then takes the one that py-spy lists last."""
+    named = [thread for thread in threads if thread.get("thread_name") == "MainThread"] or threads
+    candidates = [thread for thread in named if thread.get("os_thread_id") == pid] or named
+    if candidates[-1] is threads[-1]:
+        return threads[-1]
+    return candidates[0]

@@ -1,4 +1,4 @@
-"""Slow work that prints nothing: writing a checkpoint, or compiling."""
+"""This module notices slow work that prints nothing: writing a checkpoint, or compiling."""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +16,8 @@ class Work:
 
     def goes_on(self, pids: Sequence[int], printed: int) -> bool:
         """`printed` bytes of the writes so far were only output."""
-        now, (then, before) = time.monotonic(), self._last
+        now = time.monotonic()
+        then, before = self._last
         written = sum(procfs.counter(f"/proc/{pid}/io", "wchar:") or 0 for pid in pids) - printed
         self._last = now, written
         is_writing = now - then < 5 and written - before > _WRITING * (now - then)

@@ -1,1 +1,1 @@
-"""Start a job detached, follow its processes and write down raw facts."""
+"""The recorder starts a job detached, follows its processes and writes down raw facts."""

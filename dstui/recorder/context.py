@@ -1,4 +1,4 @@
-"""What a launch was started with: its settings in the environment, its limits and its configuration files."""
+"""This module notes what a launch was started with: its variables, its limits and its configuration files."""
 
 import os
 import re
@@ -16,7 +16,8 @@ _SETTING = re.compile(
 )
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|://|@")
 _CONFIGURATIONS = (".json", ".yaml", ".yml")
-_LARGEST, _MOST = 1 << 15, 32
+_LARGEST_COPY = 1 << 15  # bytes
+_MOST_COPIES = 32
 
 
 class Contexts:
@@ -26,21 +27,30 @@ class Contexts:
         self._copied: dict[str, str] = {}
 
     def note(self, seen: Seen) -> None:
-        if seen.role == "rank" and seen.local_rank:
+        if seen.role == "rank" and seen.local_rank:  # the first rank stands for the others
             return
-        pid = seen.process.pid
-        named = procfs.environment(pid).items()
+        self._note_settings(seen.process.pid)
+        self._copy_configurations(seen)
+
+    def _note_settings(self, pid: int) -> None:
+        environment = procfs.environment(pid)
         variables = {
             name: value[:500]
-            for name, value in named
+            for name, value in environment.items()
             if _SETTING.fullmatch(name) and not _SECRET.search(f"{name}={value}")
         }
-        if (limits := procfs.open_file_limits(pid)) and named and (variables, limits) != self._last:
+        limits = procfs.open_file_limits(pid)
+        if limits and environment and (variables, limits) != self._last:
             self._last = variables, limits
             self._write(Context(clock.now(), variables, limits))
-        for word in (value for value in values_in(seen.argv) if value.endswith(_CONFIGURATIONS)):
-            path = os.path.normpath(os.path.join(seen.cwd or "/", word))
+
+    def _copy_configurations(self, seen: Seen) -> None:
+        for value in values_in(seen.argv):
+            if not value.endswith(_CONFIGURATIONS) or len(self._copied) >= _MOST_COPIES:
+                continue
+            path = os.path.normpath(os.path.join(seen.cwd or "/", value))
             with suppress(OSError):
-                if len(self._copied) < _MOST and (text := read_small(path, _LARGEST)) != self._copied.get(path):
+                text = read_small(path, _LARGEST_COPY)
+                if text != self._copied.get(path):
                     self._copied[path] = text
                     self._write(Copied(clock.now(), path, text))

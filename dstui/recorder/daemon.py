@@ -1,4 +1,4 @@
-"""The recorder process: it reads a request, detaches, starts the job if there is one, answers, and supervises."""
+"""The recorder process reads a request, detaches, starts the job if there is one, answers, and supervises."""
 
 import ctypes
 import errno
@@ -52,19 +52,20 @@ def _record(attempt: Attempt, request: dict[str, Any]) -> None:
         clock.adopt(earlier)
     with suppress(OSError, AttributeError):
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    command = earlier.started.command if earlier else request["command"]
     supervisor = Supervisor(
         attempt,
         request["cwd"],
         [Path(path) for path in request["watched"]],
         earlier,
-        attached=not (earlier.started.command if earlier else request["command"]),
+        attached=not command,
     )
     signal.signal(signal.SIGTERM, lambda *_: _note_sigterm(supervisor.attempt))
     started = _first_event(attempt, request, supervisor)
     supervisor.events.write(started)
     supervisor.logs.follow_console()
     if not request["command"]:
-        _take_up(supervisor, request["root"], earlier)
+        _follow_running(supervisor, request["root"], earlier)
     elif not _start_and_follow(supervisor, started, request):
         return
     use_all_descriptors()
@@ -103,8 +104,8 @@ def _first_event(attempt: Attempt, request: dict[str, Any], supervisor: Supervis
     )
 
 
-def _take_up(supervisor: Supervisor, root: list[int] | None, earlier: Recording | None) -> None:
-    """For processes that run already: those of `--pid`, or those of a recording whose recorder has died."""
+def _follow_running(supervisor: Supervisor, root: list[int] | None, earlier: Recording | None) -> None:
+    """It follows processes that run already: those of `--pid`, or those of a recording whose recorder has died."""
     if root and (process := procfs.stat(root[0])) and process.id.born == root[1]:
         supervisor.tree.follow(process, "job")
     elif earlier:
@@ -118,7 +119,7 @@ def _take_up(supervisor: Supervisor, root: list[int] | None, earlier: Recording 
 
 
 def _start_and_follow(supervisor: Supervisor, started: Started, request: dict[str, Any]) -> bool:
-    """False if the command could not be run."""
+    """It returns False if the command could not be run."""
     if started.job_id:
         supervisor.rescue = Rescue(supervisor.attempt, started)
     _answer(stage="starting")

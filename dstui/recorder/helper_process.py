@@ -1,4 +1,4 @@
-"""Run one of dstui's own modules in a new interpreter."""
+"""This module runs one of dstui's own modules in a new interpreter, and sets up its signals and limits."""
 
 import resource
 import signal
@@ -11,7 +11,7 @@ _PACKAGE_PARENT = str(Path(__file__).resolve().parents[2])
 
 
 def python_command(module: str) -> list[str]:
-    """Not `-m`: the working directory must not shadow a module, and dstui may not be on the default path."""
+    """It avoids `-m`: the working directory must not shadow a module, and dstui may not be on the default path."""
     code = (
         f"import sys; sys.path = [p for p in sys.path if p] + [{_PACKAGE_PARENT!r}]; from {module} import main; main()"
     )
@@ -19,13 +19,13 @@ def python_command(module: str) -> list[str]:
 
 
 def ignored_signals() -> tuple[int, ...]:
-    """Those that this process was started with ignoring. Python itself ignores two, so nobody can tell for those."""
+    """It returns the signals that were ignored at the start. Python itself ignores two, so those are unknown."""
     candidates = signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}
     return tuple(sorted(int(number) for number in candidates if signal.getsignal(number) == signal.SIG_IGN))
 
 
 def ignore_only(numbers: Collection[int]) -> None:
-    """For a process that is about to become the job."""
+    """A process calls this when it is about to become the job."""
     for number in ignored_signals():
         signal.signal(number, signal.SIG_DFL)
     for number in numbers:
@@ -40,7 +40,7 @@ def outlast_signals() -> None:
 
 
 def use_all_descriptors() -> None:
-    """Only after the job has started, since it would inherit the limit."""
+    """This must wait until the job has started, since the job would inherit the limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 14)), hard))

@@ -1,4 +1,4 @@
-"""Note where the job's output goes, pair its offsets with times, and keep each log's head and tail."""
+"""This module notes where the job's output goes, pairs its offsets with times, and keeps each log's head and tail."""
 
 import os
 from collections import deque
@@ -12,7 +12,9 @@ from dstui.records.events import Event, LogFound, LogMark, LogMoved, LogSaved, L
 from dstui.records.recording import CONSOLE, CONSOLE_NAME, Recording
 from dstui.rundir.run_directory import Attempt, open_private
 
-_HEAD, _TAIL, _REMEMBERED = 1 << 18, 1 << 20, 256
+_HEAD = 1 << 18  # bytes
+_TAIL = 1 << 20
+_REMEMBERED = 256  # a log's last bytes, by which a truncation shows
 _MOST_LOGS = 512
 _MOST_CONSOLE_COPIES = 20
 
@@ -36,7 +38,7 @@ class _Log:
 
     @contextmanager
     def opened(self) -> Iterator[int]:
-        """Only briefly: an open file keeps the job from unmounting its disk, or removing its folder on NFS."""
+        """A log is opened only briefly, or the job could not unmount its disk, or remove its folder on NFS."""
         descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK) if self.held is None else os.dup(self.held)
         try:
             yield descriptor
@@ -50,14 +52,16 @@ class _Log:
     def line_at(self, descriptor: int, wanted: int) -> int:
         offset, line = self.counted
         while offset < wanted and (block := os.pread(descriptor, min(1 << 20, wanted - offset), offset)):
-            offset, line = offset + len(block), line + block.count(b"\n")
+            offset += len(block)
+            line += block.count(b"\n")
         self.counted = (offset, line)
         return line
 
 
 class Logs:
     def __init__(self, attempt: Attempt, write: Callable[[Event], None], earlier: Recording | None) -> None:
-        self._attempt, self._write = attempt, write
+        self._attempt = attempt
+        self._write = write
         self._logs: dict[FileId, _Log] = {}
         known = earlier.logs if earlier else {}
         self._next_number = max(known, default=CONSOLE) + 1
@@ -102,17 +106,22 @@ class Logs:
     def measure(self) -> None:
         for file, log in list(self._logs.items()):
             with suppress(OSError):
-                if log.held is None and file_id(log.path) != file and not self._find_again(log, file):
-                    if not log.is_console:  # which comes back when the recording has moved
-                        del self._logs[file]
-                    continue
-                found = os.stat(log.path if log.held is None else log.held)
-                if (state := (found.st_size, found.st_mtime_ns)) != log.state:
-                    with log.opened() as descriptor:
-                        if not log.is_intact(descriptor):
-                            log = self._logs[file] = self._start_again(log)
-                        self._note_growth(log, descriptor, found.st_size)
-                    log.state = state
+                if log.held is not None or file_id(log.path) == file or self._find_again(log, file):
+                    self._measure_one(file, log)
+                elif not log.is_console:  # the console comes back when the recording has moved
+                    del self._logs[file]
+
+    def _measure_one(self, file: FileId, log: _Log) -> None:
+        found = os.stat(log.path if log.held is None else log.held)
+        state = (found.st_size, found.st_mtime_ns)
+        if state == log.state:
+            return
+        with log.opened() as descriptor:
+            if not log.is_intact(descriptor):
+                log = self._start_again(log)
+                self._logs[file] = log
+            self._note_growth(log, descriptor, found.st_size)
+        log.state = state
 
     def write_fine_marks(self) -> None:
         for log in self._logs.values():
@@ -121,7 +130,7 @@ class Logs:
             log.marked = log.size
 
     def new_marks(self) -> Iterator[LogMark]:
-        """One for each log that has grown since the last."""
+        """It yields a mark for each log that has grown since the last."""
         for log in self._logs.values():
             if log.fine_marks and log.marked != log.size:
                 yield log.fine_marks[-1]
@@ -132,7 +141,7 @@ class Logs:
             self._save(log)
 
     def release(self, alive: list[int]) -> None:
-        """Let go of the files that are held open, once their writers have all gone."""
+        """It lets go of the files that are held open, once their writers have all gone."""
         for file, log in list(self._logs.items()):
             if log.held is not None and log.writers and log.writers.isdisjoint(alive):
                 self._save(log)
@@ -140,7 +149,7 @@ class Logs:
                 del self._logs[file]
 
     def _find_again(self, log: _Log, file: FileId) -> bool:
-        """After a rotation, under its new name. After a deletion, through the process that still writes it."""
+        """A rotated log is found under its new name, and a deleted one through the process that still writes it."""
         with suppress(OSError), os.scandir(os.path.dirname(log.path)) as entries:
             for entry in entries:
                 if entry.inode() == file[1] and not log.is_console:
@@ -160,7 +169,8 @@ class Logs:
         known = self._resumable.pop(path, None)
         if known and size >= max(known.sizes[-1:], default=0):
             return known.found.log
-        number, self._next_number = self._next_number, self._next_number + 1
+        number = self._next_number
+        self._next_number += 1
         self._write(LogFound(clock.now(), number, path, earlier=size if predates else 0))
         return number
 

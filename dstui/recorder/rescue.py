@@ -1,4 +1,4 @@
-"""Go on recording elsewhere when the run directory is deleted, as by a script that clears its output folder first.
+"""The recording goes on elsewhere when the run directory is deleted, as by a script that clears its output folder.
 
 Nothing is made again in the old place: the job's own `rm` or `mkdir` could fail for it.
 """
@@ -20,7 +20,8 @@ class Rescue:
     """It holds the files open from before the job's start, so that they outlive their names."""
 
     def __init__(self, attempt: Attempt, started: Started) -> None:
-        self._attempt, self._started = attempt, started
+        self._attempt = attempt
+        self._started = started
         self._console = open_private(attempt.console, os.O_RDONLY)
         self._copied = {path.name: open_private(path, os.O_RDONLY) for path in (attempt.watch, attempt.orders)}
         self._identities = [(path, os.stat(path).st_ino) for path in (attempt.console, attempt.events)]
@@ -39,7 +40,7 @@ class Rescue:
             return False
 
     def move(self, events: EventWriter) -> Attempt:
-        """Raises OSError."""
+        """It returns the new place, or raises OSError."""
         self._has_tried = True
         old = self._attempt
         moved = Attempt(make_host_folder(self._new_run(), old.host) / old.folder.name)
@@ -55,7 +56,7 @@ class Rescue:
         return moved
 
     def keep_the_output(self) -> None:
-        """The link to the deleted file would end with this process. Raises OSError."""
+        """The link to the deleted file would end with this process. It raises OSError."""
         if not self._moved:
             return
         copy = self._moved.folder / ".console"

@@ -1,4 +1,4 @@
-"""Share the disk with the job: console.log always has room to grow, and never takes much of what is free.
+"""The disk is shared with the job: console.log always has room to grow, and never takes much of what is free.
 
 A reserve is allocated beyond the file's end, where no other writer can take it, because a write that fails would end
 the job. Output beyond console.log's share gives up its middle, because the job may need that room for a checkpoint.
@@ -15,14 +15,18 @@ from dstui.probes import clock
 from dstui.records.events import Event, OutputDropped
 from dstui.rundir.run_directory import Attempt, open_private
 
-_KEEP_SIZE, _PUNCH_HOLE = 1, 2
+_KEEP_SIZE = 1  # the modes of fallocate(2)
+_PUNCH_HOLE = 2
 _BLOCK = 64 * KIB
 _FOR_EVENTS = 128 * KIB
-_SMALLEST_RESERVE, _LARGEST_RESERVE = 256 * KIB, 32 * MIB
+_SMALLEST_RESERVE = 256 * KIB
+_LARGEST_RESERVE = 32 * MIB
 _HEAD = 128 * KIB  # the start holds the launcher's layout and the printed settings
 _SHORTEST_TAIL = 256 * KIB
-# Of the room that the job would have without dstui: the reserve, the kept output, and output that a slow reader awaits.
-_RESERVE_SHARE, _KEPT_SHARE, _UNREAD_SHARE = 1 / 32, 1 / 32, 1 / 4
+# These are shares of the room that the job would have without dstui.
+_RESERVE_SHARE = 1 / 32
+_KEPT_SHARE = 1 / 32
+_UNREAD_SHARE = 1 / 4  # for output that a slow reader awaits
 _NOTICE = b"\n[dstui: output was given up here, to leave the job its disk]\n"
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -44,7 +48,8 @@ class Reserve:
     def renew(self) -> None:
         size = self._size()
         if size < self._last_size:  # truncating frees the reserve too
-            self._allocated[self._console], self._dropped_until = 0, _HEAD
+            self._allocated[self._console] = 0
+            self._dropped_until = _HEAD
         self._last_size = size
         if size - self._dropped_until > _SHORTEST_TAIL:
             self._keep_to_its_share(size)
@@ -54,7 +59,7 @@ class Reserve:
         self._allocate(self._events, os.fstat(self._events).st_size, _FOR_EVENTS)
 
     def release(self) -> None:
-        """Only when nothing writes any more."""
+        """This may be called only when nothing writes any more."""
         with suppress(OSError):
             os.ftruncate(self._console, self._size())
 
@@ -92,7 +97,7 @@ class Reserve:
             return None
 
     def _allocate(self, descriptor: int, size: int, wanted: int) -> bool:
-        """False if there is no space. A file system that cannot allocate counts as done."""
+        """It returns False if there is no space. A file system that cannot allocate counts as done."""
         if self._allocated[descriptor] - size > wanted * 3 // 4:
             return True
         if _fallocate(descriptor, _KEEP_SIZE, size, wanted) in _NO_SPACE:
@@ -118,6 +123,6 @@ def _in_blocks(size: float) -> int:
 
 
 def _fallocate(descriptor: int, mode: int, offset: int, length: int) -> int:
-    """The errno, or 0."""
+    """It returns the errno, or 0."""
     call = getattr(_LIBC, "fallocate64", None) or _LIBC.fallocate
     return ctypes.get_errno() if call(descriptor, mode, ctypes.c_int64(offset), ctypes.c_int64(length)) else 0

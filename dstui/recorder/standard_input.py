@@ -1,4 +1,4 @@
-"""Pass dstui's own standard input on to the job, and give a rerun the same again."""
+"""This module passes dstui's own standard input on to the job, and gives a rerun the same again."""
 
 import os
 import select
@@ -11,7 +11,7 @@ from dstui.records.events import StandardInput
 
 
 def take_over() -> int | None:
-    """A descriptor for the job, if standard input is a file or a pipe. A terminal would end the job when it closes."""
+    """It returns a descriptor for the job, for a file or a pipe. A terminal would end the job when it closes."""
     try:
         mode = os.fstat(0).st_mode
     except OSError:
@@ -27,7 +27,7 @@ def take_over() -> int | None:
 
 
 def describe(descriptor: int | None) -> StandardInput | None:
-    """None for an input that holds nothing and never will."""
+    """It returns None for an input that holds nothing and never will."""
     if descriptor is None:
         return None
     found = os.fstat(descriptor)
@@ -41,7 +41,7 @@ def describe(descriptor: int | None) -> StandardInput | None:
 
 
 def rewound(first: StandardInput | None, held: int | None) -> int | None:
-    """A new descriptor at the place where the first attempt began to read. Raises InputError if there is none."""
+    """It returns a new descriptor at the place where the first attempt began to read, or raises InputError."""
     if first is None:
         return None
     if not first.is_file:

@@ -1,4 +1,4 @@
-"""The recorder's main loop. It parses nothing, so no log can crash it."""
+"""The supervisor is the recorder's main loop. It parses nothing, so no log can crash it."""
 
 import os
 import re
@@ -43,7 +43,9 @@ class Supervisor:
         self.gpus = GpuSampler()
         self.tree = Tree(self._announce, [self.gpus.id])
         self.logs = Logs(attempt, self.events.write, earlier)
-        self.attempt, self._cwd, self._watched = attempt, cwd, watched
+        self.attempt = attempt
+        self._cwd = cwd
+        self._watched = watched
         self.rescue: Rescue | None = None
         self._wake = threading.Event()
         self._pressure = Pressure(self.events.write)
@@ -61,7 +63,8 @@ class Supervisor:
         self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
         self._focus: list[int] = []
-        self._has_writers = self._backgrounded = False
+        self._has_writers = False
+        self._backgrounded = False
         self._first_look = attached
         self._readers: list[int] | None = None if attached else []
         self._complaints = 0
@@ -77,7 +80,7 @@ class Supervisor:
                 self._complaints += 1
                 if self._complaints <= 20:
                     traceback.print_exc()
-            self._wake.wait(0.02 if self._is_starting() else 0.25 if self._is_settled() else 0.1)
+            self._wake.wait(self._pause())
             self._wake.clear()
 
     def _announce(self, seen: Seen) -> None:
@@ -92,6 +95,13 @@ class Supervisor:
         self.logs.write_fine_marks()
         self.events.write(replace(seen, time=clock.now()))
 
+    def _pause(self) -> float:
+        if self._is_starting():
+            return 0.02
+        if self._is_settled():
+            return 0.25
+        return 0.1
+
     def _is_starting(self) -> bool:
         now = time.monotonic()
         return now - self._new_role < 2 or (now - self._new_process < 60 and not self.tree.pids("rank"))
@@ -101,6 +111,7 @@ class Supervisor:
         return time.monotonic() - max(self._new_role, self._new_process) > 10 and bool(self.tree.pids("rank"))
 
     def _step(self) -> bool:
+        """It returns False when nothing is left to record."""
         now = time.monotonic()
         died, failed = self._take_deaths(now)
         self._move_if_deleted()
@@ -118,24 +129,32 @@ class Supervisor:
         if died or now >= self._sample_due:
             self._sample_due = now + 0.95
             self._sample()
-        awaited = self._backgrounded and not self.tree.has_seen_ranks and bool(self.tree.members)
+        return self._is_still_needed(now)
+
+    def _is_still_needed(self, now: float) -> bool:
+        awaited = self._backgrounded and not self.tree.has_seen_ranks and bool(self.tree.processes)
         if self.tree.followed or awaited or (self._watched and self._has_writers):
             self._last_needed = now
-        return bool(self.tree.followed or (self.tree.members and now - self._last_needed < _LINGER))
+        if self.tree.followed:
+            return True
+        return bool(self.tree.processes) and now - self._last_needed < _LINGER
 
     def _take_deaths(self, now: float) -> tuple[bool, bool]:
-        """Whether a process has died since the last step, and whether that may be the job's failure or its end."""
+        """It returns whether a process has died since the last step, and whether that may be a failure or the end."""
         died = failed = False
         while not self.deaths.deaths.empty():
             death = self.deaths.deaths.get()
             died = True
             self.programs.forget(death.pid)
-            if not (seen := self.tree.forget(death.pid)):
-                failed = failed or bool(death.status)
+            seen = self.tree.forget(death.pid)
+            if not seen:
+                if death.status:
+                    failed = True
                 continue
             if seen.role == "job" and death.status == 0 and death.time - seen.time < _MERE_STARTER:
                 self._backgrounded = not self.tree.has_seen_ranks
-            failed = failed or death.status != 0 or seen.role != "rank"
+            if death.status != 0 or seen.role != "rank":
+                failed = True
             self._new_role = now
         return died, failed
 
@@ -150,53 +169,67 @@ class Supervisor:
 
     def _scan(self, now: float) -> None:
         self._scan_due = now + (5 if self._is_settled() else 0.5)
-        search = bool(self._watched) and now >= self._search_due
-        paths = find_logs(self._watched) if search else []
-        if search:
-            writers = membership.writing(paths)
-            self._has_writers = bool(writers)
-            self.tree.add_roots(writers)
-        changed = self.tree.scan()
-        if changed:
+        is_searching = bool(self._watched) and now >= self._search_due
+        watched_logs = self._search_watched() if is_searching else None
+        has_new_process = self._scan_processes(now)
+        pids = [process.id.pid for process in self.tree.processes]
+        followed = self.tree.pids("rank", "launcher", "job", "writer")
+        self._choose_focus(followed or pids, now)
+        # `| tee` beside an attached job is none of its children.
+        if self._readers is None or (has_new_process and self._readers):
+            self._readers = outputs.pipe_readers(pids)
+        for pid in pids:
+            self._follow_outputs(pid, pid in followed, pids + self._readers, watched_logs)
+        self._first_look = False
+        if is_searching:
+            self._search_due = time.monotonic() + max(3, 50 * (time.monotonic() - now))
+
+    def _search_watched(self) -> list[Path]:
+        """It returns the logs under the watched paths, and adds their writers to the tree."""
+        paths = find_logs(self._watched)
+        writers = membership.writing(paths)
+        self._has_writers = bool(writers)
+        self.tree.add_roots(writers)
+        return paths
+
+    def _scan_processes(self, now: float) -> bool:
+        """It returns whether a new process has appeared."""
+        has_new_process = self.tree.scan()
+        if has_new_process:
             self._new_process = now
-        members = [member.id.pid for member in self.tree.members]
         if self._watched and not self.tree.followed:
             self._follow_plain_writer()
-        self.programs.look(self.tree.members, self.tree.announced)
+        self.programs.look(self.tree.processes, self.tree.announced)
         self._writers.look([*self.tree.followed, *self.programs.running])
-        followed = self.tree.pids("rank", "launcher", "job", "writer")
+        return has_new_process
+
+    def _choose_focus(self, candidates: list[int], now: float) -> None:
+        """The focus is the processes through whose eyes /dev/shm and memory are read."""
         # Once ranks run, only their view counts: a wrapper outside their container has another /dev/shm.
-        focus = self.tree.pids("rank") or ([] if self._had_ranks_just_now(now) else (followed or members)[:1])
+        focus = self.tree.pids("rank")
+        if not focus and candidates and not self._had_ranks_just_now(now):
+            focus = [candidates[0]]
         if focus != self._focus or now >= self._sample_due:
             self._focus = focus
             self._pressure.look_through(focus)
-        if self._readers is None or (
-            changed and self._readers
-        ):  # `| tee` beside an attached job is none of its children
-            self._readers = outputs.pipe_readers(members)
-        for pid in members:
-            # A helper's stdout is often data. Only a Python process's stderr marks a log.
-            descriptors = (1, 2) if pid in followed else (2,) if is_python(roles.program(pid)) else ()
-            found = outputs.output_files(pid, descriptors, members + self._readers)
-            if not any(output.handle.endswith("/fd/1") and _SCRATCH.search(output.path) for output in found):
-                # DeepSpeed moves a rank's stderr alone into a scratch folder while it tries out the compiler.
-                found = [output for output in found if not _SCRATCH.search(output.path)]
-            if search:
-                found = outputs.written_among(pid, membership.identified(paths)) + found
-            for output in found:
-                # What an attached job wrote before the first look has no known time.
-                predates = output.appends or self._first_look
-                self.logs.follow(output, pid if pid in followed else None, predates)
-        self._first_look = False
-        if search:
-            self._search_due = time.monotonic() + max(3, 50 * (time.monotonic() - now))
+
+    def _follow_outputs(
+        self, pid: int, is_followed: bool, neighbours: list[int], watched_logs: list[Path] | None
+    ) -> None:
+        found = _without_scratch(outputs.output_files(pid, _log_descriptors(pid, is_followed), neighbours))
+        if watched_logs is not None:
+            found = outputs.written_among(pid, membership.identified(watched_logs)) + found
+        for output in found:
+            # What an attached job wrote before the first look has no known time.
+            predates = output.appends or self._first_look
+            self.logs.follow(output, pid if is_followed else None, predates)
 
     def _had_ranks_just_now(self, now: float) -> bool:
         return self.tree.has_seen_ranks and now - self._new_role < 5
 
     def _follow_plain_writer(self) -> None:
         """An attached job without a launcher is its oldest Python process."""
-        pythons = [member for member in self.tree.members if is_python(roles.program(member.id.pid))]
+        pythons = [process for process in self.tree.processes if is_python(roles.program(process.id.pid))]
         if pythons and not self.tree.has_seen_ranks:
             self.tree.follow(pythons[0], "writer")
 
@@ -234,8 +267,24 @@ class Supervisor:
         if self.rescue:
             with suppress(OSError):
                 self.rescue.keep_the_output()
-        below = procfs.with_descendants([os.getpid(), *(member.id.pid for member in self.tree.members)])
+        below = procfs.with_descendants([os.getpid(), *(process.id.pid for process in self.tree.processes)])
         leftovers = [process.id for process in below if process.id.pid not in (os.getpid(), self.gpus.id.pid)]
         self.events.write(Ended(clock.now(), tuple(leftovers)))
         if self._reserve and not leftovers:
             self._reserve.release()
+
+
+def _log_descriptors(pid: int, is_followed: bool) -> tuple[int, ...]:
+    """A helper's stdout is often data. Of the helpers, only a Python process's stderr marks a log."""
+    if is_followed:
+        return (1, 2)
+    if is_python(roles.program(pid)):
+        return (2,)
+    return ()
+
+
+def _without_scratch(found: list[outputs.Output]) -> list[outputs.Output]:
+    """DeepSpeed moves a rank's stderr alone into a scratch folder while it tries out the compiler."""
+    if any(output.handle.endswith("/fd/1") and _SCRATCH.search(output.path) for output in found):
+        return found
+    return [output for output in found if not _SCRATCH.search(output.path)]

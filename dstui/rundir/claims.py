@@ -1,4 +1,4 @@
-"""Let one host of a job send a notification for all. Only the shared file system's own clock is compared."""
+"""A claim lets one host of a job send a notification for all. Only the shared file system's clock is compared."""
 
 import os
 import zlib
@@ -9,13 +9,15 @@ _SAME_NEWS = 600  # seconds in which another host's hang or warning of a kind is
 
 
 def claim(attempt: Attempt, news: str, recurs: bool) -> bool:
-    """False if another host has sent this since the attempt began. In doubt it is sent twice, rather than never."""
-    folder, kind = attempt.run / "claims", f"{zlib.crc32(news.encode(errors='replace')):08x}"
+    """It returns False if another host has sent this since the attempt began. In doubt, both hosts send it."""
+    folder = attempt.run / "claims"
+    kind = f"{zlib.crc32(news.encode(errors='replace')):08x}"
     own = f"{attempt.folder.parent.name}/{attempt.folder.name}"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         count = sum(name.startswith(kind) for name in os.listdir(folder))
-        if count and (last := folder / f"{kind}-{count}").read_text() != own:
+        last = folder / f"{kind}-{count}"
+        if count and last.read_text() != own:
             since = attempt.events.stat().st_mtime - _SAME_NEWS if recurs else 0
             if last.stat().st_mtime >= max(since, (attempt.folder / "seal").stat().st_mtime):
                 return False

@@ -1,4 +1,4 @@
-"""Append to events.jsonl and watch.jsonl, and follow them."""
+"""This module appends to events.jsonl and watch.jsonl, and follows them."""
 
 import io
 import os
@@ -19,12 +19,13 @@ from dstui.rundir.run_directory import write_private
 from dstui.rundir.seal import is_sealed
 
 _LONGEST_LINE = 1 << 22
-_SAMPLE, _MARK = b'{"event":"Sample"', b'{"event":"LogMark"'
+_SAMPLE = b'{"event":"Sample"'
+_MARK = b'{"event":"LogMark"'
 _LATEST_MARKS = 200
 
 
 class EventWriter:
-    """Never raises after it has opened: a full disk costs events, not the recorder."""
+    """It never raises after it has opened: a full disk costs events, not the recorder."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -34,17 +35,20 @@ class EventWriter:
 
     def write(self, event: Event) -> None:
         with self._lock, suppress(OSError):
-            data = b"\n" * self._torn + codec.encode(event)
+            data = codec.encode(event)
+            if self._torn:
+                data = b"\n" + data
             self._torn = os.write(self._descriptor, data) < len(data)
 
     def move_to(self, path: Path, first: Started) -> None:
-        """Go on in a copy at that path, which begins with another first event. Raises OSError."""
+        """It goes on in a copy at that path, which begins with another first event. It raises OSError."""
         with self._lock:
             with open(self._descriptor, "rb", closefd=False) as old:
                 old.seek(0)
                 old.readline()
                 write_private(path, codec.encode(first) + old.read())
-            old_descriptor, self._descriptor = self._descriptor, os.open(path, os.O_RDWR | os.O_APPEND)
+            old_descriptor = self._descriptor
+            self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
             os.close(old_descriptor)
 
     def close(self) -> None:
@@ -52,12 +56,12 @@ class EventWriter:
 
 
 def recent_files(events: Path) -> tuple[Path, Path]:
-    """The older and the newer of those that hold the last minutes' samples."""
+    """It returns the older and the newer of the files that hold the last minutes' samples."""
     return events.with_name("recent.1.jsonl"), events.with_name("recent.jsonl")
 
 
 class Lines:
-    """What is new in a file since the last look. A file that was replaced is read from its start."""
+    """It reads what is new in a file since the last look. A file that was replaced is read from its start."""
 
     def __init__(self, path: Path) -> None:
         self.offset = 0  # of the end of the last line given
@@ -65,14 +69,15 @@ class Lines:
         self._inode = 0
 
     def raw(self) -> Iterator[tuple[int, bytes]]:
-        """Each line with its offset."""
+        """It yields each line with its offset."""
         # Opened each time, because NFS answers a bare stat from its cache for up to a minute.
         with suppress(OSError), open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as handle:
             found = os.fstat(handle.fileno())
             if not stat.S_ISREG(found.st_mode) or (found.st_ino, found.st_size) == (self._inode, self.offset):
                 return
             if found.st_ino != self._inode or found.st_size < self.offset:
-                self._inode, self.offset = found.st_ino, 0
+                self._inode = found.st_ino
+                self.offset = 0
             handle.seek(self.offset)
             file = io.BufferedReader(handle, min(1 << 18, found.st_size - self.offset + 1))
             while (line := file.readline(_LONGEST_LINE)).endswith(b"\n") or len(line) == _LONGEST_LINE:
@@ -83,9 +88,8 @@ class Lines:
 class Detail(Enum):
     ALL = auto()
     LATEST = auto()  # of the samples only the last, and few of the old marks: for one host among hundreds
-    PROCESSES = (
-        auto()
-    )  # no marks and no recent samples, so that a signal does not wait for the bulk of a long recording
+    # No marks and no recent samples are read, so that a signal does not wait for the bulk of a long recording.
+    PROCESSES = auto()
 
 
 class EventReader:
@@ -94,50 +98,62 @@ class EventReader:
         self.detail = detail
         self.news = 0  # counts the events other than samples and marks
         self._path = path
-        self._files = [Lines(path), *map(Lines, recent_files(path) if detail is not Detail.PROCESSES else ())]
-        self._times, self._offsets = array("d"), array("q")  # of the samples
+        self._files = [Lines(path)]
+        if detail is not Detail.PROCESSES:
+            self._files += map(Lines, recent_files(path))
+        self._times = array("d")  # of the samples
+        self._offsets = array("q")
 
     def poll(self) -> bool:
-        """Read what is new, and say whether there was anything."""
-        changed, samples, marks = False, {}, []
+        """It reads what is new, and returns whether there was anything."""
+        changed = False
+        last_samples = {}
+        marks = []
         for file in self._files:
             for offset, line in file.raw():
                 changed = True
                 if self.detail is Detail.ALL or not line.startswith((_SAMPLE, _MARK)):
                     self._apply(codec.decode(line, peaks_only=True), offset if file is self._files[0] else None)
                 elif line.startswith(_SAMPLE):
-                    samples[file] = line
+                    last_samples[file] = line
                 elif self.detail is Detail.LATEST:
                     marks.append(line)
         del self._files[1:-1]  # what moves into the older file has been read in the newer
-        old = marks[:-_LATEST_MARKS]
-        for line in (*old[:: 1 + len(old) // _LATEST_MARKS], *marks[-_LATEST_MARKS:], *samples.values()):
+        for line in (*_thinned(marks), *last_samples.values()):
             self._apply(codec.decode(line), None)
         return changed
 
     def _apply(self, event: Event | None, offset: int | None) -> None:
-        if not self.recording and isinstance(event, Started):
-            self.recording = Recording(event, is_sealed(self._path.parent, event.seal))
-        elif self.recording and isinstance(event, Sample) and self.detail is not Detail.ALL:
+        if not self.recording:
+            if isinstance(event, Started):
+                self.recording = Recording(event, is_sealed(self._path.parent, event.seal))
+        elif isinstance(event, Sample) and self.detail is not Detail.ALL:
             self.recording.keep_only(event)
-        elif self.recording and event:
+        elif event:
             self.recording.apply(event)
-        self.news += not isinstance(event, Sample | LogMark)
-        if isinstance(event, Sample) and offset is not None and event.time > (self._times[-1] if self._times else 0):
-            self._times.append(event.time)
+        if isinstance(event, Sample):
+            self._index(event, offset)
+        elif not isinstance(event, LogMark):
+            self.news += 1
+
+    def _index(self, sample: Sample, offset: int | None) -> None:
+        latest = self._times[-1] if self._times else 0
+        if offset is not None and sample.time > latest:
+            self._times.append(sample.time)
             self._offsets.append(offset)
 
     def sample_at(self, time: float) -> Sample | None:
-        """The one that covers this moment. Old samples are not kept in memory."""
-        if self.recording and (near := [one for one in self.recording.samples if time - 3 < one.time <= time]):
-            return near[-1]
+        """It returns the sample that covers this moment. Old samples are not kept in memory."""
+        if self.recording:
+            for sample in reversed(self.recording.samples):
+                if time - 3 < sample.time <= time:
+                    return sample
         index = min(bisect_left(self._times, time - 1), len(self._times) - 1)
         with suppress(OSError, IndexError), self._path.open("rb") as file:
             file.seek(self._offsets[index])
             found = codec.decode(file.readline(_LONGEST_LINE))
-            return (
-                found if isinstance(found, Sample) and found.time - found.span - 3 <= time <= found.time + 3 else None
-            )
+            if isinstance(found, Sample) and found.time - found.span - 3 <= time <= found.time + 3:
+                return found
         return None
 
 
@@ -156,6 +172,13 @@ class WatchReader:
             if event := codec.decode(line):
                 self.watch.apply(event)
         return self._lines.offset != before
+
+
+def _thinned(marks: list[bytes]) -> list[bytes]:
+    """It keeps the latest marks, and about as many of the older ones."""
+    old = marks[:-_LATEST_MARKS]
+    stride = 1 + len(old) // _LATEST_MARKS
+    return old[::stride] + marks[-_LATEST_MARKS:]
 
 
 def read_watch(path: Path) -> Watch:

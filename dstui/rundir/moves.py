@@ -1,4 +1,4 @@
-"""Where a recording goes on after its run directory was deleted."""
+"""This module finds where a recording goes on after its run directory was deleted."""
 
 import os
 import time
@@ -13,7 +13,7 @@ PREFIX = "moved-"
 
 
 def places_for(job_id: str) -> tuple[Path, Path]:
-    """The run directories that the job's recording can have moved to: the usual one, and a spare."""
+    """It returns the run directories that the job's recording can have moved to: the usual one, and a spare."""
     return runs_folder() / f"{PREFIX}{job_id}", spare_folder() / "runs" / f"{PREFIX}{job_id}"
 
 
@@ -26,7 +26,7 @@ def moved_attempt(attempt: Attempt, job_id: str) -> Attempt | None:
 
 
 def wait_for_move(attempt: Attempt, job_id: str) -> Attempt:
-    """The attempt's folder of now. It waits only while the old one is gone and the new one is not there yet."""
+    """It returns the attempt's present folder, and waits only while the old one is gone and the new one is missing."""
     deadline = time.monotonic() + _PATIENCE
     while not (moved := moved_attempt(attempt, job_id)):
         recording = read_start(attempt.events)

@@ -1,41 +1,47 @@
-"""Ask another host of the job for its stacks or to stop, through a file in its folder. Its watcher does the rest."""
+"""A request is a file in another host's folder that asks for its stacks or to stop. Its watcher does the rest."""
 
 import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Literal
 
 from dstui.records.watch import Stack, StacksTaken
 from dstui.rundir import codec
 from dstui.rundir.run_directory import Attempt, write_private
 
-STACKS, STOP = "ask-stacks", "ask-stop"
+RequestKind = Literal["ask-stacks", "ask-stop"]  # the names of the files
+STACKS: RequestKind = "ask-stacks"
+STOP: RequestKind = "ask-stop"
 _ANSWER = "stacks.json"
-_PATIENCE, _STALE = 12.0, 60.0
+_PATIENCE = 12.0  # seconds
+_STALE = 60.0
 
 
-def ask(attempt: Attempt, what: str, seconds: float = 0) -> None:
+def ask(attempt: Attempt, kind: RequestKind, seconds: float = 0) -> None:
     """`seconds` is a stop's grace time."""
     with suppress(OSError):
-        write_private(attempt.folder / what, str(seconds).encode())
+        write_private(attempt.folder / kind, str(seconds).encode())
 
 
-def withdraw(attempt: Attempt, what: str) -> None:
+def withdraw(attempt: Attempt, kind: RequestKind) -> None:
     with suppress(OSError):
-        (attempt.folder / what).unlink()
+        (attempt.folder / kind).unlink()
 
 
-def take_asks(attempt: Attempt) -> dict[str, float]:
+def take_asks(attempt: Attempt) -> dict[RequestKind, float]:
     """Each is given once, and an old one never. Listing the folder gets past NFS's memory of a missing file."""
-    found: dict[str, float] = {}
+    found: dict[RequestKind, float] = {}
     with suppress(OSError):
-        for what in {STACKS, STOP}.intersection(os.listdir(attempt.folder)):
+        for kind in {STACKS, STOP}.intersection(os.listdir(attempt.folder)):
             with suppress(OSError, ValueError):
                 # Renaming stamps it with the file system's own time of now.
-                taken = (attempt.folder / what).replace(attempt.folder / f".{what}")
-                text, stamps = taken.read_text(), taken.stat()
+                taken = (attempt.folder / kind).replace(attempt.folder / f".{kind}")
+                text = taken.read_text()
+                stamps = taken.stat()
                 taken.unlink()
-                found |= {what: float(text)} if stamps.st_ctime - stamps.st_mtime < _STALE else {}
+                if stamps.st_ctime - stamps.st_mtime < _STALE:
+                    found[kind] = float(text)
     return found
 
 
@@ -45,7 +51,7 @@ def answer(attempt: Attempt, taken: StacksTaken) -> None:
 
 
 def gather_stacks(attempts: Sequence[Attempt], meanwhile: Callable[[], None]) -> tuple[Stack, ...]:
-    """Of the hosts that answer in time. They may be asking too, so `meanwhile` is the place to answer them."""
+    """It returns those of the hosts that answer in time. They may be asking too, and `meanwhile` can answer them."""
     waiting = {attempt: _last_answer(attempt) for attempt in attempts}
     for attempt in waiting:
         ask(attempt, STACKS)

@@ -1,4 +1,4 @@
-"""Where things lie in a run directory (docs/run-directory.md)."""
+"""This module knows where things lie in a run directory (docs/run-directory.md)."""
 
 import fcntl
 import json
@@ -22,7 +22,7 @@ FORMAT = 1
 
 @frozen
 class Attempt:
-    """One host's files for one start of the job."""
+    """An attempt's folder holds one host's files for one start of the job."""
 
     folder: Path
 
@@ -69,7 +69,7 @@ class Attempt:
 
     @property
     def sigterm(self) -> Path:
-        """There while a SIGTERM that the recorder has received is unclaimed."""
+        """It exists while a SIGTERM that the recorder has received is unclaimed."""
         return self.folder / "sigterm"
 
     @property
@@ -81,7 +81,7 @@ class Attempt:
         return self.folder.parent.name
 
     def mirror(self, host: str) -> "Attempt":
-        """Where this attempt keeps what it has recorded on that host over ssh."""
+        """It returns where this attempt keeps what it has recorded on that host over ssh."""
         return Attempt(self.run / "hosts" / f"{_safe(host)}@{self.host}" / self.folder.name)
 
     def sibling(self, number: int) -> "Attempt":
@@ -96,12 +96,12 @@ def runs_folder() -> Path:
 
 
 def nodes_folder() -> Path:
-    """Where a host records for a dstui that has come over ssh."""
+    """A host records there for a dstui that has come over ssh."""
     return runs_folder().with_name("nodes")
 
 
 def known_runs() -> list[Path]:
-    """Those in the default folder and those linked from there, the latest start first."""
+    """It returns the runs in the default folder and those linked from there, the latest start first."""
     found = {}
     with suppress(OSError):
         for entry in runs_folder().iterdir():
@@ -117,7 +117,7 @@ def is_run_directory(path: Path) -> bool:
 
 
 def new_attempt(run: Path | None, listed: bool = True, task_on_host: int = 0) -> Attempt:
-    """Raises OSError when it cannot be written. Each further task of a host records as a host of its own."""
+    """It raises OSError when it cannot be written. Each further task of a host records as a host of its own."""
     if run is None:
         runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         run = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs_folder()))
@@ -129,7 +129,7 @@ def new_attempt(run: Path | None, listed: bool = True, task_on_host: int = 0) ->
 
 
 def make_host_folder(run: Path, name: str) -> Path:
-    """The run directory is made too. Raises OSError."""
+    """The run directory is made too. It raises OSError."""
     run.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not any(run.iterdir()):
         with suppress(OSError):
@@ -151,13 +151,13 @@ def new_attempt_in(host: Path) -> Attempt:
 
 
 def latest_attempts(run: Path) -> list[Attempt]:
-    """The last attempt of each host, this host's first."""
+    """It returns the last attempt of each host, this host's first."""
     version = _manifest(run).get("format")
     if version != FORMAT:
         raise InputError(f"{run} has format {version}, and this dstui reads format {FORMAT}: upgrade dstui")
     try:
-        hosts = sorted(_host_folders(run), key=lambda host: (host.name != host_name(), host.name))
-        attempts = [attempt for host in hosts for attempt in attempts_in(host)[-1:]]
+        hosts = this_host_first(_host_folders(run))
+        attempts = [found[-1] for found in map(attempts_in, hosts) if found]
     except OSError as error:
         raise InputError(f"cannot read the recording in {run}: {reason(error)}") from error
     if not attempts:
@@ -166,20 +166,27 @@ def latest_attempts(run: Path) -> list[Attempt]:
 
 
 def host_folders(run: Path) -> list[Path]:
-    """Without the mirrors, which belong to an attempt of the host that started them."""
+    """It leaves out the hosts that were recorded over ssh, which belong to the attempt that started them."""
     with suppress(OSError):
         return _host_folders(run)
     return []
 
 
+def this_host_first(hosts: list[Path]) -> list[Path]:
+    """The other hosts follow in the order of their names."""
+    here = host_name()
+    by_name = sorted(hosts, key=lambda host: host.name)
+    return [host for host in by_name if host.name == here] + [host for host in by_name if host.name != here]
+
+
 def attempts_in(host: Path) -> list[Attempt]:
-    """Raises OSError."""
+    """It raises OSError."""
     candidates = (Attempt(host / str(number)) for number in sorted(_attempt_numbers(host)))
     return [attempt for attempt in candidates if attempt.events.exists()]
 
 
 def runs_in(folder: Path) -> list[Path]:
-    """The run directories directly in a folder, or one level down."""
+    """It returns the run directories directly in a folder, or one level down."""
     with suppress(OSError):
         children = [Path(entry) for entry in islice(os.scandir(folder), 2000) if entry.is_dir(follow_symlinks=False)]
         deeper = (found.parent for child in children[:200] for found in child.glob("*/run.json"))
@@ -196,7 +203,7 @@ def open_private(path: Path, flags: int) -> int:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Renamed into place, so that a reader never sees a part."""
+    """The file is renamed into place, so that a reader never sees a part."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.stem}-")
     try:
         with open(descriptor, "wb") as file:
@@ -207,7 +214,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def take_lock(path: Path) -> bool:
-    """Held until the process ends. Two viewers may both find a helper gone."""
+    """The lock is held until the process ends. Two viewers may both find a helper gone."""
     try:
         fcntl.flock(open_private(path, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -218,7 +225,7 @@ def take_lock(path: Path) -> bool:
 
 
 def _register(run: Path) -> None:
-    """A link in the default folder, by which a run elsewhere is found again."""
+    """A run elsewhere is found again by a link in the default folder."""
     with suppress(OSError):
         if run.resolve().parent != runs_folder().resolve():
             runs_folder().mkdir(mode=0o700, parents=True, exist_ok=True)

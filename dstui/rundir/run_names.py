@@ -1,4 +1,4 @@
-"""The names that a user can give for a recording: a run directory, its name in the default folder, or RUN@JOB."""
+"""A user names a recording by its run directory, by that directory's name in the default folder, or as RUN@JOB."""
 
 import os
 import re
@@ -27,21 +27,23 @@ def new_job_id() -> str:
 
 
 def resolved(run: Path) -> Path:
-    """The run directory that a name stands for, or else the path as it is."""
+    """It returns the run directory that a name stands for, or else the path as it is."""
     if os.path.exists(run):
         return run
     named = runs_folder() / run
     if is_run_directory(named):
         return named.resolve()
-    return next(iter(moved_from(run)), run)
+    moved = moved_from(run)
+    return moved[0] if moved else run
 
 
 def job_in(name: Path) -> Attempt | None:
-    """For RUN@JOB, that job's last attempt. None for any other name. Raises InputError if there is no such job."""
+    """It returns the last attempt of RUN@JOB, and None for any other name. It raises InputError for an unknown job."""
     parts = _WITH_JOB.fullmatch(str(name))
     if not parts or os.path.exists(name) or is_run_directory(runs_folder() / name):
         return None
-    run, job_id = resolved(Path(parts[1])), parts[2]
+    run = resolved(Path(parts[1]))
+    job_id = parts[2]
     for place in (*moves.places_for(job_id), run):
         if is_run_directory(place) and (attempt := last_attempt_of(place, job_id)):
             return attempt
@@ -49,7 +51,7 @@ def job_in(name: Path) -> Attempt | None:
 
 
 def attempt_named(name: Path) -> Attempt:
-    """Raises InputError."""
+    """It raises InputError."""
     if attempt := job_in(name):
         return attempt
     run = resolved(name)
@@ -61,12 +63,13 @@ def attempt_named(name: Path) -> Attempt:
 def after_any_move(attempt: Attempt) -> Attempt:
     """A job may have deleted only a part of its run directory."""
     recording = read_start(attempt.events)
-    moved = moves.moved_attempt(attempt, recording.job_id) if recording and recording.trusted else None
-    return moved or attempt
+    if not recording or not recording.trusted:
+        return attempt
+    return moves.moved_attempt(attempt, recording.job_id) or attempt
 
 
 def last_attempt_of(run: Path, job_id: str) -> Attempt | None:
-    """Raises InputError for a run directory that cannot be read."""
+    """It raises InputError for a run directory that cannot be read."""
     latest_attempts(run)
     for host in host_folders(run):
         with suppress(OSError):
@@ -77,10 +80,12 @@ def last_attempt_of(run: Path, job_id: str) -> Attempt | None:
 
 
 def moved_from(deleted: Path) -> list[Path]:
-    """The run directories of the recordings that began there, the latest first."""
+    """It returns the run directories of the recordings that began there, the latest first."""
     found = []
     for run in known_runs():
-        starts = map(read_start, run.glob("hosts/*/*/events.jsonl")) if run.name.startswith(moves.PREFIX) else ()
+        if not run.name.startswith(moves.PREFIX):
+            continue
+        starts = map(read_start, run.glob("hosts/*/*/events.jsonl"))
         if any(start and start.started.moved_from == os.path.abspath(deleted) for start in starts):
             found.append(run)
     return found

@@ -1,4 +1,4 @@
-"""status.json, which only saves time: it can be worked out again from the rest."""
+"""status.json only saves time: it can be worked out again from the rest."""
 
 from contextlib import suppress
 

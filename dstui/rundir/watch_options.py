@@ -1,12 +1,12 @@
-"""The watcher's orders, in a file of their own that goes when it ends: a webhook's URL is a secret."""
+"""The watch options have a file of their own, which goes when the watcher ends: a webhook's URL is a secret."""
 
 from dstui.records.watch import WatchOptions
 from dstui.rundir import codec
 from dstui.rundir.run_directory import Attempt, write_private
 
 
-def write_watch_options(attempt: Attempt, orders: WatchOptions) -> None:
-    write_private(attempt.orders, codec.encode_record(orders))
+def write_watch_options(attempt: Attempt, options: WatchOptions) -> None:
+    write_private(attempt.orders, codec.encode_record(options))
 
 
 def read_watch_options(attempt: Attempt) -> WatchOptions:
