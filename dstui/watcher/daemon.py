@@ -1,4 +1,4 @@
-"""The watcher process. It is a reader like any viewer, so its bugs cannot lose a recording."""
+"""This is the watcher's process. It is a reader like any viewer, so its bugs cannot lose a recording."""
 
 import json
 import os
@@ -30,7 +30,8 @@ def main() -> None:
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)
-    environment, stdin = request["environment"], request.get("stdin")
+    environment = request["environment"]
+    stdin = request.get("stdin")
     if stdin is not None:
         os.set_inheritable(stdin, False)  # or a rerun would get it twice
     while moved := _watch(attempt, recording.job_id, environment, stdin):
@@ -45,7 +46,7 @@ def _began(attempt: Attempt, pid: int) -> Watching:
 
 
 def _watch(attempt: Attempt, job_id: str, environment: dict[str, str] | None, stdin: int | None) -> Attempt | None:
-    """Until the job's end, or until its recording moves. Then the result is the new place."""
+    """It watches until the job's end, or until its recording moves. Then it returns the new place."""
     from dstui.session.session import Session
     from dstui.watcher.watcher import Watcher
 

@@ -1,4 +1,4 @@
-"""Learn the job's pace, and notice when progress stops for much longer than that."""
+"""This module learns the job's pace, and notices when progress stops for much longer than that."""
 
 import re
 import statistics
@@ -14,20 +14,19 @@ from dstui.logs import phases
 from dstui.probes import clock
 from dstui.records.events import Event
 from dstui.records.watch import Cleared, Hung, Moved, Stack, StacksTaken, Warned
+from dstui.watcher import thresholds
 
-SHORTEST, SLOW_WORK = 120.0, 1800.0  # seconds, where --hang-after is not given
-_PACES, _LONGEST_PAUSES = 10, 3  # the limit is so many usual gaps, or times the longest one that ended well
-_SILENT_START, _LONG_START = 600.0, 3600.0
+Ranks = tuple[tuple[int | None, int], ...]  # each with its pid
+
 _SLOW_FRAME = re.compile(r"(?:^|_)(?:save|eval|validat|predict)|load_checkpoint|jit_load|_run_ninja_build")
-_BLOCK, _STEPS_IN_A_BLOCK = 4000, 10  # output that comes so, after silence, was held in a buffer
-_START = "start"
+_START_WARNING = "start"
 
 
 @frozen
 class Signs:
-    """What one look at the job shows. The counters only matter by whether they change."""
+    """Signs are what one look at the job shows. The counters only matter by whether they change."""
 
-    ranks: tuple[tuple[int | None, int], ...]  # with their pids
+    ranks: Ranks
     advances: int
     other_advances: int
     output: int
@@ -42,134 +41,227 @@ class HangWatch:
     def __init__(
         self,
         write: Callable[[Event], None],
-        take_stacks: Callable[[Signs], tuple[Stack, ...]],
+        take_stacks: Callable[[], tuple[Stack, ...]],
         is_working: Callable[[Signs], bool],
         was_hung: bool = False,
     ) -> None:
         """`is_working` says whether the ranks are writing much or compiling, since it was last asked."""
-        self.hung = was_hung
-        self._write, self._take_stacks, self._is_working = write, take_stacks, is_working
+        self._write = write
+        self._take_stacks = take_stacks
+        self._is_working = is_working
         self._last: Signs | None = None
-        self._gaps: deque[float] = deque(maxlen=200)
-        self._longest = self._moved = self._advanced = self._printed = self._began = self._look_due = 0.0
-        self._training = self._warned = self._buffered = False
+
+        # What is known of this launch.
+        self._is_training = False
+        self._is_buffered = False
+        self._gaps: deque[float] = deque(maxlen=thresholds.GAPS_KEPT)  # between steps
+        self._longest_pause = 0.0  # that ended well
+        self._began_at = 0.0
+        self._printed_at = 0.0
+        self._stepped_at = 0.0
+        self._moved_at = 0.0  # a step, or any other sign of work
+        self._moved_at_in_recording = clock.now()  # the same moment on the recording's clock
+
+        # What is known of the present pause.
+        self._is_hung = was_hung
+        self._has_written_stacks = was_hung
+        self._has_warned_of_start = False
         self._stacks: tuple[Stack, ...] | None = None
-        self._kept = was_hung
-        self._moved_at = clock.now()  # on the recording's clock
+        self._stacks_due = 0.0
 
     def look(self, now: float, signs: Signs, hang_after: float | None) -> None:
         """`now` is on a clock that neither jumps nor runs while the watcher is suspended."""
-        last, self._last = self._last, signs
-        if not last or not set(signs.ranks) & set(last.ranks):  # another launch starts from nothing
-            self._began = self._moved = self._printed = self._advanced = now
-            self._training, self._longest = not last and signs.advances > 0, 0
-            self._buffered = signs.may_buffer
-            self._moved_at = clock.now()
-            self._gaps.clear()
-            if last and signs.ranks:
-                self._resume(now)
+        last = self._last
+        self._last = signs
+        if not last or set(signs.ranks).isdisjoint(last.ranks):
+            self._begin_launch(now, signs, is_first_look=last is None)
             return
+        self._note_output(now, signs, last)
         if signs.advances != last.advances:
-            in_bulk = signs.output - last.output >= _BLOCK and signs.advances - last.advances >= _STEPS_IN_A_BLOCK
-            self._buffered = in_bulk and now - self._printed >= 1
-        self._printed = now if signs.output != last.output else self._printed
-        # A bar that has run to its end and never shown a loss may have been the data's preparation.
-        was_a_bar = signs.progress.loss is None and signs.progress.step == signs.progress.total is not None
-        if signs.advances != last.advances:
-            if self._training:
-                self._gaps.append(now - self._advanced)
-                self._longest = max(self._longest, 0 if self.hung else now - self._moved)
-            self._training, self._advanced = True, now
-            self._resume(now)
-        elif signs.other_advances != last.other_advances or _has_reason_to_be_quiet(signs, last, self._training):
-            self._resume(now)
-        elif not self._training or was_a_bar:
+            self._note_step(now)
+        elif _excuses_a_pause(signs, last, self._is_training):
+            self._end_pause(now)
+        elif not self._is_training or _may_have_been_preparation(signs.progress):
             self._look_at_start(now, signs, hang_after)
-        elif not self.hung:
+        elif not self._is_hung:
             self._look_at_pause(now, signs, hang_after)
 
-    def _resume(self, now: float) -> None:
-        if self._kept:
+    def _begin_launch(self, now: float, signs: Signs, is_first_look: bool) -> None:
+        """Another launch starts from nothing."""
+        self._began_at = self._printed_at = self._stepped_at = now
+        self._note_movement(now)
+        self._is_training = is_first_look and signs.advances > 0
+        self._is_buffered = signs.may_buffer
+        self._longest_pause = 0
+        self._gaps.clear()
+        if not is_first_look and signs.ranks:
+            self._end_pause(now)
+
+    def _note_step(self, now: float) -> None:
+        if self._is_training:
+            self._gaps.append(now - self._stepped_at)
+            if not self._is_hung:
+                self._longest_pause = max(self._longest_pause, now - self._moved_at)
+        self._is_training = True
+        self._stepped_at = now
+        self._end_pause(now)
+
+    def _note_output(self, now: float, signs: Signs, last: Signs) -> None:
+        if signs.advances != last.advances:
+            self._is_buffered = (
+                signs.output - last.output >= thresholds.BLOCK_BYTES
+                and signs.advances - last.advances >= thresholds.BLOCK_STEPS
+                and now - self._printed_at >= thresholds.BLOCK_SILENCE
+            )
+        if signs.output != last.output:
+            self._printed_at = now
+
+    def _note_movement(self, now: float) -> None:
+        self._moved_at = now
+        self._moved_at_in_recording = clock.now()
+
+    def _end_pause(self, now: float) -> None:
+        if self._has_written_stacks:
             self._write(Moved(clock.now()))
-        if self._warned:
-            self._write(Cleared(clock.now(), _START))
-        self._moved, self._moved_at, self._stacks, self._look_due = now, clock.now(), None, 0
-        self.hung = self._kept = self._warned = False
+        if self._has_warned_of_start:
+            self._write(Cleared(clock.now(), _START_WARNING))
+        self._note_movement(now)
+        self._stacks = None
+        self._stacks_due = 0
+        self._is_hung = self._has_written_stacks = self._has_warned_of_start = False
 
     def _look_at_pause(self, now: float, signs: Signs, hang_after: float | None) -> None:
-        pace = statistics.median(self._gaps) if len(self._gaps) >= 3 else None
-        printed_pace = 1 / (signs.progress.steps_per_second or 1 / (SLOW_WORK / _PACES))
-        limit = hang_after or max(SHORTEST, _PACES * (pace or printed_pace), _LONGEST_PAUSES * self._longest)
-        quiet, slow = now - self._moved, max(10 * hang_after, 600) if hang_after else max(SLOW_WORK, limit)
+        pace = None
+        if hang_after:
+            limit = hang_after
+        else:
+            pace = self._usual_gap(signs.progress)
+            limit = max(
+                thresholds.SHORTEST_HANG, thresholds.USUAL_GAPS * pace, thresholds.LONGEST_GAPS * self._longest_pause
+            )
+        quiet = now - self._moved_at
         if quiet > limit / 2 and self._is_working(signs):
-            self._moved, self._moved_at = now, clock.now()
-        elif quiet > limit and now >= self._look_due:
-            since = self._moved_at
-            before, stacks = self._stacks, self._take_stacks(signs)
-            self._stacks, self._look_due = stacks, now + min(5, limit / 5)
-            if before is None and not hang_after:
+            self._note_movement(now)
+        elif quiet > limit and now >= self._stacks_due:
+            self._judge_by_stacks(now, signs, hang_after, limit, pace)
+
+    def _usual_gap(self, progress: Progress) -> float:
+        """It is the measured time between two steps, or else the one that the job prints, or else a generous one."""
+        if len(self._gaps) >= thresholds.FEWEST_GAPS and (measured := statistics.median(self._gaps)):
+            return measured
+        if progress.steps_per_second:
+            return 1 / progress.steps_per_second
+        return thresholds.SLOW_WORK / thresholds.USUAL_GAPS
+
+    def _judge_by_stacks(
+        self, now: float, signs: Signs, hang_after: float | None, limit: float, pace: float | None
+    ) -> None:
+        """The pause has passed its limit, and is a hang unless it is slow work."""
+        before = self._stacks
+        stacks = self._take_stacks()
+        self._stacks = stacks
+        self._stacks_due = now + min(thresholds.STACKS_APART, limit / 5)
+        stacks_move = False
+        if not hang_after:
+            if before is None:
                 return  # a second look tells stacks that stand from those that move
-            progress = signs.progress
-            is_slow = progress.phase not in (None, phases.TRAINING) or (progress.total or 1e18) <= (progress.step or 0)
-            is_slow = (
-                is_slow
-                or self._buffered
-                or any(_SLOW_FRAME.search(frame.function) for stack in stacks for frame in stack.frames)
-            )
-            is_slow = is_slow or (
-                not hang_after
-                and (
-                    _places(before or ()) != _places(stacks)
-                    or (quiet < 3 * SHORTEST and not any(s.frames for s in stacks))
-                )
-            )
-            is_stopped = any(stack.state == "T" for stack in stacks)
-            self.hung = quiet > slow or is_stopped or not is_slow
-            if self.hung or not self._kept:
-                self._write(StacksTaken(clock.now(), _confirmed(stacks, before), since))
-                self._kept = True
-            if self.hung:
-                self._write(
-                    Hung(
-                        clock.now(),
-                        since,
-                        limit,
-                        progress.step,
-                        None if hang_after else pace or printed_pace,
-                    )
-                )
-            elif _places(before or ()) != _places(stacks) and not hang_after:
-                self._stacks, self._look_due = None, now + 30
+            stacks_move = _places(before) != _places(stacks)
+
+        quiet = now - self._moved_at
+        is_slow_work = stacks_move or self._may_be_slow_work(signs.progress, stacks, quiet, hang_after)
+        self._is_hung = not is_slow_work or quiet > _slow_work_limit(limit, hang_after) or _any_is_stopped(stacks)
+
+        since = self._moved_at_in_recording
+        if self._is_hung or not self._has_written_stacks:
+            self._write(StacksTaken(clock.now(), _confirmed(stacks, before), since))
+            self._has_written_stacks = True
+        if self._is_hung:
+            self._write(Hung(clock.now(), since, limit, signs.progress.step, pace))
+        elif stacks_move:
+            self._stacks = None
+            self._stacks_due = now + thresholds.STACKS_REST
+
+    def _may_be_slow_work(
+        self, progress: Progress, stacks: tuple[Stack, ...], quiet: float, hang_after: float | None
+    ) -> bool:
+        if self._is_buffered or _is_outside_training(progress):
+            return True
+        frames = [frame for stack in stacks for frame in stack.frames]
+        if frames:
+            return any(_SLOW_FRAME.search(frame.function) for frame in frames)
+        return not hang_after and quiet < thresholds.SHORTEST_HANG_WITHOUT_STACKS
 
     def _look_at_start(self, now: float, signs: Signs, hang_after: float | None) -> None:
-        silence, is_late = (
-            now - self._printed,
-            now - self._began > max(_LONG_START, hang_after or 0) and now - self._moved > _SILENT_START,
-        )
-        if (
-            self._warned
-            or now < self._look_due
-            or not (is_late or silence > (2 * hang_after if hang_after else _SILENT_START))
-        ):
+        if self._has_warned_of_start or now < self._stacks_due:
             return
-        before, self._stacks = self._stacks, self._take_stacks(signs)
-        self._look_due = now + min(30, max(1, (hang_after or 60) / 2))
-        if self._is_working(signs) or before is None or (not is_late and _places(before) != _places(self._stacks)):
+        silence = now - self._printed_at
+        is_silent = silence > (2 * hang_after if hang_after else thresholds.SILENT_START)
+        is_late = self._is_first_step_late(now, hang_after)
+        if not is_silent and not is_late:
             return
-        self._warned = self._kept = True
-        self._write(StacksTaken(clock.now(), self._stacks, clock.now() - (now - self._began if is_late else silence)))
-        text = f"No training step has shown {words.roughly(now - self._began)} after the start."
+        before = self._stacks
+        stacks = self._take_stacks()
+        self._stacks = stacks
+        self._stacks_due = now + _pause_between_start_stacks(hang_after)
+        if self._is_working(signs) or before is None:
+            return
+        if is_late:
+            self._warn_of_start(now, stacks, waited=now - self._began_at)
+        elif _places(before) == _places(stacks):
+            self._warn_of_start(now, stacks, waited=silence)
+
+    def _is_first_step_late(self, now: float, hang_after: float | None) -> bool:
+        allowed = max(thresholds.LONG_START, hang_after or 0)
+        return now - self._began_at > allowed and now - self._moved_at > thresholds.SILENT_START
+
+    def _warn_of_start(self, now: float, stacks: tuple[Stack, ...], waited: float) -> None:
+        self._has_warned_of_start = self._has_written_stacks = True
+        self._write(StacksTaken(clock.now(), stacks, clock.now() - waited))
+        text = f"No training step has shown {words.roughly(now - self._began_at)} after the start."
+        evidence = f"{words.capitalised(compare(stacks).sentence)}."
         advice = (
             "dstui never stops such a job. If it does train, it prints no progress that dstui knows, and a hang would "
             "go unnoticed."
         )
-        self._write(Warned(clock.now(), _START, text, f"{words.capitalised(compare(self._stacks).sentence)}.", advice))
+        self._write(Warned(clock.now(), _START_WARNING, text, evidence, advice))
 
 
-def _has_reason_to_be_quiet(signs: Signs, last: Signs, is_training: bool) -> bool:
-    if signs.trainer_has_ended or (last.is_suspended and not signs.is_suspended):
+def _excuses_a_pause(signs: Signs, last: Signs, is_training: bool) -> bool:
+    if signs.other_advances != last.other_advances or signs.trainer_has_ended:
+        return True
+    if last.is_suspended and not signs.is_suspended:
         return True
     return signs.trains_elsewhere and not is_training
+
+
+def _may_have_been_preparation(progress: Progress) -> bool:
+    """A bar that has run to its end and never shown a loss may have been the data's preparation."""
+    return progress.loss is None and progress.total is not None and progress.step == progress.total
+
+
+def _is_outside_training(progress: Progress) -> bool:
+    """The log announces another phase, or the last step is done."""
+    if progress.phase not in (None, phases.TRAINING):
+        return True
+    if not progress.total or not progress.step:
+        return False
+    return progress.step >= progress.total
+
+
+def _slow_work_limit(limit: float, hang_after: float | None) -> float:
+    if hang_after:
+        return max(thresholds.SLOW_WORK_FACTOR * hang_after, thresholds.SLOW_WORK_FLOOR)
+    return max(thresholds.SLOW_WORK, limit)
+
+
+def _pause_between_start_stacks(hang_after: float | None) -> float:
+    if hang_after:
+        return min(thresholds.STACKS_REST, max(1, hang_after / 2))
+    return thresholds.STACKS_REST
+
+
+def _any_is_stopped(stacks: tuple[Stack, ...]) -> bool:
+    return any(stack.state == "T" for stack in stacks)
 
 
 def _places(stacks: tuple[Stack, ...]) -> list[object]:
@@ -177,7 +269,7 @@ def _places(stacks: tuple[Stack, ...]) -> list[object]:
 
 
 def _confirmed(stacks: tuple[Stack, ...], before: tuple[Stack, ...] | None) -> tuple[Stack, ...]:
-    """Any process is in state D for a moment now and then."""
+    """Any process is in state D for a moment now and then, so that counts only if it was so before too."""
     blocked = {stack.pid for stack in before or stacks if stack.state == "D"}
     return tuple(
         replace(stack, state="S") if stack.state == "D" and stack.pid not in blocked else stack for stack in stacks

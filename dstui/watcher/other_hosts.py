@@ -1,4 +1,4 @@
-"""What a watcher does for the sake of the job's other hosts."""
+"""This module holds what a watcher does for the sake of the job's other hosts."""
 
 import threading
 import time
@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from dstui.common.errors import InputError
 from dstui.control.stop import stop_job
+from dstui.diagnose.hosts import Host
 from dstui.diagnose.silence import is_silent, silence_warning
+from dstui.logs.progress_tracker import ProgressTracker
 from dstui.probes import clock
 from dstui.probes.stacks import take_stacks
 from dstui.records.events import Event
@@ -20,9 +22,11 @@ from dstui.rundir.jobs import JobFinder
 from dstui.rundir.run_directory import Attempt, host_folders
 from dstui.rundir.status_file import read_status
 from dstui.rundir.watch_options import read_watch_options
+from dstui.session.host_session import HostSession
 from dstui.session.session import Session
 from dstui.views.rank_rows import live_ranks
 from dstui.watcher.gauge_warnings import GaugeWarnings
+from dstui.watcher.notify import Occasion
 from dstui.watcher.warning_board import WarningBoard
 
 
@@ -31,11 +35,15 @@ class OtherHostsWatch:
         self, session: Session, attempt: Attempt, recording: Recording, write: Callable[[Event], None]
     ) -> None:
         self.trains_elsewhere = False  # often only one rank of a job prints its progress
-        self._session, self._attempt, self._recording, self._write = session, attempt, recording, write
-        self._fellows = JobFinder([attempt.run])
+        self._session = session
+        self._attempt = attempt
+        self._recording = recording
+        self._write = write
+        self._jobs = JobFinder([attempt.run])
         self._whole: Session | None = None
         self._board = WarningBoard(write, session.watch.warnings)
-        self._gauges: dict[str, tuple[GaugeWarnings, float]] = {}
+        self._gauges: dict[str, GaugeWarnings] = {}  # by host
+        self._last_sample_times: dict[str, float] = {}
         self._due = 0.0
 
     @property
@@ -43,66 +51,90 @@ class OtherHostsWatch:
         return len(host_folders(self._attempt.run)) > 1
 
     def whole(self) -> Session:
-        """With the hosts that watch themselves. It is read only when needed, or each of N hosts would follow N."""
+        """This session includes the hosts that watch themselves.
+
+        It is read only when needed, or each of N hosts would follow N.
+        """
         if not self.is_shared:
             return self._session
-        self._whole = self._whole or Session(attempt=self._attempt, metered=True)
+        if self._whole is None:
+            self._whole = Session(attempt=self._attempt, metered=True)
         self._whole.poll(seconds=5)
         return self._whole
 
     def look(self, now: float) -> None:
         self.answer()
-        self._warn_of_the_linked()
+        self._warn_of_linked_hosts()
         if now >= self._due and not self.trains_elsewhere and not self._session.meter.advances:
-            statuses = (read_status(other) for other in self._fellows.of(self._attempt))
+            statuses = (read_status(other) for other in self._jobs.of(self._attempt))
             self.trains_elsewhere = any(status and status.step is not None for status in statuses)
             self._due = now + max(2, (clock.now() - self._recording.started.time) / 10)
 
-    def may_send(self, about: str, kind: str = "") -> bool:
-        """Whether this host is the one to send that notification."""
-        if not self.is_shared or not (whole := self.whole()).peers.sessions:
+    def may_send(self, about: Occasion, kind: str = "") -> bool:
+        """It says whether this host is the one to send that notification."""
+        if not self.is_shared:
             return True
-        if about == "finish":  # the last to end knows how the job did
-            running = [one.attempt for one in whole.peers.sessions if one.is_alive_here and one.attempt]
-            if any(read_watch_options(attempt).notify for attempt in running):
-                return False
+        others = self.whole().peers.sessions
+        if not others:
+            return True
+        if about == "finish" and any(_will_notify(host) for host in others):
+            return False  # the last to end knows how the job did
         launches = sum(process.seen.local_rank == 0 and not process.seen.shell for process in self._recording.processes)
         return claim(self._attempt, f"{about} {kind} {launches or 1}", recurs=about in ("hang", "alert"))
 
     def answer(self) -> None:
-        asked = requests.take_asks(self._attempt)
-        if requests.STACKS in asked:
+        requested = requests.take_asks(self._attempt)
+        if requests.STACKS in requested:
             host = self._recording.started.host
             stacks = tuple(replace(stack, host=host) for stack in take_stacks(live_ranks(self._recording)))
             requests.answer(self._attempt, StacksTaken(time.time(), stacks, 0))
-        if requests.STOP in asked:
-            threading.Thread(target=self._stop, args=(asked[requests.STOP],)).start()
+        if requests.STOP in requested:
+            threading.Thread(target=self._stop, args=(requested[requests.STOP],)).start()
 
     def _stop(self, grace: float) -> None:
         with suppress(InputError):
             stop_job(self._attempt, grace)
 
-    def _warn_of_the_linked(self) -> None:
+    def _warn_of_linked_hosts(self) -> None:
         """They have a recorder, but no watcher."""
         if not self._session.watch.links:
             return
-        meter = self._session.meter
-        for host in (host for host in self._session.hosts if host.links):
-            warning = silence_warning(host)
-            if is_silent(host):
-                self._board.warn(warning.kind, warning.text, warning.evidence, warning.advice)
-            else:
-                self._board.clear(warning.kind)
-            gauges, last = self._gauges.get(host.name) or (GaugeWarnings(WarningBoard(self._writer_for(host.name))), 0)
-            for sample in (sample for sample in host.recording.samples[-1:] if sample.time > last):
-                gauges.add(sample, meter.progress.phase, meter.advances > 0, host.recording.gpus_in(sample))
-                self._gauges[host.name] = gauges, sample.time
+        tracker = self._session.meter
+        for host in self._session.hosts:
+            if host.links:
+                self._warn_of_silence(host)
+                self._warn_of_gauges(host, tracker)
+
+    def _warn_of_silence(self, host: Host) -> None:
+        warning = silence_warning(host)
+        if is_silent(host):
+            self._board.warn(warning.kind, warning.text, warning.evidence, warning.advice)
+        else:
+            self._board.clear(warning.kind)
+
+    def _warn_of_gauges(self, host: Host, tracker: ProgressTracker) -> None:
+        if not host.recording.samples:
+            return
+        sample = host.recording.samples[-1]
+        if sample.time <= self._last_sample_times.get(host.name, 0):
+            return
+        if host.name not in self._gauges:
+            self._gauges[host.name] = GaugeWarnings(WarningBoard(self._writer_for(host.name)))
+        gauges = self._gauges[host.name]
+        gauges.add(sample, tracker.progress.phase, tracker.advances > 0, host.recording.gpus_in(sample))
+        self._last_sample_times[host.name] = sample.time
 
     def _writer_for(self, host: str) -> Callable[[Event], None]:
         def write(event: Event) -> None:
-            if isinstance(event, Warned | Cleared):
-                self._write(
-                    replace(event.on(host) if isinstance(event, Warned) else event, kind=f"{event.kind}@{host}")
-                )
+            if isinstance(event, Warned):
+                self._write(replace(event.on(host), kind=f"{event.kind}@{host}"))
+            elif isinstance(event, Cleared):
+                self._write(replace(event, kind=f"{event.kind}@{host}"))
 
         return write
+
+
+def _will_notify(host: HostSession) -> bool:
+    if not host.is_alive_here or not host.attempt:
+        return False
+    return bool(read_watch_options(host.attempt).notify)

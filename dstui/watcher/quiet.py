@@ -1,12 +1,11 @@
-"""Reasons for a job to show no progress that are no hang."""
+"""This module knows the reasons for a job to show no progress that are no hang."""
 
 from dstui.probes import procfs
 from dstui.probes.cgroup import is_frozen
 from dstui.records.recording import Process, Recording
 from dstui.session.session import Session
 from dstui.views.progress import metered_log
-
-_NOTICED_LATE = 0.5  # seconds from a program's last line to the recorder's look at the log
+from dstui.watcher.thresholds import LINE_SEEN_LATE
 
 
 def is_suspended(recording: Recording) -> bool:
@@ -24,15 +23,25 @@ def trainer_has_ended(session: Session) -> bool:
     recording = session.recording
     if not recording or any(process.seen.role == "rank" for process in recording.processes):
         return False
-    ended = [program for program in recording.programs if program.exit]
-    running = [process for process in (*recording.processes, *recording.programs) if not process.exit]
-    if any(process.keeps_writing for process in running):
-        ended = [program for program in ended if program.keeps_writing]  # the others were silent helpers
-    log = metered_log(session)[1] if ended else None
-    printed = log.time_at(session.meter.advanced_at) if log else None
+    ended = _ended_programs(recording)
+    if not ended:
+        return False
+    log = metered_log(session)[1]
+    if not log:
+        return False
+    printed = log.time_at(session.meter.advanced_at)
     return printed is not None and any(_ran_at(program, printed) for program in ended)
+
+
+def _ended_programs(recording: Recording) -> list[Process]:
+    """It returns those that may have been the trainer."""
+    ended = [program for program in recording.programs if program.exit]
+    everything = (*recording.processes, *recording.programs)
+    if any(process.keeps_writing and not process.exit for process in everything):
+        return [program for program in ended if program.keeps_writing]  # the others were silent helpers
+    return ended
 
 
 def _ran_at(program: Process, time: float) -> bool:
     assert program.exit
-    return program.seen.time - _NOTICED_LATE <= time <= program.exit.time + _NOTICED_LATE
+    return program.seen.time - LINE_SEEN_LATE <= time <= program.exit.time + LINE_SEEN_LATE

@@ -1,4 +1,4 @@
-"""The warnings that stand: each is raised once, and cleared when it passes."""
+"""The board holds the warnings that stand: each is raised once, and cleared when it passes."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from dstui.probes import clock
 from dstui.records.events import Event
 from dstui.records.watch import Cleared, Warned
-
-_REST = 600  # seconds before one that was cleared may come again
+from dstui.watcher.thresholds import WARNING_REST
 
 
 class WarningBoard:
@@ -19,10 +18,16 @@ class WarningBoard:
     def warn(
         self, kind: str, text: str, evidence: str, advice: str, seconds_left: float | None = None, lasts: bool = False
     ) -> None:
-        is_urgent = lasts or (seconds_left is not None and seconds_left < _REST)
-        if kind not in self.standing and (is_urgent or time.monotonic() - self._cleared.get(kind, -_REST) >= _REST):
-            self.standing.add(kind)
-            self._write(Warned(clock.now(), kind, text, evidence, advice, seconds_left and round(seconds_left, 1)))
+        if kind in self.standing:
+            return
+        is_urgent = lasts or (seconds_left is not None and seconds_left < WARNING_REST)
+        is_resting = kind in self._cleared and time.monotonic() - self._cleared[kind] < WARNING_REST
+        if is_resting and not is_urgent:
+            return
+        if seconds_left is not None:
+            seconds_left = round(seconds_left, 1)
+        self.standing.add(kind)
+        self._write(Warned(clock.now(), kind, text, evidence, advice, seconds_left))
 
     def clear(self, kind: str) -> None:
         if kind in self.standing:

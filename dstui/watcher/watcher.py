@@ -1,4 +1,4 @@
-"""The watcher's main loop."""
+"""The watcher's main loop looks at the job every few seconds, diagnoses it now and then, and sees to its end."""
 
 import os
 import time
@@ -12,12 +12,13 @@ from dstui.control.everywhere import stacks_everywhere, stop_everywhere
 from dstui.control.reviver import resume
 from dstui.control.status_backup import StatusBackup
 from dstui.diagnose.understanding import job_of
+from dstui.diagnose.verdict import Verdict
+from dstui.logs.progress_tracker import ProgressTracker
 from dstui.probes import clock, procfs
-from dstui.probes.work import Work, buffers_output
+from dstui.probes.work import Work
 from dstui.records.events import Event
 from dstui.records.recording import Recording
-from dstui.records.watch import Hung, NotRetried, StoppingHang, Warned, WatchEnded
-from dstui.report.notification import News, Notification
+from dstui.records.watch import Hung, NotRetried, Stack, StoppingHang, Warned, WatchEnded
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.liveness import is_over
 from dstui.rundir.moves import moved_attempt
@@ -27,19 +28,16 @@ from dstui.rundir.watch_options import read_watch_options
 from dstui.session.session import Session
 from dstui.views.rank_rows import live_ranks
 from dstui.views.status import status_of
-from dstui.watcher import retry
+from dstui.watcher import retry, thresholds
+from dstui.watcher.announcer import Announcer
 from dstui.watcher.checkpoint_watch import CheckpointWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
 from dstui.watcher.hangs import HangWatch, Signs
-from dstui.watcher.notify import Notifier
 from dstui.watcher.other_hosts import OtherHostsWatch
-from dstui.watcher.quiet import is_suspended, trainer_has_ended
+from dstui.watcher.quiet import is_suspended
+from dstui.watcher.signs import SignReader
 from dstui.watcher.training_warnings import TrainingWarnings
 from dstui.watcher.warning_board import WarningBoard
-
-_PAUSE, _NOW_AND_THEN = 2.0, 10.0
-_HELD_UP = 1.0  # seconds by which a look may be late before the watcher counts as suspended, and the job with it
-_CLEAN_UP = 20.0  # seconds after which a failure is reported although the job has not ended
 
 
 class Watcher:
@@ -51,39 +49,39 @@ class Watcher:
         environment: dict[str, str] | None,
         stdin: int | None,
     ) -> None:
-        self._stdin, self._status_backup = stdin, StatusBackup(recording)
-        self._session, self._attempt, self._recording = session, attempt, recording
-        job = recording.job
-        # A watcher that takes over from another finds the environment in the job itself.
-        self._environment = environment or (
-            procfs.environment(job.pid) if job and not job.exit and recording.started.command else None
-        )
+        self._session = session
+        self._attempt = attempt
+        self._recording = recording
+        self._stdin = stdin
+        self._status_backup = StatusBackup(recording)
+        self._environment = environment or _environment_of_job(recording)
         self._events = EventWriter(attempt.watch)
-        self._orders = read_watch_options(attempt)
-        self._news: list[Hung | Warned] = []
-        self._notifier = Notifier(self._events.write, recording.started.cwd)
-        self._board = WarningBoard(self._write, session.watch.warnings)
-        self._gauges, self._training = GaugeWarnings(self._board), TrainingWarnings(self._board)
-        self._checkpoints = CheckpointWatch(self._write, self._board, session.watch.checkpoint)
-        self._crew = OtherHostsWatch(session, attempt, recording, self._write)
+        self._options = read_watch_options(attempt)
+        self._news: list[Hung | Warned] = []  # not yet announced
+
+        board = WarningBoard(self._write, session.watch.warnings)
+        self._gauges = GaugeWarnings(board)
+        self._training = TrainingWarnings(board)
+        self._checkpoints = CheckpointWatch(self._write, board, session.watch.checkpoint)
+        self._other_hosts = OtherHostsWatch(session, attempt, recording, self._write)
         self._links = Links(attempt, recording, self._events.write)
-        work = Work()
-        self._hangs = HangWatch(
-            self._write,
-            lambda _: stacks_everywhere(self._crew.whole(), self._crew.answer),
-            lambda signs: work.goes_on([pid for _, pid in live_ranks(recording)], signs.output),
-            was_hung=session.watch.hung is not None,
+        self._announcer = Announcer(
+            session, attempt, recording, self._other_hosts, self._environment, self._events.write
         )
-        self._sampled = self._due = self._trained_on = self._advances = 0.0
-        self._failed_since: float | None = None
-        self._told_failure = "failure" in session.watch.notified
-        self._folders: list[str] = []
-        self._ranks: set[tuple[int | None, int]] = set()
-        self._has_had_ranks = False
-        self._complaints = 0
+        self._signs = SignReader(session, recording)
+        self._work = Work()
+        self._hangs = HangWatch(
+            self._write, self._take_stacks, self._is_working, was_hung=session.watch.hung is not None
+        )
+
+        self._last_sample_time = 0.0
+        self._diagnosis_due = 0.0
+        self._job_directory: str | None = None  # known from the first step on
+        self._output_folders: list[str] = []
+        self._failed_looks = 0
 
     def run(self) -> Attempt | None:
-        """Until the job's end, or until its recording moves. Then the result is the new place."""
+        """It watches until the job's end, or until its recording moves. Then it returns the new place."""
         watched = 0.0  # seconds in which this process really ran
         while not is_over(self._recording):
             if moved := moved_attempt(self._attempt, self._recording.job_id):
@@ -92,138 +90,143 @@ class Watcher:
             try:
                 self._look(began, watched)
             except Exception:  # one bad look must not end the watch
-                self._complaints += 1
-                if self._complaints <= 20:
+                self._failed_looks += 1
+                if self._failed_looks <= thresholds.MOST_TRACEBACKS:
                     traceback.print_exc()
-            time.sleep(pause := self._pause())
+            pause = self._pause()
+            time.sleep(pause)
             self._session.poll(seconds=1)
             took = time.monotonic() - began
-            watched += took if took < pause + _HELD_UP else pause
+            watched += took if took < pause + thresholds.HELD_UP else pause
         if moved := moved_attempt(self._attempt, self._recording.job_id):
             return moved
         self._finish()
         return None
 
     def _pause(self) -> float:
-        # A job without ranks is starting or ending, and dstui may be waiting to leave.
-        if not live_ranks(self._recording) or clock.now() - self._recording.started.time <= 20:
-            return 0.25
-        return min(_PAUSE, max(0.25, (self._orders.hang_after or 600) / 20))
+        # A job without ranks is starting or ending.
+        if not live_ranks(self._recording) or clock.now() - self._recording.started.time <= thresholds.STARTING:
+            return thresholds.SHORTEST_PAUSE
+        if not self._options.hang_after:
+            return thresholds.LONGEST_PAUSE
+        pause = self._options.hang_after / thresholds.LOOKS_PER_HANG_LIMIT
+        return min(thresholds.LONGEST_PAUSE, max(thresholds.SHORTEST_PAUSE, pause))
 
     def _write(self, event: Event) -> None:
         self._events.write(event)
         if isinstance(event, Hung | Warned):
             self._news.append(event)
 
-    def _look(self, now: float, watched: float) -> None:
-        session, recording = self._session, self._recording
-        self._orders = read_watch_options(self._attempt)
-        if not any(process.seen.role == "rank" for process in recording.unfinished):
-            self._links.look(self._orders.remote)
-        self._crew.look(now)
-        if session.unread > 4 << 20:  # the log's past is no progress of now
-            return
-        meter, meters, ranks = session.meter, [reader.meter for reader in session.readers], live_ranks(recording)
-        own, linked = ranks, [one.recording for one in session.peers.sessions if one.recording]
-        ranks = tuple(rank for one in linked for rank in live_ranks(one) if rank[0] is not None) or own
-        advances, other_advances = sum(one.advances for one in meters), sum(one.other_advances for one in meters)
-        other_advances += self._links.withheld
-        if advances != self._advances:
-            self._advances, self._trained_on = advances, time.time() - 1.5 * _PAUSE
-        may_buffer = False
-        if not set(ranks) & self._ranks:
-            may_buffer = any(buffers_output(pid) for _, pid in own[:1] if not session.watch.spread)
-            for one in meters if self._has_had_ranks and ranks else ():
-                one.start_again()
-            self._has_had_ranks |= any(rank is not None for rank, _ in ranks)
-        self._ranks = set(ranks)
-        output = sum(reader.offset for reader in session.readers)
-        signs = Signs(
-            ranks,
-            advances,
-            other_advances,
-            output,
-            meter.progress,
-            may_buffer,
-            self._crew.trains_elsewhere,
-            is_suspended=is_suspended(recording),
-            trainer_has_ended=trainer_has_ended(session),
-        )
-        self._hangs.look(watched, signs, self._orders.hang_after)
-        self._training.look(now, meter)
-        for sample in [sample for sample in recording.samples[-30:] if sample.time > self._sampled]:
-            trains = meter.advances > 0 or self._crew.trains_elsewhere
-            self._gauges.add(sample, meter.progress.phase, trains, recording.gpus_in(sample))
-            self._sampled = sample.time
-        if now >= self._due or self._news:
-            self._look_closely(now)
-            self._due = now + max(
-                2 if self._failed_since or meter.advances < 50 else _NOW_AND_THEN, 200 * (time.monotonic() - now)
-            )
-            is_fresh = self._failed_since and not self._told_failure  # other hosts may be about to say more
-            self._due = min(self._due, now + (3 if is_fresh else 60))
+    def _take_stacks(self) -> tuple[Stack, ...]:
+        return stacks_everywhere(self._other_hosts.whole(), self._other_hosts.answer)
 
-    def _look_closely(self, now: float) -> None:
-        session, recording = self._session, self._recording
-        resume(self._attempt, recording)
+    def _is_working(self, signs: Signs) -> bool:
+        return self._work.goes_on([pid for _, pid in live_ranks(self._recording)], signs.output)
+
+    def _look(self, now: float, watched: float) -> None:
+        self._options = read_watch_options(self._attempt)
+        if not any(process.seen.role == "rank" for process in self._recording.unfinished):
+            self._links.look(self._options.remote)
+        self._other_hosts.look(now)
+        if self._session.unread > thresholds.BACKLOG_BYTES:
+            return
+        tracker = self._session.meter
+        signs = self._signs.read(tracker, self._links.withheld, self._other_hosts.trains_elsewhere)
+        self._hangs.look(watched, signs, self._options.hang_after)
+        self._training.look(now, tracker)
+        self._look_at_gauges(tracker)
+        if now >= self._diagnosis_due or self._news:
+            self._diagnose(now)
+            self._diagnosis_due = now + self._diagnosis_pause(tracker, took=time.monotonic() - now)
+
+    def _look_at_gauges(self, tracker: ProgressTracker) -> None:
+        trains = tracker.advances > 0 or self._other_hosts.trains_elsewhere
+        new_samples = [sample for sample in self._recording.samples[-30:] if sample.time > self._last_sample_time]
+        for sample in new_samples:
+            self._gauges.add(sample, tracker.progress.phase, trains, self._recording.gpus_in(sample))
+            self._last_sample_time = sample.time
+
+    def _diagnosis_pause(self, tracker: ProgressTracker, took: float) -> float:
+        has_failed = self._announcer.failed_since is not None
+        shortest = thresholds.DIAGNOSIS_PAUSE
+        if has_failed or tracker.advances < thresholds.EARLY_STEPS:
+            shortest = thresholds.SHORT_DIAGNOSIS_PAUSE
+        longest = thresholds.LONGEST_DIAGNOSIS_PAUSE
+        if has_failed and not self._announcer.has_told_failure:
+            longest = thresholds.LONGEST_PAUSE_AFTER_FAILURE
+        return min(longest, max(shortest, thresholds.PAUSE_PER_DIAGNOSIS_TIME * took))
+
+    def _diagnose(self, now: float) -> None:
+        session = self._session
+        resume(self._attempt, self._recording)
         verdict = session.verdict()
-        if not self._folders and session.meter.advances:
+        self._look_at_checkpoints(verdict)
+        self._act_on_news(verdict)
+        self._announcer.follow_outcome(self._options.notify, verdict.diagnosis.outcome, now)
+        write_status(self._attempt, status_of(self._other_hosts.whole() if verdict.diagnosis.failed else session))
+
+    def _look_at_checkpoints(self, verdict: Verdict) -> None:
+        session = self._session
+        started = self._recording.started
+        if self._job_directory is None:
+            if not session.meter.advances:
+                return
             job = job_of(verdict.launch, session.state())
-            cwd = (job.command and job.command.directory) or recording.started.cwd
-            self._folders = [cwd, *(os.path.join(cwd, folder) for folder in job.output_folders)]
-        if self._folders:
-            named = [os.path.join(self._folders[0], line.path) for line in verdict.launch.all(Saving)[-3:] if line.path]
-            self._checkpoints.look(self._folders[1:], named, recording.started.time, self._trained_on)
-        news, self._news = self._news, []
-        stops = any(isinstance(event, Hung) for event in news) and not verdict.case and self._may_stop_a_hang()
-        if stops:
+            directory = (job.command and job.command.directory) or started.cwd
+            self._output_folders = [os.path.join(directory, folder) for folder in job.output_folders]
+            self._job_directory = directory
+        named = [os.path.join(self._job_directory, line.path) for line in verdict.launch.all(Saving)[-3:] if line.path]
+        self._checkpoints.look(self._output_folders, named, started.time, self._signs.trained_on)
+
+    def _act_on_news(self, verdict: Verdict) -> None:
+        news = self._news
+        if not news:
+            return
+        self._news = []
+        has_hung = any(isinstance(event, Hung) for event in news)
+        will_stop = has_hung and not verdict.case and self._may_stop_a_hang()
+        if will_stop:
             self._write(StoppingHang(clock.now()))
-        if news:
-            session.poll(seconds=1)
+        self._session.poll(seconds=1)  # so that the notifications know what was just written
         for event in news:
-            self._notify("alert" if isinstance(event, Warned) else "hang", event if isinstance(event, Warned) else None)
-        if stops:
+            self._announcer.tell_news(self._options.notify, event)
+        if will_stop:
             with suppress(InputError):
                 stop_everywhere(self._attempt)
-        self._failed_since = (self._failed_since or now) if verdict.diagnosis.outcome == "failed" else None
-        self._told_failure &= verdict.diagnosis.outcome != "running"  # a launcher has restarted its ranks
-        if self._failed_since and now - self._failed_since > _CLEAN_UP and not self._told_failure:
-            self._told_failure = True
-            self._notify("failure")
-        write_status(self._attempt, status_of(self._crew.whole() if verdict.diagnosis.failed else session))
 
     def _may_stop_a_hang(self) -> bool:
-        if self._orders.on_hang != "stop" or not self._orders.hang_after or is_suspended(self._recording):
+        if self._options.on_hang != "stop" or not self._options.hang_after or is_suspended(self._recording):
             return False
         self._session.poll(seconds=1)  # taking the stacks took a while
-        return sum(reader.meter.advances for reader in self._session.readers) == self._advances
+        return not self._signs.has_advanced()
 
     def _finish(self) -> None:
         self._status_backup.record(self._attempt)
         self._session.poll()
-        session = self._crew.whole()
+        session = self._other_hosts.whole()
         session.poll()
         session.settle()
-        self._orders, outcome = read_watch_options(self._attempt), session.verdict().diagnosis.outcome
-        may_retry = outcome == "failed" and (self._orders.retries or self._orders.tried)
-        if may_retry and (why := retry.try_again(session, self._orders, self._environment, self._stdin)):
-            self._write(NotRetried(clock.now(), why))
+        options = read_watch_options(self._attempt)
+        outcome = session.verdict().diagnosis.outcome
+        if outcome == "failed" and (options.retries or options.tried):
+            why_not = retry.try_again(session, options, self._environment, self._stdin)
+            if why_not:
+                self._write(NotRetried(clock.now(), why_not))
         session.poll()
         write_status(self._attempt, status_of(session, final=not session.peers.are_unfinished))
-        if (account := session.accountant.account) and account.ended:
+        account = session.accountant.account
+        if account and account.ended:
             self._write(account)
-        if outcome != "hung" and not (outcome == "failed" and self._told_failure):
-            self._notify("failure" if outcome == "failed" else "finish")
-        self._notifier.finish()
+        self._announcer.tell_end(options.notify, outcome)
         with suppress(OSError):
             self._attempt.orders.unlink()
         self._write(WatchEnded(clock.now()))
         self._links.close()
 
-    def _notify(self, about: str, warning: Warned | None = None) -> None:
-        if not self._orders.notify or not self._crew.may_send(about, warning.kind if warning else ""):
-            return
-        target, host = self._orders.notify, self._recording.started.host
-        news = News(about, host, str(self._attempt.run), warning, self._session.watch.retried)
-        message = Notification(self._crew.whole(), news, target, self._environment or {})
-        self._notifier.send(target, about, message.body, self._environment)
+
+def _environment_of_job(recording: Recording) -> dict[str, str] | None:
+    """A watcher that takes over from another finds the environment in the job itself."""
+    job = recording.job
+    if job and not job.exit and recording.started.command:
+        return procfs.environment(job.pid)
+    return None

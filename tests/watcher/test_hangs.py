@@ -1,4 +1,4 @@
-"""The rules for a hang, on a clock of the test's own."""
+"""These tests hold the rules for a hang, on a clock of their own."""
 
 import pytest
 
@@ -15,13 +15,24 @@ ITEM = (Frame("/w/train.py", 80, "train"),)
 
 class Clock:
     def __init__(self, hang_after=None):
-        self.now, self.advances, self.output, self.events = 0, 0, 0, []
-        self.frames, self.working, self.phase, self.hang_after = lambda: LOADING, False, None, hang_after
-        self.watch = HangWatch(self.events.append, lambda _: (Stack(0, 1, "S", self.frames()),), lambda _: self.working)
+        self.hang_after = hang_after
+        self.now = 0
+        self.advances = 0
+        self.output = 0
+        self.phase = None
+        self.frames = lambda: LOADING
+        self.working = False
+        self.events = []
+        self.watch = HangWatch(self.events.append, self.take_stacks, is_working=lambda _: self.working)
+
+    def take_stacks(self):
+        return (Stack(0, 1, "S", self.frames()),)
 
     def wait(self, seconds, printing=False):
         for _ in range(seconds):
-            self.now, self.output = self.now + 1, self.output + printing
+            self.now += 1
+            if printing:
+                self.output += 1
             signs = Signs(((0, 1),), self.advances, 0, self.output, Progress(self.advances, phase=self.phase))
             self.watch.look(self.now, signs, self.hang_after)
         return [type(event) for event in self.events if isinstance(event, Hung | Moved | Warned)]
@@ -42,16 +53,15 @@ def test_the_limit_is_learned_and_output_is_no_progress(pace, limit):
 
 
 @pytest.mark.parametrize(
-    "change",
-    [
-        lambda clock: setattr(clock, "phase", "saving a checkpoint"),
-        lambda clock: setattr(clock, "frames", lambda: (MAIN, Frame("/w/train.py", 5, "save_checkpoint"))),
-    ],
+    ("phase", "frames"),
+    [("saving a checkpoint", LOADING), (None, (MAIN, Frame("/w/train.py", 5, "save_checkpoint")))],
+    ids=["in the log", "in the stack"],
 )
 @pytest.mark.parametrize("hang_after", [None, 10])
-def test_a_save_may_take_long_but_not_for_ever(change, hang_after):
+def test_a_save_may_take_long_but_not_for_ever(phase, frames, hang_after):
     clock = Clock(hang_after).train(10, 1)
-    change(clock)
+    clock.phase = phase
+    clock.frames = lambda: frames
     assert clock.wait(500) == []
     assert clock.wait(1400) == [Hung]
 
@@ -89,7 +99,9 @@ def test_a_job_without_a_first_step_is_only_warned_about():
 )
 def test_the_odd_rank(frames, odd, is_clear):
     found = compare([Stack(rank, 100 + rank, "S", own) for rank, own in enumerate(frames)])
-    assert (found.odd_ranks if found.is_clear else (), found.is_clear) == (odd, is_clear)
+    assert found.is_clear == is_clear
+    if is_clear:
+        assert found.odd_ranks == odd
 
 
 def test_without_python_stacks_a_blocked_rank_is_still_named():
@@ -100,5 +112,6 @@ def test_without_python_stacks_a_blocked_rank_is_still_named():
 def test_output_that_comes_in_blocks_is_given_time():
     clock = Clock(hang_after=5)
     clock.wait(3)
-    clock.advances, clock.output = 300, 8192
+    clock.advances = 300
+    clock.output = 8192
     assert clock.wait(300) == []
