@@ -1,4 +1,4 @@
-"""Stop a job, or take its stacks, on all its hosts."""
+"""This module stops a job, or takes its stacks, on all its hosts."""
 
 import time
 from collections.abc import Callable
@@ -19,80 +19,122 @@ from dstui.session.host_session import HostSession
 from dstui.session.session import Session
 from dstui.views.rank_rows import live_ranks
 
-_TO_BE_HEARD, _TO_END = 3.0, 20.0  # seconds
+_TO_BE_HEARD = 3.0  # seconds for another host's watcher to take a request
+_TO_END = 20.0  # seconds after the grace time for its recording to end
 
 
 def stacks_everywhere(session: Session, meanwhile: Callable[[], None] = lambda: None) -> tuple[Stack, ...]:
     here = session.recording
     ranks = live_ranks(here) if here and is_local(here) and not _only_starts_others(session) else ()
-    lost = {host.name for host in session.hosts if host.links and host.links[-1].state == LOST}
-    far = [one.attempt for one in _elsewhere(session) if one.attempt and _name(one) not in lost]
     with ThreadPoolExecutor(1) as pool:
-        others = pool.submit(
-            requests.gather_stacks, [one for one in far if one != session.attempt or not session.watch.links], meanwhile
-        )
+        others = pool.submit(requests.gather_stacks, _attempts_with_stacks(session), meanwhile)
         own = take_stacks(ranks)
-    return (*(replace(stack, host=_name(session)) if session.hosts else stack for stack in own), *others.result())
+    if session.hosts:
+        own = tuple(replace(stack, host=_name(session)) for stack in own)
+    return (*own, *others.result())
+
+
+def _attempts_with_stacks(session: Session) -> list[Attempt]:
+    """It returns those of the other hosts that can answer a request for stacks."""
+    lost = {host.name for host in session.hosts if host.links and host.links[-1].state == LOST}
+    attempts = _attempts_of([host for host in _elsewhere(session) if _name(host) not in lost])
+    if session.watch.links:
+        return [attempt for attempt in attempts if attempt != session.attempt]
+    return attempts
 
 
 def what_would_stop_everywhere(session: Session, whole_run: bool = False) -> list[str]:
     lines = what_would_stop(session.attempt) if session.attempt else []
-    if names := list(dict.fromkeys(map(_name, _to_stop(session, whole_run)))):
-        lines.append(
-            f"{'And its' if lines else 'Its'} processes on {words.plural(len(names), 'host')}: "
-            f"{words.shortened(', '.join(names), 200)}"
-        )
+    names = _names(_to_stop(session, whole_run))
+    if names:
+        opening = "And its" if lines else "Its"
+        listed = words.shortened(", ".join(names), 200)
+        lines.append(f"{opening} processes on {words.plural(len(names), 'host')}: {listed}")
     return lines
 
 
 def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = False) -> tuple[int, int]:
-    """The number of processes here, and of other hosts. Raises InputError for a host that has not stopped."""
+    """It returns the number of processes here, and of other hosts.
+
+    It raises InputError for a host that has not stopped.
+    """
     session = Session(attempt=attempt)
     session.poll(seconds=0)
-    far = _to_stop(session, whole_run)
+    others = _to_stop(session, whole_run)
     if session.watch.spread and session.recording:
         resume_watcher(attempt, session.recording)  # it holds the links
-    asked = [one.attempt for one in far if one.attempt]
-    for other in asked:
-        requests.ask(other, requests.STOP, grace)
-    # They hear it first, or their ranks would fail for the loss of this host's.
+    requested = _attempts_of(others)
+    _request_stop(requested, grace)  # they hear it first, or their ranks would fail for the loss of this host's
+    count = 0 if session in others else stop_job(attempt, grace)
+    left = _wait_for_end(session, others, grace + _TO_END)
+    for other in requested:  # or it could fire when nobody expects it any more
+        requests.withdraw(other, requests.STOP)
+
+    unconfirmed = _names(left)
+    if count or others:
+        unconfirmed += _silent_hosts(session)
+    if names := words.shortened(", ".join(dict.fromkeys(unconfirmed)), 200):
+        raise InputError(f"no word from {names}: the job may still run there; end its launcher by hand", exit_status=1)
+    return count, len(_names(others))
+
+
+def _request_stop(attempts: list[Attempt], grace: float) -> None:
+    """It returns when every host has taken its request, or has had the time to."""
+    for attempt in attempts:
+        requests.ask(attempt, requests.STOP, grace)
     deadline = time.monotonic() + _TO_BE_HEARD
-    while time.monotonic() < deadline and any((other.folder / requests.STOP).exists() for other in asked):
+    while time.monotonic() < deadline and any((attempt.folder / requests.STOP).exists() for attempt in attempts):
         time.sleep(0.05)
-    count = stop_job(attempt, grace) if session not in far else 0
-    deadline = time.monotonic() + grace + _TO_END
-    while (left := [one for one in far if one.recording and not one.recording.ended]) and time.monotonic() < deadline:
+
+
+def _wait_for_end(session: Session, hosts: list[HostSession], seconds: float) -> list[HostSession]:
+    """It returns the hosts whose recordings have not ended in that time."""
+    deadline = time.monotonic() + seconds
+    while True:
+        left = [host for host in hosts if host.recording and not host.recording.ended]
+        if not left or time.monotonic() >= deadline:
+            return left
         time.sleep(0.2)
         session.poll(seconds=0)
-    for other in asked:  # or it could fire when nobody expects it any more
-        requests.withdraw(other, requests.STOP)
-    silent = [host.name for host in session.hosts if not host.recording.ended and not host.state.alive and host.quiet]
-    if names := words.shortened(", ".join(dict.fromkeys([*map(_name, left), *silent * bool(count or far)])), 200):
-        raise InputError(f"no word from {names}: the job may still run there; end its launcher by hand", exit_status=1)
-    return count, len(set(map(_name, far)))
+
+
+def _silent_hosts(session: Session) -> list[str]:
+    return [host.name for host in session.hosts if not host.recording.ended and not host.state.alive and host.quiet]
 
 
 def _to_stop(session: Session, whole_run: bool) -> list[HostSession]:
     """A host that only shares the run directory and the time is stopped only if the whole run is meant."""
-    fellows = session.peers.fellows
-    spared = fellows.in_doubt(session.attempt) if fellows and session.attempt and not whole_run else []
-    return [one for one in _elsewhere(session) if one.attempt not in spared]
+    jobs = session.peers.fellows
+    spared = jobs.in_doubt(session.attempt) if jobs and session.attempt and not whole_run else []
+    return [host for host in _elsewhere(session) if host.attempt not in spared]
 
 
 def _elsewhere(session: Session) -> list[HostSession]:
-    """The live hosts whose processes this one cannot signal."""
+    """It returns the live hosts whose processes this one cannot signal."""
     unheard = [session.member(host) for host in session.hosts if is_unheard(host)]
-    return [
-        one
-        for one in session.members
-        if (one.is_alive_here or one in unheard) and one.recording and one.recording.trusted
-        if one is not session or not is_local(one.recording)
-    ]
+    found = []
+    for host in session.members:
+        if not host.recording or not host.recording.trusted:
+            continue
+        if host is session and is_local(host.recording):
+            continue
+        if host.is_alive_here or host in unheard:
+            found.append(host)
+    return found
 
 
 def _only_starts_others(session: Session) -> bool:
     return bool(session.watch.spread and not session.own()[1].launch.ranks)
 
 
-def _name(session: HostSession) -> str:
-    return session.recording.started.host if session.recording else ""
+def _attempts_of(hosts: list[HostSession]) -> list[Attempt]:
+    return [host.attempt for host in hosts if host.attempt]
+
+
+def _names(hosts: list[HostSession]) -> list[str]:
+    """Each name comes once, although several tasks may share a machine."""
+    return list(dict.fromkeys(_name(host) for host in hosts))
+
+
+def _name(host: HostSession) -> str:
+    return host.recording.started.host if host.recording else ""

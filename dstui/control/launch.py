@@ -1,4 +1,4 @@
-"""Start an attempt with its recorder and its watcher."""
+"""This module starts an attempt with its recorder and its watcher."""
 
 import os
 import shutil
@@ -14,6 +14,7 @@ from dstui.probes import procfs
 from dstui.recorder import membership, standard_input
 from dstui.records.diagnosis import Fix
 from dstui.records.events import ProcessId
+from dstui.records.recording import Recording
 from dstui.records.watch import Follows, Retried, Retrying, WatchOptions
 from dstui.rundir.event_file import append_event
 from dstui.rundir.liveness import is_local, is_watched
@@ -23,10 +24,10 @@ from dstui.rundir.watch_options import write_watch_options
 from dstui.session.session import Session
 
 
-def launch(attempt: Attempt, job: JobStart, orders: WatchOptions) -> Attempt:
-    """Where it is being recorded. Raises OSError or InputError only if the job has not started."""
+def launch(attempt: Attempt, job: JobStart, options: WatchOptions) -> Attempt:
+    """It returns where the job is recorded, and raises OSError or InputError only if the job has not started."""
     try:
-        write_watch_options(attempt, orders)
+        write_watch_options(attempt, options)
         attempt.watch_lock.touch(0o600)  # now, because a file that appears later can make the job's `rm -r` fail
         start.start_job(attempt, job)
     except InputError:
@@ -48,10 +49,11 @@ def unmarked(attempt: Attempt) -> Attempt:
 
 
 def rerun(
-    session: Session, fix: Fix, environment: dict[str, str], orders: WatchOptions, held_stdin: int | None
+    session: Session, fix: Fix, environment: dict[str, str], options: WatchOptions, held_stdin: int | None
 ) -> Attempt:
-    """As the next attempt of the same run. Raises OSError or InputError if it has not started."""
-    old, recording = session.attempt, session.recording
+    """It starts the next attempt of the same run, and raises OSError or InputError if that has not started."""
+    old = session.attempt
+    recording = session.recording
     assert old and recording and fix.rerun
     started = recording.started
     stdin = standard_input.rewound(started.stdin, held_stdin)
@@ -62,7 +64,7 @@ def rerun(
         append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
         cwd = fix.rerun.directory or started.cwd
         job = JobStart(recording.job_id, tuple(fix.rerun.argv), cwd, environment, started.ignored_signals, stdin)
-        attempt = launch(attempt, job, orders)
+        attempt = launch(attempt, job, options)
     finally:
         if stdin is not None:
             os.close(stdin)
@@ -71,45 +73,68 @@ def rerun(
 
 
 def rerun_warnings(session: Session) -> list[str]:
-    """For the question before a rerun. Raises InputError where none is possible."""
-    recording, case = session.recording, session.verdict().case
+    """It returns lines for the question before a rerun, and raises InputError where none is possible."""
+    case = session.verdict().case
+    recording = _check_rerun(session)
+    warnings = []
+    if case and (checkpoint := checkpoint_at_risk(case, recording)):
+        warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
+    if session.watch.spread:
+        if any(fix.files for fix in session.verdict().diagnosis.fixes):
+            warnings.append("A changed config is a new file on this host. If the others cannot see it, copy it first.")
+    elif case and case.job.nodes > 1:
+        warnings.append("This starts the command on this node only.")
+    if not _was_started_by_this_viewer(recording):
+        warnings.append("It gets this terminal's environment, not the one that it first had.")
+    return warnings
+
+
+def _check_rerun(session: Session) -> Recording:
+    """It returns the recording of a job that can be run again, and raises InputError for any other."""
+    recording = session.recording
     if not recording or not is_local(recording):
         raise InputError(
             "this job was recorded elsewhere, by another user or before a reboot: paste the fix where it belongs"
         )
-    if session.watch.retried or (
-        is_watched(session.watch) and session.watch.watching and session.watch.watching.retries
-    ):
+    if _is_being_retried(session):
         raise InputError("it is being run again already")
     if left := ranks_left(session):
         raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
-    if any(peer.is_alive_here for peer in session.peers.sessions):
+    if any(host.is_alive_here for host in session.peers.sessions):
         raise InputError("the job still runs on other hosts: stop it first")
-    if (stdin := standard_input.rewound(recording.started.stdin, None)) is not None:
+    stdin = standard_input.rewound(recording.started.stdin, None)  # it raises for input that cannot be read again
+    if stdin is not None:
         os.close(stdin)
-    warnings = []
-    if case and (checkpoint := checkpoint_at_risk(case, recording)):
-        warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
-    if session.watch.spread and any(fix.files for fix in session.verdict().diagnosis.fixes):
-        warnings.append("A changed config is a new file on this host. If the others cannot see it, copy it first.")
-    if case and case.job.nodes > 1 and not session.watch.spread:
-        warnings.append("This starts the command on this node only.")
-    is_ours = recording.started.command and recording.started.time >= procfs.began(procfs.identify(os.getpid()))
-    return warnings + ["It gets this terminal's environment, not the one that it first had."] * (not is_ours)
+    return recording
 
 
-def rerun_on_request(session: Session, fix: Fix, orders: WatchOptions) -> None:
-    rerun_warnings(session)
+def _is_being_retried(session: Session) -> bool:
+    watch = session.watch
+    if watch.retried:
+        return True
+    return bool(is_watched(watch) and watch.watching and watch.watching.retries)
+
+
+def _was_started_by_this_viewer(recording: Recording) -> bool:
+    return bool(recording.started.command) and recording.started.time >= procfs.began(procfs.identify(os.getpid()))
+
+
+def rerun_on_request(session: Session, fix: Fix, options: WatchOptions) -> None:
+    rerun_warnings(session)  # things may have changed while the question was open
     try:
-        rerun(session, fix, start.job_environment(), orders, None)
+        rerun(session, fix, start.job_environment(), options, None)
     except OSError as error:
         raise InputError(f"cannot start it: {reason(error)}") from error
 
 
 def ranks_left(session: Session) -> list[ProcessId]:
-    """The attempt's launchers, ranks and loader workers that still run. A TensorBoard beside them does not count."""
-    if not session.attempt or not (recording := session.recording):
+    """It returns the attempt's live launchers, ranks and loader workers. A TensorBoard beside them does not count."""
+    recording = session.recording
+    if not session.attempt or not recording:
         return []
     followed = {process.seen.process for process in recording.unfinished}
-    everything = processes_of(session.attempt, recording)
-    return [one for one in everything if one in followed or "LOCAL_RANK" in procfs.environment(one.pid)]
+    return [
+        process
+        for process in processes_of(session.attempt, recording)
+        if process in followed or "LOCAL_RANK" in procfs.environment(process.pid)
+    ]

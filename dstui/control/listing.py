@@ -1,6 +1,7 @@
-"""This user's running jobs and recorded runs."""
+"""This module lists the user's running jobs and recorded runs."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,8 @@ from dstui.rundir.run_directory import Attempt
 from dstui.rundir.run_names import after_any_move
 from dstui.rundir.status_file import read_status
 
+_SILENCE = 30  # seconds without an event after which another host's job no longer counts as running
+
 
 @frozen
 class Entry:
@@ -37,68 +40,117 @@ class Entry:
 
 
 def entries(most_finished: int | None = None) -> list[Entry]:
-    """Running ones first, and then the latest first."""
+    """The running ones come first, and then the latest first."""
     found: list[Entry] = []
-    recorded: set[int] = set()
+    recorded_pids: set[int] = set()
     starts_others = False
     for run in run_directory.known_runs():
+        is_full = most_finished is not None and sum(not entry.alive for entry in found) >= most_finished
         with suppress(InputError, OSError):
-            attempts = _jobs_in(run)
-            is_full = most_finished is not None and sum(not entry.alive for entry in found) >= most_finished
-            for attempt in attempts:
-                if is_full and not attempt.orders.exists():  # which it does while it is watched
-                    continue
-                if not (recording := read_recording(attempt.events, processes_only=True)):
-                    continue
-                entry = replace(entry_of(attempt, recording), shares_its_run=len(attempts) > 1)
+            for entry, attempt, recording in _recorded_in(run, only_watched=is_full):
                 found.append(entry)
                 if entry.alive and is_local(recording):
-                    recorded.update(process.pid for process in recording.unfinished)
-                starts_others |= entry.alive and read_watch(attempt.watch).spread is not None
-    relayed = _relayed_pids()
+                    recorded_pids.update(process.pid for process in recording.unfinished)
+                if entry.alive and read_watch(attempt.watch).spread is not None:
+                    starts_others = True
+    found += _unrecorded(recorded_pids, starts_others)
+    return _in_order(found)
+
+
+def _in_order(found: list[Entry]) -> list[Entry]:
+    latest_first = sorted(found, key=lambda entry: entry.began, reverse=True)
+    running = [entry for entry in latest_first if entry.alive]
+    finished = [entry for entry in latest_first if not entry.alive]
+    return running + finished
+
+
+def _recorded_in(run: Path, only_watched: bool) -> Iterator[tuple[Entry, Attempt, Recording]]:
+    attempts = _jobs_in(run)
+    for attempt in attempts:
+        if only_watched and not attempt.orders.exists():  # which it does while it is watched
+            continue
+        if recording := read_recording(attempt.events, processes_only=True):
+            yield replace(entry_of(attempt, recording), shares_its_run=len(attempts) > 1), attempt, recording
+
+
+def _unrecorded(recorded_pids: set[int], starts_others: bool) -> Iterator[Entry]:
+    """`starts_others` says that a listed job starts launchers over ssh, so that a relayed one is taken for its."""
+    relayed_pids = _relayed_pids()
     for job in membership.running_jobs():
-        if job.pid not in recorded and not (job.pid in relayed and starts_others):
-            is_node = "It is one node of a job that dstui records from the host that started it."
-            status = Status(
-                "running", is_node if job.pid in relayed else "It was started without dstui, and is not recorded yet."
-            )
-            found.append(Entry(_shown(procfs.argv(job.pid)), procfs.began(job), status, alive=True, pid=job.pid))
-    return sorted(found, key=lambda entry: (not entry.alive, -entry.began))
+        is_relayed = job.pid in relayed_pids
+        if job.pid in recorded_pids or (is_relayed and starts_others):
+            continue
+        if is_relayed:
+            status = Status("running", "It is one node of a job that dstui records from the host that started it.")
+        else:
+            status = Status("running", "It was started without dstui, and is not recorded yet.")
+        yield Entry(_shown(procfs.argv(job.pid)), procfs.began(job), status, alive=True, pid=job.pid)
 
 
 def _jobs_in(run: Path) -> list[Attempt]:
-    """The latest, and the others that still run."""
-    fellows = JobFinder([run])
-    latest = fellows.first()
-    others = [attempt for attempt in fellows.running() if attempt != latest and attempt not in fellows.of(latest)]
+    """It returns the latest, and the others that still run."""
+    jobs = JobFinder([run])
+    latest = jobs.first()
+    others = [attempt for attempt in jobs.running() if attempt != latest and attempt not in jobs.of(latest)]
     return [attempt for attempt in (latest, *others) if after_any_move(attempt) == attempt]
 
 
 def _relayed_pids() -> set[int]:
-    """Those that are recorded here for a dstui that has come over ssh."""
-    paths = run_directory.nodes_folder().glob(f"*/hosts/{run_directory.host_name()}/*/events.jsonl")
-    recordings = filter(None, (read_recording(path, processes_only=True) for path in paths))
-    return {process.pid for recording in recordings if is_local(recording) for process in recording.unfinished}
+    """It returns those that are recorded here for a dstui that has come over ssh."""
+    pids: set[int] = set()
+    for path in run_directory.nodes_folder().glob(f"*/hosts/{run_directory.host_name()}/*/events.jsonl"):
+        recording = read_recording(path, processes_only=True)
+        if recording and is_local(recording):
+            pids.update(process.pid for process in recording.unfinished)
+    return pids
 
 
 def entry_of(attempt: Attempt, recording: Recording) -> Entry:
     last_time = max(path.stat().st_mtime for path in attempt.folder.glob("*.jsonl"))
-    alive = liveness(recording).job if is_local(recording) else not recording.ended and time.time() - last_time < 30
-    status = read_status(attempt)
-    if not status or not (
-        status.final or (alive and (not is_local(recording) or is_watched(read_watch(attempt.watch))))
-    ):
-        from dstui.session.session import Session
-        from dstui.views.status import status_of
-
-        session = Session(attempt=attempt, metered=True)
-        session.poll(seconds=2)
-        status = status_of(session)
-    started = recording.started
-    command = started.command or next((process.seen.argv for process in recording.processes), None) or started.watched
+    alive = _is_alive(recording, last_time)
     return Entry(
-        _shown(command), started.time, status, alive, started.host, attempt.run, None, last_time, recording.job_id
+        command=_shown(_command_of(recording)),
+        began=recording.started.time,
+        status=_stored_status(attempt, recording, alive) or _fresh_status(attempt),
+        alive=alive,
+        host=recording.started.host,
+        run=attempt.run,
+        last_time=last_time,
+        job_id=recording.job_id,
     )
+
+
+def _is_alive(recording: Recording, last_time: float) -> bool:
+    if is_local(recording):
+        return liveness(recording).job
+    return not recording.ended and time.time() - last_time < _SILENCE
+
+
+def _stored_status(attempt: Attempt, recording: Recording, alive: bool) -> Status | None:
+    """It returns None unless the status is final, or a watcher keeps it up to date."""
+    status = read_status(attempt)
+    if not status or status.final:
+        return status
+    if alive and (not is_local(recording) or is_watched(read_watch(attempt.watch))):
+        return status
+    return None
+
+
+def _fresh_status(attempt: Attempt) -> Status:
+    from dstui.session.session import Session
+    from dstui.views.status import status_of
+
+    session = Session(attempt=attempt, metered=True)
+    session.poll(seconds=2)
+    return status_of(session)
+
+
+def _command_of(recording: Recording) -> tuple[str, ...]:
+    if recording.started.command:
+        return recording.started.command
+    if recording.processes and recording.processes[0].seen.argv:
+        return recording.processes[0].seen.argv
+    return recording.started.watched
 
 
 def _shown(argv: tuple[str, ...]) -> str:

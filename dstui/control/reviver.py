@@ -1,4 +1,4 @@
-"""See to it that a live local job has a recorder and a watcher, for as long as a viewer is open."""
+"""This module sees to it that a live local job has a recorder and a watcher, for as long as a viewer is open."""
 
 import os
 import signal
@@ -23,24 +23,30 @@ from dstui.rundir.moves import moved_attempt, wait_for_move
 from dstui.rundir.run_directory import Attempt, known_runs
 from dstui.rundir.watch_options import read_watch_options, write_watch_options
 
-_PAUSE = 2.0
+_PAUSE = 2.0  # seconds between two checks
+_LONGEST_PAUSE = 30
+_PAUSE_PER_SEARCH_TIME = 20  # the search for a log's writers reads all of /proc, which can be slow
 
 
 def resume(attempt: Attempt, recording: Recording) -> None:
-    """Start another recorder if the last one has died before its job."""
+    """It starts another recorder if the last one has died before its job."""
+    if not is_local(recording):
+        return
     state = liveness(recording)
-    if state.recorder and is_local(recording):
+    if state.recorder:
         _continue(recording.recorders[-1].recorder)
-    if state.job and not state.recorder and is_local(recording):
+    elif state.job:
         with suppress(OSError):
             start_watching(attempt, recording.started.cwd, recording.started.watched)
 
 
 def resume_watcher(attempt: Attempt, recording: Recording) -> None:
+    if not is_local(recording):
+        return
     watch = read_watch(attempt.watch)
-    if is_local(recording) and watch.watching and is_watched(watch):
+    if watch.watching and is_watched(watch):
         _continue(watch.watching.watcher)
-    elif is_local(recording) and not watch.ended:
+    elif not watch.ended:
         start_watcher(attempt)
 
 
@@ -58,37 +64,45 @@ class Reviver:
         defaults: WatchOptions | None = None,
         job_id: str | None = None,
     ) -> None:
-        """The orders that were `given` also change those of a job that is being watched already.
+        """The watch options that were `given` also change those of a job that is being watched already.
 
         `job_id` is that of a job which this process has started.
         """
         self._job_id = job_id
-        self._given, self._defaults = given or WatchOptions(), defaults or WatchOptions()
-        self._ordered: Attempt | None = None
+        self._given = given or WatchOptions()
+        self._defaults = defaults or WatchOptions()
+        self._options_written_for: Attempt | None = None
         self.problem: str | None = None
         self.writers_alive = False
-        self._paths, self._run_dir = paths, run_dir
+        self._paths = paths
+        self._run_dir = run_dir
         self._due = 0.0
 
     def tend(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:
-        """The attempt to show from now on."""
-        if attempt and recording and is_local(recording) and (moved := moved_attempt(attempt, recording.job_id)):
+        """It returns the attempt to show from now on."""
+        if attempt and (moved := self._after_a_move(attempt, recording)):
             return moved
-        if attempt and not recording and self._job_id:  # its run directory may be gone before the first look
-            return wait_for_move(attempt, self._job_id)
         began = time.monotonic()
         if began < self._due:
             return attempt
         if attempt and recording and liveness(recording).job:
             resume(attempt, recording)
-            self._order(attempt, recording)
+            self._write_options(attempt, recording)
             resume_watcher(attempt, recording)
         elif self._paths:
-            before, attempt = attempt, self._attach(attempt, recording, logs)
+            before = attempt
+            attempt = self._attach(attempt, recording, logs)
             if attempt and attempt != before:
                 return attempt  # and its watcher comes at once, with the next call
-        self._due = time.monotonic() + max(_PAUSE, min(30, 20 * (time.monotonic() - began)) * (not attempt))
+        self._due = time.monotonic() + _pause(attempt, took=time.monotonic() - began)
         return attempt
+
+    def _after_a_move(self, attempt: Attempt, recording: Recording | None) -> Attempt | None:
+        if recording:
+            return moved_attempt(attempt, recording.job_id) if is_local(recording) else None
+        if self._job_id:  # its run directory may be gone before the first look
+            return wait_for_move(attempt, self._job_id)
+        return None
 
     def attach_to(self, pid: int) -> Attempt:
         root = membership.root_of(pid)
@@ -101,18 +115,17 @@ class Reviver:
         self.tend(attempt, read_recording(attempt.events, processes_only=True), [])
         return attempt
 
-    def _order(self, attempt: Attempt, recording: Recording) -> None:
-        if self._ordered != attempt and is_local(recording):
-            self._ordered = attempt
-            is_new = not attempt.orders.exists()
-            if is_new or self._given != WatchOptions():
-                with suppress(OSError):
-                    write_watch_options(
-                        attempt,
-                        (
-                            replace(self._defaults, retries=0, on_hang=None) if is_new else read_watch_options(attempt)
-                        ).updated(self._given),
-                    )
+    def _write_options(self, attempt: Attempt, recording: Recording) -> None:
+        if self._options_written_for == attempt or not is_local(recording):
+            return
+        self._options_written_for = attempt
+        is_new = not attempt.orders.exists()
+        if not is_new and self._given == WatchOptions():
+            return
+        with suppress(OSError):
+            # A default must not stop or rerun a job that dstui has only attached to.
+            options = replace(self._defaults, retries=0, on_hang=None) if is_new else read_watch_options(attempt)
+            write_watch_options(attempt, options.updated(self._given))
 
     def _attach(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:
         writers = membership.writing(logs)
@@ -122,26 +135,43 @@ class Reviver:
         if existing := self._live_attempt([writer.pid for writer in writers]):
             return existing
         try:
-            if not attempt or (recording and (recording.started.command or read_watch(attempt.watch).ended)):
-                is_ours = attempt and recording and not recording.started.command
-                attempt = run_directory.new_attempt(attempt.run if attempt and is_ours else self._run_dir)
+            attempt = self._attempt_to_record_in(attempt, recording)
             start_watching(attempt, os.getcwd(), self._paths)
         except OSError as error:
             self.problem = f"Not recording, so there are no gauges: cannot write a run directory ({reason(error)})."
             return None
         return attempt
 
-    def _live_attempt(self, writers: list[int]) -> Attempt | None:
-        """One that already records these processes."""
-        folders = {procfs.environment(pid).get(membership.MARKER) for pid in writers}
+    def _attempt_to_record_in(self, shown: Attempt | None, recording: Recording | None) -> Attempt:
+        if not shown or (recording and recording.started.command):
+            return run_directory.new_attempt(self._run_dir)
+        if recording and read_watch(shown.watch).ended:  # the same logs are being written again
+            return run_directory.new_attempt(shown.run)
+        return shown
+
+    def _live_attempt(self, pids: list[int]) -> Attempt | None:
+        """It returns one that already records these processes."""
+        for attempt in self._candidates(pids):
+            recording = read_unless_ended(attempt.events)
+            if not recording or not is_local(recording) or not liveness(recording).job:
+                continue
+            if any(process.pid in pids for process in recording.unfinished):
+                return attempt
+        return None
+
+    def _candidates(self, pids: list[int]) -> list[Attempt]:
+        """They are the attempts that these processes are marked with, and the latest attempts of recent runs."""
+        folders = {procfs.environment(pid).get(membership.MARKER) for pid in pids}
         candidates = [Attempt(Path(folder)) for folder in folders if folder and len(Path(folder).parts) > 3]
         with suppress(OSError):
-            for run in [self._run_dir] if self._run_dir else known_runs()[:50]:
+            runs = [self._run_dir] if self._run_dir else known_runs()[:50]
+            for run in runs:
                 with suppress(InputError):
                     candidates += run_directory.latest_attempts(run)[:1]
-        for attempt in candidates:
-            if recording := read_unless_ended(attempt.events):
-                known = {process.pid for process in recording.unfinished}
-                if is_local(recording) and liveness(recording).job and known.intersection(writers):
-                    return attempt
-        return None
+        return candidates
+
+
+def _pause(attempt: Attempt | None, took: float) -> float:
+    if attempt:
+        return _PAUSE
+    return max(_PAUSE, min(_LONGEST_PAUSE, _PAUSE_PER_SEARCH_TIME * took))

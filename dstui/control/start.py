@@ -1,4 +1,4 @@
-"""Start a recorder or a watcher from a viewer."""
+"""This module starts a recorder or a watcher from a viewer."""
 
 import errno
 import json
@@ -22,7 +22,7 @@ from dstui.rundir.run_directory import Attempt, open_private
 
 @frozen
 class JobStart:
-    """All that a job is started with."""
+    """This is all that a job is started with."""
 
     job_id: str
     command: tuple[str, ...]
@@ -34,14 +34,15 @@ class JobStart:
 
 def start_job(attempt: Attempt, job: JobStart) -> None:
     """OSError means that the job was certainly not started."""
-    descriptors, program = _inherited_descriptors(), job.command[0]
+    descriptors = _inherited_descriptors()
+    program = job.command[0]
     request = {
         **vars(job),
         "watched": [],
         "descriptors": descriptors,
         "script": text_script(os.path.join(job.cwd, program) if "/" in program else program),
     }
-    answers = _ask(attempt, request, [*descriptors, job.stdin])
+    answers = _start_daemon(attempt, request, [*descriptors, job.stdin])
     if "refused" in answers:
         raise refusal(program, answers["refused"]["errno"])
     if "starting" not in answers:
@@ -49,17 +50,14 @@ def start_job(attempt: Attempt, job: JobStart) -> None:
 
 
 def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str], root: ProcessId | None = None) -> None:
-    """Record processes that are running already: to attach, or to resume a recording."""
-    _ask(
-        attempt,
-        {
-            "command": None,
-            "cwd": cwd,
-            "watched": [os.path.abspath(path) for path in watched],
-            "root": root and [root.pid, root.born],
-        },
-        [],
-    )
+    """It records processes that are running already: to attach, or to resume a recording."""
+    request = {
+        "command": None,
+        "cwd": cwd,
+        "watched": [os.path.abspath(path) for path in watched],
+        "root": [root.pid, root.born] if root else None,
+    }
+    _start_daemon(attempt, request, [])
 
 
 def start_watcher(attempt: Attempt, environment: dict[str, str] | None = None, stdin: int | None = None) -> None:
@@ -67,7 +65,7 @@ def start_watcher(attempt: Attempt, environment: dict[str, str] | None = None, s
     if stdin is not None and not stat.S_ISREG(os.fstat(stdin).st_mode):
         stdin = None  # a pipe's writer must learn it when the job stops reading
     with suppress(OSError):
-        _ask(attempt, {"environment": environment, "stdin": stdin}, [stdin], "dstui.watcher.daemon")
+        _start_daemon(attempt, {"environment": environment, "stdin": stdin}, [stdin], "dstui.watcher.daemon")
 
 
 def refusal(program: str, code: int | None) -> InputError:
@@ -80,19 +78,21 @@ def refusal(program: str, code: int | None) -> InputError:
 def text_script(program: str) -> str | None:
     path = shutil.which(program)
     with suppress(OSError):
-        return path if path and looks_like_text(Path(path)) else None
+        if path and looks_like_text(Path(path)):
+            return path
     return None
 
 
 def job_environment() -> dict[str, str]:
-    variables, original = dict(os.environ), procfs.environment(os.getpid())
+    variables = dict(os.environ)
+    original = procfs.environment(os.getpid())
     if original and "LC_CTYPE" not in original:
         variables.pop("LC_CTYPE", None)  # Python sets it for itself in the C locale
     return variables
 
 
 def _inherited_descriptors() -> list[int]:
-    """Such as the one behind `--config <(...)`."""
+    """The job needs them, such as the one behind `--config <(...)`."""
     found = []
     for descriptor in procfs.numbered("/proc/self/fd"):
         with suppress(OSError):
@@ -101,21 +101,22 @@ def _inherited_descriptors() -> list[int]:
     return found
 
 
-def _ask(
+def _start_daemon(
     attempt: Attempt, request: dict[str, Any], descriptors: Sequence[int | None], module: str = "dstui.recorder.daemon"
 ) -> dict[str, dict[str, Any]]:
-    complaints = open_private(attempt.recorder_log, os.O_WRONLY | os.O_APPEND)
+    """It hands the request to a new process, and returns that one's answers by their stage."""
+    error_log = open_private(attempt.recorder_log, os.O_WRONLY | os.O_APPEND)
     try:
         done = subprocess.run(
             python_command(module),
             input=json.dumps({"attempt": os.path.abspath(attempt.folder), **request}).encode(),
             stdout=subprocess.PIPE,
-            stderr=complaints,
+            stderr=error_log,
             cwd="/",
             start_new_session=True,
             pass_fds=[descriptor for descriptor in descriptors if descriptor is not None],
         )
     finally:
-        os.close(complaints)
+        os.close(error_log)
     answers = (json.loads(line) for line in done.stdout.splitlines() if line.startswith(b'{"stage"'))
     return {answer["stage"]: answer for answer in answers}

@@ -1,4 +1,4 @@
-"""A second way to the command's exit status, for when it ends while its parent, the recorder, is dead."""
+"""This is a second way to the command's exit status, for when it ends while its parent, the recorder, is dead."""
 
 from dataclasses import replace
 
@@ -24,8 +24,13 @@ class StatusBackup:
     def record(self, attempt: Attempt) -> None:
         """It adds the status to the recording, if the command has ended and the recording lacks it."""
         status = self.status
-        recording = read_recording(attempt.events, processes_only=True) if status is not None else None
-        if not recording or not (job := recording.job) or job.seen.process != self._command or job.status is not None:
+        if status is None:
+            return
+        recording = read_recording(attempt.events, processes_only=True)
+        if not recording:
+            return
+        job = recording.job
+        if not job or job.seen.process != self._command or job.status is not None:
             return
         death = job.exit or Exited(now_in(recording), job.pid, found_later=True)
         append_event(attempt.events, replace(death, status=status))

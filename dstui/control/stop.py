@@ -1,4 +1,4 @@
-"""Signal a recorded job, or end all its processes and nothing else."""
+"""This module signals a recorded job, or ends all its processes and nothing else."""
 
 import os
 import signal
@@ -21,63 +21,85 @@ from dstui.rundir.liveness import is_local, now_in
 from dstui.rundir.run_directory import Attempt
 
 GRACE = 10.0
+_AFTER_SIGKILL = 10  # seconds after which a process that is still there will not end
+_MOST_LISTED = 6
 
 
 def processes_of(attempt: Attempt, recording: Recording) -> list[ProcessId]:
     if not is_local(recording):
         return []
     recorders = [started for started in recording.recorders if procfs.alive(started.recorder)]
-    roots = [process.seen.process for process in recording.unfinished]
-    roots += [started.recorder for started in recorders]  # orphans are their children
-    roots += recording.ended.leftovers if recording.ended else ()
-    roots += membership.marked(attempt)
-    if recorders and recording.started.watched:
-        # tee and wrappers, but only those of the logs that the user named and the job itself writes.
-        written = {
-            recording.logs[n].found.path
-            for process in recording.unfinished
-            for n in process.logs & recording.logs.keys()
-        }
-        named = find_logs([Path(path) for path in recording.started.watched])
-        roots += membership.writing(path for path in named if str(path) in written)
-    spared = {os.getpid(), *(pid for started in recorders for pid in (started.recorder.pid, *started.helpers))}
+    spared = {os.getpid()}
+    for started in recorders:
+        spared.update((started.recorder.pid, *started.helpers))
+    roots = _roots(attempt, recording, [started.recorder for started in recorders])
     below = procfs.with_descendants([root.pid for root in roots if procfs.alive(root)])
     return [process.id for process in below if process.id.pid not in spared]
 
 
+def _roots(attempt: Attempt, recording: Recording, live_recorders: list[ProcessId]) -> list[ProcessId]:
+    """Every process of the job is one of these, or below one."""
+    roots = [process.seen.process for process in recording.unfinished]
+    roots += live_recorders  # orphans are their children
+    if recording.ended:
+        roots += recording.ended.leftovers
+    roots += membership.marked(attempt)
+    if live_recorders and recording.started.watched:
+        roots += _log_writers(recording)
+    return roots
+
+
+def _log_writers(recording: Recording) -> list[ProcessId]:
+    """They are tee and wrappers, but only those of the logs that the user named and the job itself writes."""
+    written = {
+        recording.logs[number].found.path
+        for process in recording.unfinished
+        for number in process.logs & recording.logs.keys()
+    }
+    named = find_logs([Path(path) for path in recording.started.watched])
+    return membership.writing(path for path in named if str(path) in written)
+
+
 def what_would_stop(attempt: Attempt) -> list[str]:
-    """Lines for the question before a stop: the topmost processes, and a wrapper that would go on."""
+    """It returns lines for the question before a stop: the topmost processes, and a wrapper that would go on."""
     recording = read_recording(attempt.events, processes_only=True)
-    if not recording or not (processes := processes_of(attempt, recording)):
+    if not recording:
         return []
-    pids = {process.pid for process in processes}
-    tops = [found for pid in sorted(pids) if (found := procfs.stat(pid)) and found.parent not in pids]
+    pids = {process.pid for process in processes_of(attempt, recording)}
+    if not pids:
+        return []
+    parents = _parents_of_topmost(pids)
     lines = [f"{words.plural(len(pids), 'process', 'processes')}, at and below:"]
-    lines += [f"  {top.id.pid}  {words.shortened(shell_line(procfs.argv(top.id.pid)), 100)}" for top in tops[:6]]
-    lines += [f"  and {len(tops) - 6} more"] * (len(tops) > 6)
-    scripts = {roles.wrapper_script(top.parent) for top in tops if roles.is_launcher(top.id.pid)} - {None}
+    for pid in list(parents)[:_MOST_LISTED]:
+        lines.append(f"  {pid}  {words.shortened(shell_line(procfs.argv(pid)), 100)}")
+    if len(parents) > _MOST_LISTED:
+        lines.append(f"  and {len(parents) - _MOST_LISTED} more")
     if not recording.started.command:
+        scripts = {roles.wrapper_script(parent) for pid, parent in parents.items() if roles.is_launcher(pid)} - {None}
         lines += [f"Its wrapper {script} is left alone, and may start a next step." for script in scripts]
     return lines
 
 
+def _parents_of_topmost(pids: set[int]) -> dict[int, int]:
+    """It maps each process whose parent is none of these to that parent."""
+    parents = {}
+    for pid in sorted(pids):
+        found = procfs.stat(pid)
+        if found and found.parent not in pids:
+            parents[pid] = found.parent
+    return parents
+
+
 def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
-    """SIGTERM to every process, and SIGKILL to what is left after the grace time. Returns how many there were."""
-    if not (recording := read_recording(attempt.events, processes_only=True)):
-        raise InputError(f"the recording in {attempt.run} is empty or damaged")
-    if not recording.trusted:
-        raise InputError(f"{attempt.run} is a copy or another user's, so its pids are not acted on")
-    if not is_local(recording) and not recording.ended:
-        raise InputError(f"this job was recorded on {recording.started.host}, or before a reboot: stop it there")
-    if not recording.started.command and recording.runs_side_by_side():
-        raise InputError("these logs belong to several jobs: attach to one job's log to stop that one")
+    """It sends SIGTERM to every process, and SIGKILL to what is left after the grace time. It returns their number."""
+    recording = _recording_to_stop(attempt)
     append_event(attempt.watch, Cancelled(now_in(recording)))
     told: set[ProcessId] = set()
     deadline = time.monotonic() + grace
     while left := {*processes_of(attempt, recording), *filter(procfs.alive, told)}:
         if not told:
             append_event(attempt.events, StopAsked(now_in(recording), signal.SIGTERM))
-        if time.monotonic() > deadline + 10:
+        if time.monotonic() > deadline + _AFTER_SIGKILL:
             pids = ", ".join(str(process.pid) for process in left)
             raise InputError(f"SIGKILL did not end pid {pids}: another user's, or blocked in the kernel", exit_status=1)
         # Parents first, so that no wrapper goes on to its next step.
@@ -92,9 +114,24 @@ def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
     return len(told)
 
 
+def _recording_to_stop(attempt: Attempt) -> Recording:
+    """It raises InputError where a stop could hit processes that are not this job's."""
+    recording = read_recording(attempt.events, processes_only=True)
+    if not recording:
+        raise InputError(f"the recording in {attempt.run} is empty or damaged")
+    if not recording.trusted:
+        raise InputError(f"{attempt.run} is a copy or another user's, so its pids are not acted on")
+    if not is_local(recording) and not recording.ended:
+        raise InputError(f"this job was recorded on {recording.started.host}, or before a reboot: stop it there")
+    if not recording.started.command and recording.runs_side_by_side():
+        raise InputError("these logs belong to several jobs: attach to one job's log to stop that one")
+    return recording
+
+
 def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
     """INT and TERM go to the job's process group. USR1 and USR2 go to CMD alone: they would kill a launcher."""
-    if not (job := recording.job):
+    job = recording.job
+    if not job:
         return
     if number in (signal.SIGUSR1, signal.SIGUSR2):
         send_signal(job.seen.process, number)
@@ -103,10 +140,14 @@ def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
     if number == signal.SIGTERM and "SLURM_JOB_ID" in os.environ and _reached_everyone(attempt):
         return
     append_event(attempt.events, StopAsked(now_in(recording), number, forwarded=True))
+    _signal_group(recording, job.pid, number)
+
+
+def _signal_group(recording: Recording, group: int, number: int) -> None:
     live = [process.seen.process for process in recording.unfinished if procfs.alive(process.seen.process)]
     with suppress(OSError):
-        if any(os.getpgid(process.pid) == job.pid for process in live):
-            os.killpg(job.pid, number)
+        if any(os.getpgid(process.pid) == group for process in live):
+            os.killpg(group, number)
             return
     for process in live:  # orphaned ranks in sessions of their own
         send_signal(process, number)
