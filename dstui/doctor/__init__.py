@@ -1,1 +1,1 @@
-"""Checks before a run."""
+"""The doctor checks whether a job will run, without starting it."""

@@ -1,4 +1,4 @@
-"""A small real all-reduce. The job's own Python runs a copy of this file; dstui never imports it."""
+"""This is a small real all-reduce. The job's own Python runs a copy of this file; dstui never imports it."""
 
 import os
 

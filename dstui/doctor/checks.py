@@ -1,4 +1,4 @@
-"""Run all checks side by side, under one deadline: a dead mount or a wedged driver costs only its own check."""
+"""All checks run side by side, under one deadline: a dead mount or a wedged driver costs only its own check."""
 
 import threading
 import time
@@ -22,7 +22,8 @@ CHECKS: dict[str, Callable[[Plan], Outcome]] = {
     "ds_config": software.ds_config,
     "cuda": software.cuda,
 }
-_FOR_THE_DRIVER, _FOR_ALL = 1.2, 1.7  # seconds
+_FOR_THE_DRIVER = 1.2  # seconds
+_FOR_ALL = 1.7
 
 
 def run_checks(command: Sequence[str]) -> dict[str, Outcome]:
@@ -41,7 +42,8 @@ def run_checks(command: Sequence[str]) -> dict[str, Outcome]:
 
     def everything() -> None:
         plan = make_plan(command, *readings)
-        for thread in [_started(check, name, plan) for name in CHECKS]:
+        threads = [_started(check, name, plan) for name in CHECKS]
+        for thread in threads:
             thread.join()
 
     _started(everything).join(deadline - time.monotonic())

@@ -1,4 +1,4 @@
-"""Run the all-reduce through the job's own launcher, as a recorded run of its own."""
+"""This module runs the all-reduce through the job's own launcher, as a recorded run of its own."""
 
 import os
 import re
@@ -25,7 +25,9 @@ _PATIENCE = 180  # seconds
 
 
 def launcher_for(command: Sequence[str]) -> tuple[str, ...]:
-    parts = split_command(command or ["deepspeed" if shutil.which("deepspeed") else "torchrun"])
+    if not command:
+        command = ["deepspeed" if shutil.which("deepspeed") else "torchrun"]
+    parts = split_command(command)
     if not launcher_of(parts):
         raise InputError("--collective needs the launcher's own command, such as -- deepspeed --num_gpus 8 main.py")
     flags = parts.launcher_flags
@@ -45,7 +47,8 @@ def collective(launcher: tuple[str, ...]) -> Outcome:
         start.start_job(attempt, start.JobStart(new_job_id(), command, os.getcwd(), start.job_environment()))
     except OSError as error:
         raise InputError(f"cannot start the all-reduce: {reason(error)}") from error
-    session, deadline = Session(attempt=attempt), time.monotonic() + _PATIENCE
+    session = Session(attempt=attempt)
+    deadline = time.monotonic() + _PATIENCE
     try:
         session.poll()
         while session.recording and not is_over(session.recording) and time.monotonic() < deadline:

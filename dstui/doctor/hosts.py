@@ -1,4 +1,4 @@
-"""Run the checks on every host of a hostfile, and find what differs between the hosts."""
+"""This module runs the checks on every host of a hostfile, and finds what differs between the hosts."""
 
 import json
 import os
@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from dstui import __version__
 from dstui.cluster.ssh import Trouble, node_command, pdsh_options, trouble_of
@@ -24,17 +24,19 @@ from dstui.probes import clock, host
 from dstui.probes.cgroup import cgroup_of
 from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.records.diagnosis import Fix
-from dstui.records.events import ProcessId, Seen
-from dstui.records.watch import CheckStatus
+from dstui.records.events import Gpu, ProcessId, Seen
 from dstui.report.versions import versions_of
 
-_PATIENCE = 30
+_PATIENCE = 30  # seconds
+_PASSED_ON = ("PATH", "DS_ACCELERATOR", "CUDA_HOME")
 _ON_THE_FIRST_ONLY = ("port",)
 _WORST_FIRST = (FAIL, WARN, OK, SKIPPED)
 
+Report = dict[str, Any]  # what `examine` returns, after its way through JSON
+
 
 def check_hosts(command: Sequence[str], here: dict[str, Outcome]) -> dict[str, Outcome]:
-    """The outcomes for the whole job, in place of those of this machine, which may be none of its hosts."""
+    """It returns the whole job's outcomes in place of those of this machine, which may be none of its hosts."""
     parts = split_command(command)
     try:
         hosts = hosts_of(parts)
@@ -42,12 +44,7 @@ def check_hosts(command: Sequence[str], here: dict[str, Outcome]) -> dict[str, O
         return here | {"hosts": Outcome(FAIL, f"{words.capitalised(str(error))}.")}
     if not hosts:
         return here
-    port = parts.launcher_flags.value("--ssh_port")
-    options = [*pdsh_options(os.environ), *(("-p", port) if port else ())]
-    variables = {name: value for name, value in os.environ.items() if name in ("PATH", "DS_ACCELERATOR", "CUDA_HOME")}
-    request = {"doctor": list(command), "cwd": os.getcwd(), "python": _job_python(), "variables": variables}
-    with ThreadPoolExecutor(64) as pool:
-        answers = dict(zip(hosts, pool.map(lambda name: _ask(name, options, request), hosts), strict=True))
+    answers = _request_reports(hosts, command, ssh_port=parts.launcher_flags.value("--ssh_port"))
     reports = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
     merged = {check: _worst(check, reports) or outcome for check, outcome in here.items()}
     if here["ds_config"].status == FAIL:  # the hostfile, and so the number of ranks, may be only here
@@ -56,31 +53,51 @@ def check_hosts(command: Sequence[str], here: dict[str, Outcome]) -> dict[str, O
 
 
 def examine(command: Sequence[str], cwd: str, python: str | None) -> dict[str, object]:
-    """On one of those hosts."""
+    """It runs on one of those hosts."""
     with suppress(OSError):
         os.chdir(cwd)
     checks = {
-        name: [one.status, one.detail, [[fix.title, fix.detail, fix.command] for fix in one.fixes]]
-        for name, one in run_checks(command).items()
+        name: [outcome.status, outcome.detail, [[fix.title, fix.detail, fix.command] for fix in outcome.fixes]]
+        for name, outcome in run_checks(command).items()
     }
+    facts = _facts(python)
+    missing = [path for path in (cwd, python) if path and not os.path.exists(path)]
+    return {"checks": checks, "facts": facts, "missing": missing, "now": clock.now()}
+
+
+def _facts(python: str | None) -> dict[str, object]:
+    """They should be alike on all hosts, and are rounded so that they can be."""
     sampler = GpuSampler()
     gpus = sampler.wait(2)[0]
     sampler.close()
     cgroup = cgroup_of(os.getpid())
-    memory, shm = host.memory(cgroup, host.binding_limit(cgroup)), None
-    with suppress(OSError):
-        shm = shutil.disk_usage("/dev/shm").total
+    memory = host.memory(cgroup, host.binding_limit(cgroup))
     process = Seen(time.time(), ProcessId(0, 0), "job", 0, (python,)) if python else None
-    facts = {
-        "GPUs": f"{len(gpus)} x {'/'.join(sorted({gpu.name or 'GPU' for gpu in gpus}))}" if gpus else "none",
+    return {
+        "GPUs": _gpu_models(gpus),
         "driver": _driver(),
         "memory": f"{memory[1] / words.GIB:.0f} GiB" if memory else None,
-        "/dev/shm": shm and (f"{shm / words.GIB:.0f} GiB" if shm > words.GIB else words.size(shm)),
+        "/dev/shm": _shm_size(),
         "dstui": __version__,
         **versions_of([], process),
     }
-    missing = [path for path in (cwd, python) if path and not os.path.exists(path)]
-    return {"checks": checks, "facts": facts, "missing": missing, "now": clock.now()}
+
+
+def _gpu_models(gpus: Sequence[Gpu]) -> str:
+    if not gpus:
+        return "none"
+    models = sorted({gpu.name or "GPU" for gpu in gpus})
+    return f"{len(gpus)} x {'/'.join(models)}"
+
+
+def _shm_size() -> str | None:
+    try:
+        total = shutil.disk_usage("/dev/shm").total
+    except OSError:
+        return None
+    if total > words.GIB:
+        return f"{total / words.GIB:.0f} GiB"
+    return words.size(total) if total else None
 
 
 def _driver() -> str | None:
@@ -92,12 +109,26 @@ def _driver() -> str | None:
 def _job_python() -> str | None:
     """deepspeed starts the very same path on every host."""
     with suppress(OSError), open(shutil.which("deepspeed") or "", "rb") as script:
-        if (first := script.readline(4096)).startswith(b"#!/") and b"python" in first and b"/env " not in first:
+        first = script.readline(4096)
+        if first.startswith(b"#!/") and b"python" in first and b"/env " not in first:
             return os.fsdecode(first[2:].split()[0])
     return None
 
 
-def _ask(name: str, options: list[str], request: dict[str, Any]) -> dict[str, Any] | Trouble:
+def _request_reports(
+    hosts: Collection[str], command: Sequence[str], ssh_port: str | None
+) -> dict[str, Report | Trouble]:
+    options = list(pdsh_options(os.environ))
+    if ssh_port:
+        options += ["-p", ssh_port]
+    variables = {name: value for name, value in os.environ.items() if name in _PASSED_ON}
+    request = {"doctor": list(command), "cwd": os.getcwd(), "python": _job_python(), "variables": variables}
+    with ThreadPoolExecutor(64) as pool:
+        answers = pool.map(lambda name: _request_report(name, options, request), hosts)
+        return dict(zip(hosts, answers, strict=True))
+
+
+def _request_report(name: str, options: list[str], request: dict[str, Any]) -> Report | Trouble:
     began = clock.now()
     try:
         message = json.dumps(request) + "\n"
@@ -108,48 +139,66 @@ def _ask(name: str, options: list[str], request: dict[str, Any]) -> dict[str, An
         return trouble_of(name, options, None, "")
     except OSError as error:
         return trouble_of(name, options, None, f"ssh cannot be started: {error.strerror}")
+    lines = [line for line in done.stdout.splitlines() if '"checks"' in line]
     with suppress(ValueError, LookupError, TypeError):
-        report: dict[str, Any] = json.loads(next((line for line in done.stdout.splitlines() if '"checks"' in line), ""))
-        # It read its clock at some time during the call.
-        ahead = max(0, report["now"] - clock.now()) + min(0, report["now"] - began)
-        report["facts"]["clock"] = (
-            f"{words.roughly(abs(ahead))} {'ahead' if ahead > 0 else 'behind'}" if abs(ahead) > 1 else "as here"
-        )
+        report: Report = json.loads(lines[0])
+        report["facts"]["clock"] = _clock_difference(report["now"], began, clock.now())
         return report
     return trouble_of(name, options, done.returncode, done.stderr)
 
 
-def _worst(check: str, reports: dict[str, dict[str, Any]]) -> Outcome | None:
-    asked = list(reports.items())[: 1 if check in _ON_THE_FIRST_ONLY else None]
-    results = {name: report["checks"][check] for name, report in asked if check in report["checks"]}
+def _clock_difference(there: float, began: float, ended: float) -> str:
+    """The other host read its clock at some time during the call."""
+    if there - ended > 1:
+        return f"{words.roughly(there - ended)} ahead"
+    if began - there > 1:
+        return f"{words.roughly(began - there)} behind"
+    return "as here"
+
+
+def _worst(check: str, reports: dict[str, Report]) -> Outcome | None:
+    hosts = list(reports)
+    if check in _ON_THE_FIRST_ONLY:
+        hosts = hosts[:1]
+    results = {name: reports[name]["checks"][check] for name in hosts if check in reports[name]["checks"]}
     if not results:
         return None
     status = min((result[0] for result in results.values()), key=_WORST_FIRST.index)
     names = [name for name, result in results.items() if result[0] == status]
-    _, detail, fixes = results[names[0]]
-    more = f" Likewise on {_listed(names[1:])}." if names[1:] else ""
+    first, *others = names
+    _, detail, fixes = results[first]
+    more = f" Likewise on {_listed(others)}." if others else ""
     placed = [replace(Fix(*fix), title=f"On {_listed(names)}: {fix[0]}") for fix in fixes]
-    return Outcome(status, f"{names[0]}: {detail}{more}", placed)
+    return Outcome(status, f"{first}: {detail}{more}", placed)
 
 
-def _reachable(answers: dict[str, dict[str, Any] | Trouble], runner: str | None) -> Outcome:
-    groups: dict[tuple[CheckStatus, str], list[str]] = defaultdict(list)
-    fixes = {}
+def _reachable(answers: dict[str, Report | Trouble], runner: str | None) -> Outcome:
+    job_needs_ssh = (runner or "pdsh").lower() == "pdsh"
+    fatal: dict[str, list[str]] = defaultdict(list)  # the hosts, by their problem
+    harmless: dict[str, list[str]] = defaultdict(list)
+    fixes: dict[Literal["ssh", "host"], Fix] = {}  # one for the way there, and one for what is installed there
     for name, answer in answers.items():
-        if isinstance(answer, Trouble):
-            is_fatal = answer.is_ssh and (runner or "pdsh").lower() == "pdsh"
-            groups[FAIL if is_fatal else WARN, answer.problem].append(name)
-            fixes[answer.is_ssh] = Fix(f"Reach {name}" if answer.is_ssh else f"Let dstui record {name}", answer.remedy)
+        if isinstance(answer, Trouble) and answer.is_ssh:
+            problems = fatal if job_needs_ssh else harmless
+            problems[answer.problem].append(name)
+            fixes["ssh"] = Fix(f"Reach {name}", answer.remedy)
+        elif isinstance(answer, Trouble):
+            harmless[answer.problem].append(name)
+            fixes["host"] = Fix(f"Let dstui record {name}", answer.remedy)
         elif answer["missing"]:
-            groups[FAIL, f"there is no {answer['missing'][0]}, which deepspeed expects on every host"].append(name)
-            fixes[False] = Fix("Give every host the same paths", "Use a shared file system, or copy them.")
-    if not groups:
+            fatal[f"there is no {answer['missing'][0]}, which deepspeed expects on every host"].append(name)
+            fixes["host"] = Fix("Give every host the same paths", "Use a shared file system, or copy them.")
+    sentences = _sentences(fatal) + _sentences(harmless)
+    if not sentences:
         return Outcome(OK, f"All {len(answers)} hosts answer over ssh, and have dstui.")
-    detail = " ".join(f"{_listed(names)}: {problem}." for (_, problem), names in sorted(groups.items())[:6])
-    return Outcome(min(status for status, _ in groups), detail, list(fixes.values()))
+    return Outcome(FAIL if fatal else WARN, " ".join(sentences[:6]), list(fixes.values()))
 
 
-def _alike(reports: dict[str, dict[str, Any]]) -> Outcome:
+def _sentences(hosts_by_problem: dict[str, list[str]]) -> list[str]:
+    return [f"{_listed(names)}: {problem}." for problem, names in sorted(hosts_by_problem.items())]
+
+
+def _alike(reports: dict[str, Report]) -> Outcome:
     if len(reports) < 2:
         return Outcome(SKIPPED, "Fewer than two hosts could be asked.")
     differences = []
@@ -159,7 +208,8 @@ def _alike(reports: dict[str, dict[str, Any]]) -> Outcome:
             values[report["facts"].get(fact) or "unknown"].append(name)
         if len(values) > 1:
             rarest_first = sorted(values.items(), key=lambda pair: len(pair[1]))[:4]
-            differences.append(f"{fact}: {'; '.join(f'{value} on {_listed(names)}' for value, names in rarest_first)}.")
+            where = "; ".join(f"{value} on {_listed(names)}" for value, names in rarest_first)
+            differences.append(f"{fact}: {where}.")
     if not differences:
         return Outcome(
             OK, "GPUs, driver, memory, /dev/shm, package versions and clocks are alike, as far as they show."

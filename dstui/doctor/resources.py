@@ -1,4 +1,4 @@
-"""Checks of /dev/shm, host memory, the disk and the limits."""
+"""These checks look at /dev/shm, host memory, the disk and the limits."""
 
 import os
 import resource
@@ -11,25 +11,30 @@ from dstui.fixes.host_memory import loading_size, more_memory, offload_size, use
 from dstui.fixes.open_files import more_open_files
 from dstui.fixes.shm import NCCL_CHANNEL, shm_fixes, wanted_size
 from dstui.job.command import quoted
+from dstui.job.config import JobConfig
 from dstui.job.memory import checkpoint_size
 from dstui.logs import phases
 from dstui.probes import host
 from dstui.records.diagnosis import Fix
 
 _FEWEST_CHANNELS = 2
-_SHM_FLOOR, _SHM_PER_RANK = 500 * MIB, 120 * MIB
+_SHM_FLOOR = 500 * MIB
+_SHM_PER_RANK = 120 * MIB
 
 
 def shm(plan: Plan) -> Outcome:
-    if not (reading := host.shm(os.getpid())):
+    reading = host.shm(os.getpid())
+    if not reading:
         return Outcome(SKIPPED, "/dev/shm is missing or has no size limit.")
-    (used, total), ranks = reading, plan.ranks or 1
-    free, least = total - used, ranks * _FEWEST_CHANNELS * NCCL_CHANNEL * (ranks > 1)
+    used, total = reading
+    free = total - used
+    ranks = plan.ranks or 1
     has = f"/dev/shm has {words.share(free, total)} free"
     if free >= max(_SHM_FLOOR, ranks * _SHM_PER_RANK):
         return Outcome(OK, f"{has}.")
     gib, why = wanted_size(total, plan.ranks, plan.job.workers, plan.memory[1] if plan.memory else None)
     fixes = shm_fixes(plan.environment, False, total, gib, why)
+    least = ranks * _FEWEST_CHANNELS * NCCL_CHANNEL if ranks > 1 else 0
     if free < least:
         return Outcome(
             FAIL,
@@ -42,22 +47,47 @@ def shm(plan: Plan) -> Outcome:
 def host_memory(plan: Plan) -> Outcome:
     if not plan.memory:
         return Outcome(SKIPPED, "The cgroup cannot be read.")
-    (used, total), job = plan.memory, plan.job
+    job = plan.job
+    used, total = plan.memory
     free = total - used
-    has = f"{words.share(free, total)} are free{' under the limit of the cgroup' * bool(plan.cgroup)}"
-    offloaded, loaded = offload_size(job), loading_size(job)
+    has = f"{words.share(free, total)} are free"
+    if plan.cgroup:
+        has += " under the limit of the cgroup"
+    offloaded = offload_size(job)
+    loaded = _loaded_whole(job)
     more = more_memory(plan.environment, total, plan.cgroup, offloaded)
     if offloaded and offloaded > free:
-        # The estimate has a margin of a half, and counts copies that a careful script avoids.
-        hopeless = offloaded > 3 * total and not (job.model and job.model.guessed)
+        status = FAIL if _offload_cannot_fit(job, offloaded, total) else WARN
         fixes = [more, *use_less_memory(job, phases.SETTING_UP, certain=False)]
-        return Outcome(FAIL if hopeless else WARN, f"{has}, and offload needs an estimated {size(offloaded)}.", fixes)
-    if loaded and loaded > free and not job.quantised and not (job.zero and job.zero.stage == 3):
+        return Outcome(status, f"{has}, and offload needs an estimated {size(offloaded)}.", fixes)
+    if loaded and loaded > free:
         detail = f"{has}. If each rank loads the model in fp32, that takes an estimated {size(loaded)}."
         return Outcome(WARN, detail, [*use_less_memory(job, phases.LOADING, certain=False), more])
-    if free < min(GIB * (plan.ranks or 1), total // 2) or total < GIB * (plan.ranks or 0) // 2:
+    if _is_little_for_any_job(free, total, plan.ranks):
         return Outcome(WARN, f"Only {has}.", [more])
-    return Outcome(OK, has + (f"; offload needs an estimated {size(offloaded)}." if offloaded else "."))
+    if offloaded:
+        return Outcome(OK, f"{has}; offload needs an estimated {size(offloaded)}.")
+    return Outcome(OK, f"{has}.")
+
+
+def _loaded_whole(job: JobConfig) -> int | None:
+    """It returns the memory for loading the model, or None where the ranks do not load it whole."""
+    if job.quantised or (job.zero and job.zero.stage == 3):
+        return None
+    return loading_size(job)
+
+
+def _offload_cannot_fit(job: JobConfig, offloaded: int, total: int) -> bool:
+    if job.model and job.model.guessed:
+        return False
+    # The estimate has a margin of a half, and counts copies that a careful script avoids.
+    return offloaded > 3 * total
+
+
+def _is_little_for_any_job(free: int, total: int, ranks: int | None) -> bool:
+    if ranks and total < ranks * GIB // 2:
+        return True
+    return free < min(GIB * (ranks or 1), total // 2)
 
 
 def disk(plan: Plan) -> Outcome:
@@ -65,12 +95,14 @@ def disk(plan: Plan) -> Outcome:
     folder = os.path.abspath(named)
     while not os.path.exists(folder):
         folder = os.path.dirname(folder)
-    if not (found := host.disks([folder])):
+    found = host.disks([folder])
+    if not found:
         return Outcome(SKIPPED, f"{folder} does not report its size.")
     if named != "." and not os.access(folder, os.W_OK):
         fix = Fix("Write the checkpoints elsewhere", "This shows who may write there.", f"namei -l -- {quoted(folder)}")
         return Outcome(FAIL, f"{folder} cannot be written.", [fix])
-    free, needed = found[0].free, checkpoint_size(plan.job)
+    free = found[0].free
+    needed = checkpoint_size(plan.job)
     detail = f"{size(free)} are free in {folder}"
     detail += f"; a checkpoint with the optimizer's state takes an estimated {size(needed)}." if needed else "."
     if free >= max(2 * (needed or 0), GIB):
@@ -80,13 +112,16 @@ def disk(plan: Plan) -> Outcome:
         "A new checkpoint is written before an old one goes.",
         f"du -xh --max-depth=1 {quoted(folder)} | sort -h | tail",
     )
-    not_even_weights = bool(
-        plan.job.model
-        and not plan.job.model.guessed
-        and not plan.job.lora_rank
-        and free < plan.job.model.parameters * 2
-    )
-    return Outcome(FAIL if not_even_weights or free < MIB else WARN, detail, [fix])
+    return Outcome(FAIL if _cannot_save(plan.job, free) else WARN, detail, [fix])
+
+
+def _cannot_save(job: JobConfig, free: int) -> bool:
+    """There is no room at all, or certainly none for the weights alone."""
+    if free < MIB:
+        return True
+    if not job.model or job.model.guessed or job.lora_rank:
+        return False
+    return free < job.model.parameters * 2
 
 
 def limits(plan: Plan) -> Outcome:
@@ -101,4 +136,6 @@ def limits(plan: Plan) -> Outcome:
         detail += " InfiniBand registers its buffers as locked memory."
         fix = Fix("Lift the limit on locked memory", "In a container, start it with `--ulimit memlock=-1`.")
         fixes.append(with_limit(fix, plan.job, "-l", locked // 1024, "unlimited"))
-    return Outcome(FAIL if soft < 128 else WARN if fixes else OK, detail, fixes)
+    if soft < 128:
+        return Outcome(FAIL, detail, fixes)
+    return Outcome(WARN if fixes else OK, detail, fixes)

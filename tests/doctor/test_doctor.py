@@ -26,13 +26,15 @@ def checks(lab, *command, before=()):
 @pytest.mark.parametrize(("size", "status"), [("64m", "fail"), ("256m", "warn"), ("8g", "ok")])
 def test_shm_for_eight_ranks(lab, size, status):
     check = checks(lab, *EIGHT, before=with_tmpfs([], size))["shm"]
-    assert (check["status"], bool(check["fixes"])) == (status, status != "ok")
+    assert check["status"] == status
+    assert bool(check["fixes"]) == (status != "ok")
 
 
 def test_a_taken_port_names_its_holder_and_the_fix_passes(lab):
     with socket.create_server(("", 0)) as holder:
         check = checks(lab, "torchrun", f"--master-port={holder.getsockname()[1]}", "train.py")["port"]
-        assert (check["status"], f"pid {os.getpid()}" in check["detail"]) == ("fail", True)
+        assert check["status"] == "fail"
+        assert f"pid {os.getpid()}" in check["detail"]
         assert checks(lab, *shlex.split(check["fixes"][0]["command"]))["port"]["status"] == "ok"
 
 
@@ -74,9 +76,13 @@ def test_comments_suit_deepspeed_but_not_the_trainer(lab):
     ],
 )
 def test_gpus_present_free_and_healthy(lab, gpus, second, status, words):
-    gpus("0 40960 0 30 50 0", *filter(None, [second]))
+    present = ["0 40960 0 30 50 0"]
+    if second:
+        present.append(second)
+    gpus(*present)
     check = checks(lab, "deepspeed", "--num_gpus", "2", "train.py")["gpu"]
-    assert (check["status"], words in check["detail"]) == (status, True), check
+    assert check["status"] == status, check
+    assert words in check["detail"]
 
 
 def test_model_states_that_cannot_fit(lab, gpus):
@@ -93,7 +99,8 @@ def test_model_states_that_cannot_fit(lab, gpus):
 def test_a_wedged_driver_costs_only_the_gpu_checks(lab, gpus):
     gpus("0 40960 0 30 50 0 init=block")
     found = checks(lab, *EIGHT)
-    assert ("does not answer" in found["gpu"]["detail"], found["limits"]["status"]) == (True, "ok")
+    assert "does not answer" in found["gpu"]["detail"]
+    assert found["limits"]["status"] == "ok"
 
 
 def test_nvcc_against_torch(lab):
@@ -101,9 +108,8 @@ def test_nvcc_against_torch(lab):
     lab.write("site/torch/version.py", "cuda: Optional[str] = '12.1'\n")
     lab.env |= {"PYTHONPATH": str(lab.folder / "site"), "CUDA_HOME": str(lab.folder / "cuda")}
     for release, status in (("11.8", "warn"), ("12.4", "ok")):
-        lab.write("cuda/bin/nvcc", f"#!/bin/sh\necho 'Cuda compilation tools, release {release}, V{release}.89'").chmod(
-            0o755
-        )
+        script = f"#!/bin/sh\necho 'Cuda compilation tools, release {release}, V{release}.89'"
+        lab.write("cuda/bin/nvcc", script).chmod(0o755)
         assert checks(lab, sys.executable, "-m", "torch.distributed.run", "t.py")["cuda"]["status"] == status
 
 
