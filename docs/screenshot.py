@@ -1,4 +1,4 @@
-"""Make docs/screenshot.svg from a real run of `dstui demo`: make screenshot."""
+"""This script makes docs/screenshot.svg from a real run of `dstui demo`. `make screenshot` runs it."""
 
 import asyncio
 import os

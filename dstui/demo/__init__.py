@@ -1,1 +1,1 @@
-"""A small real training job that needs no GPU and no torch."""
+"""The demo is a small real training job that needs no GPU and no torch."""

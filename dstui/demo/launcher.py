@@ -1,4 +1,4 @@
-"""Start the demo's ranks as a real launcher does, in a private 64 MiB /dev/shm where the system allows one."""
+"""This starts the demo's ranks as a real launcher does, in a private 64 MiB /dev/shm where the system allows one."""
 
 import ctypes
 import os
@@ -10,12 +10,15 @@ import time
 from pathlib import Path
 
 RANKS = 4
-_NEW_MOUNTS, _NEW_USER, _RECURSIVE_PRIVATE = 0x20000, 0x10000000, 0x44000
+_NEW_MOUNTS = 0x20000
+_NEW_USER = 0x10000000
+_RECURSIVE_PRIVATE = 0x44000
 
 
 def enter_private_shm() -> bool:
     """The machine's real /dev/shm is never filled: other jobs may depend on it."""
-    libc, uid, gid = ctypes.CDLL(None), os.getuid(), os.getgid()
+    libc = ctypes.CDLL(None)
+    uid, gid = os.getuid(), os.getgid()
     try:
         if libc.unshare(_NEW_MOUNTS) != 0:
             if libc.unshare(_NEW_USER | _NEW_MOUNTS) != 0:
@@ -37,23 +40,40 @@ def start_rank(rank: int, links: list[socket.socket], cache: str) -> "subprocess
     return subprocess.Popen(command, env=os.environ | variables, pass_fds=descriptors)
 
 
+def start_ranks(cache: str) -> "list[subprocess.Popen[bytes]]":
+    """Rank 0 has a socket to each of the others."""
+    pairs = [socket.socketpair() for _ in range(RANKS - 1)]
+    ranks = [start_rank(0, [hub for hub, _ in pairs], cache)]
+    for rank, (_, spoke) in enumerate(pairs, 1):
+        ranks.append(start_rank(rank, [spoke], cache))
+    for hub, spoke in pairs:
+        hub.close()
+        spoke.close()
+    return ranks
+
+
+def wait_for_failure_or_end(ranks: "list[subprocess.Popen[bytes]]") -> None:
+    while True:
+        statuses = [rank.poll() for rank in ranks]
+        if any(statuses) or None not in statuses:
+            return
+        time.sleep(0.5)
+
+
 def main() -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     cache = "shm" if enter_private_shm() else "heap"
     print(f"Starting {RANKS} ranks that fit a logistic regression together.", flush=True)
-    pairs = [socket.socketpair() for _ in range(RANKS - 1)]
-    links = [[hub for hub, _ in pairs], *([spoke] for _, spoke in pairs)]
-    ranks = [start_rank(rank, own, cache) for rank, own in enumerate(links)]
-    for own in links:
-        for link in own:
-            link.close()
-    while any(rank.poll() is None for rank in ranks) and not any(rank.poll() for rank in ranks):
-        time.sleep(0.5)
+    ranks = start_ranks(cache)
+    wait_for_failure_or_end(ranks)
     for rank in ranks:
         rank.terminate()
     statuses = [rank.wait() for rank in ranks]
-    print("A worker has failed." if any(statuses) else "Done.")
-    return int(any(statuses))
+    if any(statuses):
+        print("A worker has failed.")
+        return 1
+    print("Done.")
+    return 0
 
 
 if __name__ == "__main__":

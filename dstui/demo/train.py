@@ -1,4 +1,4 @@
-"""One rank of the demo: data-parallel logistic regression, with a real bug in how rank 2 caches its batches."""
+"""This is one rank of the demo: data-parallel logistic regression, with a real bug in how rank 2 caches batches."""
 
 import ctypes
 import math
@@ -11,8 +11,12 @@ import sys
 import tempfile
 import time
 
-RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-FEATURES, BATCH, STEPS, MIB = 16, 64, 200, 1 << 20
+RANK = int(os.environ.get("RANK", 0))
+WORLD = int(os.environ.get("WORLD_SIZE", 1))
+FEATURES = 16
+BATCH = 64
+STEPS = 200
+MIB = 1 << 20
 VECTOR = struct.Struct(f"{FEATURES + 1}d")
 
 
@@ -24,7 +28,7 @@ def receive(link: socket.socket) -> tuple[float, ...]:
 
 
 def all_reduce(values: list[float], links: list[socket.socket]) -> list[float]:
-    """The mean over all ranks, by way of rank 0."""
+    """It returns the mean over all ranks, by way of rank 0."""
     if RANK:
         links[0].sendall(VECTOR.pack(*values))
         return list(receive(links[0]))
@@ -65,7 +69,8 @@ def main() -> None:
     sys.excepthook = lambda kind, error, _: print(f"[rank{RANK}]: {kind.__name__}: {error}\n", end="")
     links = [socket.socket(fileno=int(number)) for number in os.environ["DEMO_LINKS"].split(",")]
     in_shm = sys.argv[1] == "shm"
-    cache, weights = new_cache(in_shm), [0.0] * FEATURES
+    cache = new_cache(in_shm)
+    weights = [0.0] * FEATURES
     for step in range(1, STEPS + 1):
         if RANK == 2:
             cache_batch(cache, step, in_shm)

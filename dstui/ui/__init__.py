@@ -1,1 +1,1 @@
-"""The full-screen viewer."""
+"""This package is the full-screen viewer."""

@@ -1,4 +1,4 @@
-"""The application: the keys that act on the job, signals, and handing snapshots to the panes."""
+"""The monitor has the keys that act on the job, handles signals, and hands snapshots to the panes."""
 
 import asyncio
 import os
@@ -39,8 +39,8 @@ from dstui.ui.dialogs import Palette, help_page
 from dstui.ui.feed import Feed
 from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
-from dstui.ui.navigation import Navigation
-from dstui.ui.pager.library import Library
+from dstui.ui.navigation import LeaveReason, Navigation
+from dstui.ui.pager.annotated import AnnotatedLogs
 from dstui.ui.pager.worker import PagerThread
 from dstui.ui.terminal import raise_in
 from dstui.ui.themes import Themes
@@ -52,44 +52,46 @@ _LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
 @frozen
 class ScreenOptions:
     lifeline: str | None = None  # why leaving would end the job
-    orders: WatchOptions = field(default_factory=WatchOptions)  # for a rerun
+    watch_options: WatchOptions = field(default_factory=WatchOptions)  # for a rerun
     bell: bool = True
     exit_on_end: bool = False
 
 
 class Refreshed(Message):
-    def __init__(self, snapshot: Snapshot, library: Library) -> None:
+    def __init__(self, snapshot: Snapshot, annotated: AnnotatedLogs) -> None:
         super().__init__()
-        self.snapshot, self.library = snapshot, library
+        self.snapshot = snapshot
+        self.annotated = annotated
+
+
+def _bindings() -> list[BindingType]:
+    bindings: list[BindingType] = []
+    for key in ALL_KEYS:
+        if not key.action:
+            continue
+        for index, name in enumerate(key.keys.split(",")):
+            in_footer = index == 0 and bool(key.footer)
+            bindings.append(Binding(name, key.action, key.footer, show=in_footer, key_display=label_of(key)))
+    for number in range(1, 10):
+        bindings.append(Binding(str(number), f"fix({number})", show=False))
+    return bindings
 
 
 class Monitor(Navigation):
-    """Its result says why it left: "quit" or "signal"."""
+    BINDINGS: ClassVar[list[BindingType]] = _bindings()
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *(
-            Binding(
-                name,
-                key.action,
-                key.footer,
-                show=bool(key.footer) and not number,
-                key_display=label_of(key),
-            )
-            for key in ALL_KEYS
-            for number, name in enumerate(key.keys.split(","))
-            if key.action
-        ),
-        *(Binding(str(number), f"fix({number})", show=False) for number in range(1, 10)),
-    ]
-
-    def __init__(self, session: Session, reviver: Reviver, themes: Themes, habits: ScreenOptions | None = None) -> None:
+    def __init__(
+        self, session: Session, reviver: Reviver, themes: Themes, options: ScreenOptions | None = None
+    ) -> None:
         super().__init__(themes)
         self.snapshot: Snapshot | None = None
-        self.board, self._bottom_row = Dashboard(), Container(id="keys")
+        self.board = Dashboard()
+        self._bottom_row = Container(id="keys")
         self.feed = Feed(session, reviver, lambda *seen: self.post_message(Refreshed(*seen)), self._warn)
         self._unpainted = ExitStack()
-        self._session, self._habits = session, habits or ScreenOptions()
-        self._attention = Attention(lambda text: self._driver.write(text) if self._driver else None, self._habits.bell)
+        self._session = session
+        self._screen_options = options or ScreenOptions()
+        self._attention = Attention(self._write_to_terminal, self._screen_options.bell)
 
     def compose(self) -> ComposeResult:
         yield from (self.board, self._bottom_row)
@@ -113,21 +115,18 @@ class Monitor(Navigation):
         self.feed.close()
 
     def on_refreshed(self, message: Refreshed) -> None:
-        before, snapshot = self.snapshot, message.snapshot
-        self.snapshot = snapshot
+        before = self.snapshot
+        snapshot = self.snapshot = message.snapshot
         self._attention.show(snapshot)
         self.board.show(snapshot)
-        self.board.log_pane.show(message.library)
+        self.board.log_pane.show(message.annotated)
         if not before:  # the footer takes a tenth of the start-up each time that it is built
             self.set_timer(0.2, self._add_footer)
             self._unpainted.close()
         elif _offers(before) != _offers(snapshot):
             self.refresh_bindings()
-        if (
-            self._habits.exit_on_end
-            and snapshot.is_done
-            and (snapshot.diagnosis.outcome != "incomplete" or self._session.recording)
-        ):
+        has_ended = snapshot.is_done and (snapshot.diagnosis.outcome != "incomplete" or self._session.recording)
+        if self._screen_options.exit_on_end and has_ended:
             self.exit("quit")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -150,9 +149,14 @@ class Monitor(Navigation):
                 )
 
     async def action_quit(self) -> None:
-        if (lifeline := self._habits.lifeline) and (not self.snapshot or not self.snapshot.is_done):
-            question = Confirm("Leaving ends the job.", lifeline, "leave and end the job")
-            self.open_dialog(question, lambda yes: self.exit("quit") if yes else None)
+        def answered(yes: bool | None) -> None:
+            if yes:
+                self.exit("quit")
+
+        lifeline = self._screen_options.lifeline
+        is_done = self.snapshot and self.snapshot.is_done
+        if lifeline and not is_done:
+            self.open_dialog(Confirm("Leaving ends the job.", lifeline, "leave and end the job"), answered)
         else:
             self.exit("quit")
 
@@ -165,17 +169,21 @@ class Monitor(Navigation):
     def action_stop(self) -> None:
         from dstui.control.everywhere import what_would_stop_everywhere
 
+        def answered(yes: bool | None) -> None:
+            if yes:
+                threading.Thread(target=self._stop_job).start()  # no daemon: leaving must not cut the stop short
+
         lines = what_would_stop_everywhere(self._session)
         detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
-        stopper = threading.Thread(target=self._stop_job)  # no daemon: leaving must not cut the stop short
-        self.open_dialog(Confirm("Stop the job?", detail, "stop it"), lambda yes: stopper.start() if yes else None)
+        self.open_dialog(Confirm("Stop the job?", detail, "stop it"), answered)
 
     def action_rerun(self) -> None:
         from dstui.control.launch import rerun_on_request, rerun_warnings
         from dstui.ui.rerun import ChooseFix
 
-        def ask(session: Session) -> None:
-            fixes, warnings = session.verdict().diagnosis.fixes, rerun_warnings(session)
+        def offer_fixes(session: Session) -> None:
+            fixes = session.verdict().diagnosis.fixes
+            warnings = rerun_warnings(session)
             if any(fix.rerun for fix in fixes):
                 self.call_later(
                     lambda: self.open_dialog(ChooseFix(fixes, warnings, self.board.diagnosis.chosen_fix), run)
@@ -184,9 +192,9 @@ class Monitor(Navigation):
         def run(fix: Fix | None) -> None:
             if fix:
                 self._set_cursor(None)
-                self.feed.ask(lambda session: rerun_on_request(session, fix, self._habits.orders))
+                self.feed.request(lambda session: rerun_on_request(session, fix, self._screen_options.watch_options))
 
-        self.feed.ask(ask)
+        self.feed.request(offer_fixes)
 
     def action_stacks(self) -> None:
         from dstui.control.everywhere import stacks_everywhere
@@ -198,21 +206,17 @@ class Monitor(Navigation):
             title = f"Stacks at {session.recording.moment(time.time()):%H:%M:%S}, innermost call first"
             self.call_later(lambda: self.open_dialog(stacks_page(stacks, title)))
 
-        self.feed.ask(take)
+        self.feed.request(take)
 
     def action_copy(self) -> None:
-        if not (
-            fix := self.board.diagnosis.chosen_fix
-            or (self.snapshot and next(iter(self.snapshot.diagnosis.fixes), None))
-        ):
+        fix = self.board.diagnosis.chosen_fix
+        if not fix and self.snapshot and self.snapshot.diagnosis.fixes:
+            fix = self.snapshot.diagnosis.fixes[0]
+        if not fix:
             return
-        text, attempt = plain(fix.command or "\n".join(fix.diff) or f"{fix.title}. {fix.detail}"), self._session.attempt
+        text = plain(fix.command or "\n".join(fix.diff) or f"{fix.title}. {fix.detail}")
         self.copy_to_clipboard(text)
-        folder = Path(
-            fix_folder(
-                attempt.run if attempt and (recording := self._session.recording) and recording.trusted else None
-            )
-        )
+        folder = self._folder_for_copies()
         threading.Thread(target=lambda: self._tell(copy_elsewhere(text, folder), fix.title), daemon=True).start()
 
     def action_report(self, suffix: str) -> None:
@@ -220,10 +224,11 @@ class Monitor(Navigation):
 
         def write(session: Session) -> None:
             folder = Path.cwd() if os.access(".", os.W_OK) else Path.home()
-            write_report(session, path := folder / f"dstui-report-{time.strftime('%Y%m%d-%H%M%S')}.{suffix}")
+            path = folder / f"dstui-report-{time.strftime('%Y%m%d-%H%M%S')}.{suffix}"
+            write_report(session, path)
             self._tell(str(path), "Wrote the report, without the secrets that dstui knows")
 
-        self.feed.ask(write)
+        self.feed.request(write)
 
     def action_fix(self, number: int) -> None:
         self.board.open_diagnosis(True)
@@ -233,10 +238,10 @@ class Monitor(Navigation):
         self.board.open_diagnosis(not self.board.diagnosis_open)
 
     def action_zoom(self) -> None:
-        self.board.zoomed = not self.board.zoomed
-        self.board.open_diagnosis(
-            self.board.diagnosis_open and (self.board.diagnosis.has_focus or not self.board.zoomed)
-        )
+        board = self.board
+        board.zoomed = not board.zoomed
+        log_takes_the_screen = board.zoomed and not board.diagnosis.has_focus
+        board.open_diagnosis(board.diagnosis_open and not log_takes_the_screen)
 
     def action_next_theme(self) -> None:
         if not self.no_color:
@@ -249,8 +254,18 @@ class Monitor(Navigation):
     async def _add_footer(self) -> None:
         if not self._bottom_row.children:
             await self._bottom_row.mount(Footer(show_command_palette=False, compact=self.size.width < BESIDE))
-        for screen in self.screen_stack[:1]:  # none is left if the app closed meanwhile
-            screen.refresh_bindings()
+        if self.screen_stack:  # it is empty if the app closed meanwhile
+            self.screen_stack[0].refresh_bindings()
+
+    def _folder_for_copies(self) -> Path:
+        attempt, recording = self._session.attempt, self._session.recording
+        if attempt and recording and recording.trusted:
+            return Path(fix_folder(attempt.run))
+        return Path(fix_folder(None))
+
+    def _write_to_terminal(self, text: str) -> None:
+        if self._driver:
+            self._driver.write(text)
 
     def _stop_job(self) -> None:
         from dstui.control.everywhere import stop_everywhere
@@ -273,21 +288,26 @@ class Monitor(Navigation):
     def _handle_signals(self) -> None:
         loop = asyncio.get_running_loop()
         # Where leaving would end the job, INT and TERM are meant for the job, and the caller passes them on.
-        for number in (signal.SIGHUP,) if self._habits.lifeline else _LEAVE_ON:
+        leave_on = (signal.SIGHUP,) if self._screen_options.lifeline else _LEAVE_ON
+        for number in leave_on:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._leave_on_signal))
-        self.set_interval(2, lambda: None if os.isatty(1) else self._leave_on_signal())
+        self.set_interval(2, self._leave_if_hung_up)
+
+    def _leave_if_hung_up(self) -> None:
+        if not os.isatty(1):
+            self._leave_on_signal()
 
     def _leave_on_signal(self) -> None:
         self.exit("signal")
-        if not self._habits.lifeline:  # a dead or frozen terminal can block the clean way out
+        if not self._screen_options.lifeline:  # a dead or frozen terminal can block the clean way out
             last_resort = threading.Timer(5, os._exit, [0])
             last_resort.daemon = True
             last_resort.start()
 
 
 def _offers(snapshot: Snapshot) -> tuple[object, ...]:
-    """What decides which keys the footer shows."""
+    """These facts decide which keys the footer shows."""
     return snapshot.alive, snapshot.diagnosis.fixes, bool(snapshot.hosts)
 
 
@@ -309,12 +329,12 @@ def _ending_with_its_threads(app: Monitor) -> Iterator[None]:
         threading.excepthook = previous_hook
 
 
-def run_screen(session: Session, reviver: Reviver, themes: Themes, habits: ScreenOptions) -> str:
-    """The result says why the screen closed: "quit" or "signal". A crash is raised with the terminal restored."""
+def run_screen(session: Session, reviver: Reviver, themes: Themes, options: ScreenOptions) -> LeaveReason:
+    """A crash is raised with the terminal restored."""
     environment = dict(os.environ)
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
-    app = Monitor(session, reviver, themes, habits)
+    app = Monitor(session, reviver, themes, options)
     try:
         with _ending_with_its_threads(app):
             return app.run() or "signal"

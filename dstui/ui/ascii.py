@@ -1,4 +1,4 @@
-"""For a terminal that is not UTF-8."""
+"""This module redraws the screen in ASCII, for a terminal that is not UTF-8."""
 
 import os
 import sys
@@ -10,8 +10,16 @@ from textual.filter import LineFilter
 
 from dstui.control.start import job_environment
 
-_PAIRS = {"╭╮╰╯┌┐└┘": "+", "─▔": "-", "│▏▕▎▊▌▐┃": "|", "━": "=", "▒": "%", "▁▂": "_", "▃▄": ".", "▅▆": "o", "▇█": "#"}
-_PAIRS |= {
+_PAIRS = {
+    "╭╮╰╯┌┐└┘": "+",
+    "─▔": "-",
+    "│▏▕▎▊▌▐┃": "|",
+    "━": "=",
+    "▒": "%",
+    "▁▂": "_",
+    "▃▄": ".",
+    "▅▆": "o",
+    "▇█": "#",
     "▶▷»→": ">",
     "←": "<",
     "↑": "^",
@@ -29,12 +37,16 @@ _TABLE = str.maketrans({glyph: plain for glyphs, plain in _PAIRS.items() for gly
 
 def needs_ascii() -> bool:
     """A locale that is merely unset, as in most containers, says nothing about the terminal."""
+    if os.environ.get("TERM", "").startswith("vt"):
+        return True
     variables = job_environment()
-    locale = next(filter(None, map(variables.get, ("LC_ALL", "LC_CTYPE", "LANG"))), "UTF-8")
-    encodings = [locale, getattr(sys.__stderr__, "encoding", None) or "utf-8"]
-    return os.environ.get("TERM", "").startswith("vt") or not all(
-        "utf8" in name.lower().replace("-", "") for name in encodings
-    )
+    locale = variables.get("LC_ALL") or variables.get("LC_CTYPE") or variables.get("LANG") or "UTF-8"
+    encoding = getattr(sys.__stderr__, "encoding", None) or "utf-8"
+    return not (_is_utf8(locale) and _is_utf8(encoding))
+
+
+def _is_utf8(name: str) -> bool:
+    return "utf8" in name.lower().replace("-", "")
 
 
 class Ascii(LineFilter):

@@ -1,4 +1,4 @@
-"""What the monitor and the picker share: the themes, odd terminals, the order of input, and how a crash ends."""
+"""The monitor and the picker share this base: the themes, odd terminals, the order of input, and how a crash ends."""
 
 import os
 import signal
@@ -28,7 +28,8 @@ class ThemedApp(App[Result]):
     ALLOW_SELECT = False  # with a selection Ctrl-C would copy and not leave; the terminal selects with Shift
 
     def __init__(self, themes: Themes) -> None:
-        if not (no_colour := bool(os.environ.get("NO_COLOR"))):
+        no_colour = bool(os.environ.get("NO_COLOR"))
+        if not no_colour:
             os.environ.pop("NO_COLOR", None)  # an empty one does not count, but Textual would count it
         self._ascii = [Ascii()] if needs_ascii() else []
         super().__init__(ansi_color=no_colour or None)

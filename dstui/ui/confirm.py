@@ -1,4 +1,4 @@
-"""Questions before something that cannot be undone. Only a `y` in answer to the visible question means yes."""
+"""A question comes before what cannot be undone. Only a `y` in answer to the visible question means yes."""
 
 import math
 import time

@@ -1,14 +1,16 @@
-"""The main screen's panes, and their places."""
+"""The dashboard holds the main screen's panes, and puts them in their places."""
 
 from textual.app import ComposeResult
 from textual.containers import Container
 from textual.content import Content
+from textual.widget import Widget
 from textual.widgets import Static
 
+from dstui.common.frozen import frozen
 from dstui.common.text import one_line
-from dstui.ui.layout import BESIDE, Arrangement, Needs, arrange, height_of_hosts
+from dstui.ui.layout import BESIDE, Arrangement, Needs, arrange, arrange_zoomed, height_of_hosts
 from dstui.ui.widgets.diagnosis import DiagnosisPane
-from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane
+from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane, gpus_among
 from dstui.ui.widgets.hosts import HostsPane
 from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.ranks import RanksPane
@@ -20,23 +22,34 @@ from dstui.views.snapshot import Snapshot
 _ROOM_FOR_THE_TIMELINE = 18
 
 
+@frozen
+class _Placement:
+    plan: Arrangement
+    notices: int  # in rows, as are the next two
+    hosts: int
+    timeline: int
+    has_gauges: bool
+    ranks_width: int
+
+
 class Dashboard(Container):
     def __init__(self) -> None:
         super().__init__()
         self.snapshot: Snapshot | None = None
         self.diagnosis_open = self.zoomed = False
-        self.log_pane, self.diagnosis, self.timeline = (
-            LogPane(classes="pane"),
-            DiagnosisPane(classes="pane"),
-            TimelineStrip(),
-        )
-        self._status, self._notices = StatusLine(), Static(id="notices")
-        self._gauges, self._training = GaugesPane(classes="pane"), TrainingPane(classes="pane")
-        self._ranks_beside, self._ranks = RanksPane(classes="pane"), RanksPane(classes="pane")
+        self.log_pane = LogPane(classes="pane")
+        self.diagnosis = DiagnosisPane(classes="pane")
+        self.timeline = TimelineStrip()
+        self._status = StatusLine()
+        self._notices = Static(id="notices")
+        self._gauges = GaugesPane(classes="pane")
+        self._training = TrainingPane(classes="pane")
+        self._ranks_beside = RanksPane(classes="pane")
+        self._ranks = RanksPane(classes="pane")
         self._top = Container(self._gauges, self._training, self._ranks_beside, id="top")
         self._hosts: HostsPane | None = None  # made when a job turns out to have several
         self._held = Needs()
-        self._placed: tuple[object, ...] = ()
+        self._placement: _Placement | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self._status, self._notices, self._top, self._ranks, self.timeline)
@@ -51,7 +64,8 @@ class Dashboard(Container):
             self.show(self.snapshot)
 
     def show(self, snapshot: Snapshot) -> None:
-        before, self.snapshot = self.snapshot, snapshot
+        before = self.snapshot
+        self.snapshot = snapshot
         self._status.show(snapshot)
         self._gauges.show(snapshot, with_curves=self.size.width < BESIDE)
         self._training.show(snapshot)
@@ -74,7 +88,10 @@ class Dashboard(Container):
     def open_diagnosis(self, is_open: bool) -> None:
         self.diagnosis_open = is_open
         self.place()
-        (self.diagnosis if is_open else self.log_pane).focus()
+        if is_open:
+            self.diagnosis.focus()
+        else:
+            self.log_pane.focus()
 
     def reveal_log(self) -> None:
         """Where there is no room for both, the diagnosis gives way."""
@@ -82,42 +99,65 @@ class Dashboard(Container):
             self.open_diagnosis(False)
 
     def place(self) -> None:
-        snapshot, (width, height) = self.snapshot, self.size
+        snapshot = self.snapshot
+        width, height = self.size
         notices = min(len(snapshot.notices), max(1, height // 8)) if snapshot else 0
-        timeline = 0
-        if snapshot and snapshot.timeline.moments:
-            timeline = 2 if snapshot.timeline.cursor else int(height >= _ROOM_FOR_THE_TIMELINE and not self.zoomed)
+        timeline = self._height_of_timeline()
         room = height - 1 - notices - timeline
-        wanted = self._hosts.wanted_rows(width - 2) if self._hosts and not self.zoomed else 0
-        room -= (hosts := height_of_hosts(wanted, room, self.diagnosis_open))
+        hosts = 0
+        if self._hosts and not self.zoomed:
+            hosts = height_of_hosts(self._hosts.wanted_rows(width - 2), room, self.diagnosis_open)
         if not (snapshot and snapshot.timeline.cursor):  # the panes keep their places while the cursor moves
             self._held = self._needs(width)
-        plan = arrange(width, room, self._held, self.diagnosis_open)
         if self.zoomed:
-            plan = Arrangement(0, False, False, 0, room * self.diagnosis_open, room * (not self.diagnosis_open), False)
+            plan = arrange_zoomed(room, self.diagnosis_open)
+        else:
+            plan = arrange(width, room - hosts, self._held, self.diagnosis_open)
         has_gauges = bool(snapshot and (snapshot.gauges or not plan.charts_beside))
         ranks_width = min(self._ranks.table_width, width * 2 // 5)
-        if (placed := (plan, notices, hosts, timeline, has_gauges, ranks_width)) == self._placed:
-            return
-        self._placed = placed
+        placement = _Placement(plan, notices, hosts, timeline, has_gauges, ranks_width)
+        if placement != self._placement:
+            self._placement = placement
+            self._apply(placement)
+
+    def _height_of_timeline(self) -> int:
+        if not self.snapshot or not self.snapshot.timeline.moments:
+            return 0
+        if self.snapshot.timeline.cursor:
+            return 2
+        if self.zoomed or self.size.height < _ROOM_FOR_THE_TIMELINE:
+            return 0
+        return 1
+
+    def _apply(self, placement: _Placement) -> None:
+        plan = placement.plan
         self.set_class(plan.wide, "wide")
-        self._gauges.display, self._training.display, self._ranks_beside.display = (
-            has_gauges,
-            plan.charts_beside,
-            plan.ranks_beside,
-        )
+        self._gauges.display = placement.has_gauges
+        self._training.display = plan.charts_beside
+        self._ranks_beside.display = plan.ranks_beside
+        self._ranks_beside.styles.width = placement.ranks_width
         if self._hosts:
-            self._hosts.display, self._hosts.styles.height = hosts > 0, hosts
-        self._ranks_beside.styles.width = ranks_width
-        panes = (self._notices, self._top, self._ranks, self.timeline, self.diagnosis, self.log_pane)
-        for pane, rows in zip(panes, (notices, plan.top, plan.ranks, timeline, plan.diagnosis, plan.log), strict=True):
-            pane.display = rows > 0
-            pane.styles.height = rows
+            _set_height(self._hosts, placement.hosts)
+        _set_height(self._notices, placement.notices)
+        _set_height(self._top, plan.top)
+        _set_height(self._ranks, plan.ranks)
+        _set_height(self.timeline, placement.timeline)
+        _set_height(self.diagnosis, plan.diagnosis)
+        _set_height(self.log_pane, plan.log)
 
     def _needs(self, width: int) -> Needs:
         if not (snapshot := self.snapshot):
             return Needs()
-        gauges, gpus = len(snapshot.gauges), sum(gauge.label.startswith("GPU ") for gauge in snapshot.gauges)
-        table, grid = self._ranks.heights(width - 2) if any(row.state for row in snapshot.ranks) else (0, 0)
-        has_room = width >= TWO_COLUMNS and not BESIDE <= width < TWO_COLUMNS * 5 // 3
-        return Needs(gauges, gauges - gpus // 2 * has_room, len(snapshot.curves), table, grid, len(snapshot.ranks) + 1)
+        gauges = in_two_columns = len(snapshot.gauges)
+        is_narrowed_by_neighbours = BESIDE <= width < TWO_COLUMNS * 5 // 3
+        if width >= TWO_COLUMNS and not is_narrowed_by_neighbours:
+            in_two_columns -= len(gpus_among(snapshot.gauges)) // 2
+        table = grid = 0
+        if any(row.state for row in snapshot.ranks):
+            table, grid = self._ranks.heights(width - 2)
+        return Needs(gauges, in_two_columns, len(snapshot.curves), table, grid, tall_table=len(snapshot.ranks) + 1)
+
+
+def _set_height(pane: Widget, rows: int) -> None:
+    pane.display = rows > 0
+    pane.styles.height = rows

@@ -1,4 +1,4 @@
-"""The small dialogs: a page of text, a list to choose from, and a line to type."""
+"""The small dialogs are a page of text, a list to choose from, and a line to type."""
 
 from collections.abc import Sequence
 from typing import ClassVar, TypeVar
@@ -58,7 +58,8 @@ class TextPage(Dialog[None]):
     def __init__(self, title: str, rows: Sequence[Widget]) -> None:
         super().__init__()
         self._dialog = Vertical(Scroller(*rows), classes="dialog")
-        self._dialog.border_title, self._dialog.border_subtitle = title, "Esc closes"
+        self._dialog.border_title = title
+        self._dialog.border_subtitle = "Esc closes"
 
     def compose(self) -> ComposeResult:
         yield self._dialog
@@ -74,7 +75,8 @@ class Choice(Dialog[int | None]):
     def __init__(self, title: str, options: Sequence[Content], chosen: int = 0) -> None:
         super().__init__()
         self._list = Options(*options, classes="dialog")
-        self._list.border_title, self._list.border_subtitle = title, "Enter chooses, Esc closes"
+        self._list.border_title = title
+        self._list.border_subtitle = "Enter chooses, Esc closes"
         self._chosen = chosen
 
     def compose(self) -> ComposeResult:
@@ -96,7 +98,8 @@ class Prompt(Dialog[str | None]):
 
     def __init__(self, label: str, allowed: str | None = None) -> None:
         super().__init__()
-        self._label, self._input = label, Input(restrict=allowed, compact=True, select_on_focus=False)
+        self._label = label
+        self._input = Input(restrict=allowed, compact=True, select_on_focus=False)
         self._input.cursor_blink = False
 
     def compose(self) -> ComposeResult:

@@ -1,4 +1,4 @@
-"""The one thread that reads, and hands frozen snapshots to the screen."""
+"""The feed is the one thread that reads. It hands frozen snapshots to the screen."""
 
 import threading
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from dstui.common import words
 from dstui.common.errors import InputError
 from dstui.control.reviver import Reviver
 from dstui.session.session import Session
-from dstui.ui.pager.library import Librarian, Library
+from dstui.ui.pager.annotated import AnnotatedLogs, LogAnnotator
 from dstui.views.snapshot import Snapshot
 from dstui.views.take_snapshot import take_snapshot
 
@@ -18,42 +18,47 @@ if TYPE_CHECKING:
     from dstui.files.waker import Waker
 
 _POLL = 1.0
+_LARGE_LOG = 1 << 24
 
 
 class Feed(threading.Thread):
-    """A daemon, so that a read which blocks on a dead mount cannot hold up leaving."""
+    """It is a daemon, so that a read which blocks on a dead mount cannot hold up leaving."""
 
     def __init__(
         self,
         session: Session,
         reviver: Reviver,
-        deliver: Callable[[Snapshot, Library], object],
+        deliver: Callable[[Snapshot, AnnotatedLogs], object],
         complain: Callable[[str], object],
     ) -> None:
         super().__init__(daemon=True)
-        self._session, self._keeper, self._deliver, self._complain = session, reviver, deliver, complain
-        self._wake, self._closing = threading.Event(), threading.Event()
+        self._session = session
+        self._reviver = reviver
+        self._deliver = deliver
+        self._complain = complain
+        self._wake = threading.Event()
+        self._closing = threading.Event()
         self._requests: SimpleQueue[Callable[[Session], object]] = SimpleQueue()
-        self._last: tuple[Snapshot, Library] | None = None
-        self._librarian = Librarian()
+        self._last: tuple[Snapshot, AnnotatedLogs] | None = None
+        self._annotator = LogAnnotator()
         self._waker: Waker | None = None
         self._changed = False
         self._cursor: float | None = None
-        self._asked = threading.Event()
+        self._requested = threading.Event()
 
-    def ask(self, request: Callable[[Session], object]) -> None:
-        """Have it done in this thread, which owns the session."""
-        self._requests.put(request)
-        self._asked.set()
+    def request(self, task: Callable[[Session], object]) -> None:
+        """The task is done in this thread, which owns the session."""
+        self._requests.put(task)
+        self._requested.set()
         self._wake.set()
 
     def look_at(self, moment: float | None) -> None:
         self._cursor = moment
-        self.ask(lambda _: None)
+        self.request(lambda _: None)
 
     def close(self) -> None:
         self._closing.set()
-        self._asked.set()
+        self._requested.set()
         self._wake.set()
         if self.is_alive():
             self.join(3)
@@ -64,51 +69,74 @@ class Feed(threading.Thread):
         while not self._closing.is_set():
             try:
                 self._refresh()
-                problem = self._keeper.problem
+                problem = self._reviver.problem
             except Exception as error:  # the screen keeps its last state, and `q` and `s` keep working
                 problem = f"dstui could not read this run ({type(error).__name__}: {error}). The job is not affected."
             if problem and problem not in complaints:
                 complaints.add(problem)
                 self._complain(problem)
             if not self._session.unread or problem:
-                # What changes all the time is drawn once a second, and a first line after silence at once.
-                is_busy = self._changed or bool(self._session.recording and self._session.alive)
-                self._asked.wait(_POLL if is_busy else 0.05)
-                self._wake.wait(0 if is_busy else _POLL * (1 + bool(self._last and self._last[0].is_done)))
-                self._wake.clear()
+                self._wait_for_news()
             # Lets the first screen be drawn, and later the keys in, while a long log is read.
-            self._asked.wait(0.3 if is_first else 0.01)
+            self._requested.wait(0.3 if is_first else 0.01)
             is_first = False
         if self._waker:
             self._waker.close()
 
+    @property
+    def _shows_finished_job(self) -> bool:
+        return self._last is not None and self._last[0].is_done
+
+    def _wait_for_news(self) -> None:
+        """What changes all the time is drawn once a second, and a first line after silence at once."""
+        if self._changed or (self._session.recording and self._session.alive):
+            self._requested.wait(_POLL)
+        else:
+            self._requested.wait(0.05)
+            self._wake.wait(2 * _POLL if self._shows_finished_job else _POLL)
+        self._wake.clear()
+
     def _refresh(self) -> None:
         session = self._session
-        was_alive, asked = session.alive, self._asked.is_set()
-        self._asked.clear()
-        while not self._requests.empty():
-            try:
-                self._requests.get()(session)
-            except InputError as error:
-                self._complain(f"{words.capitalised(str(error))}.")
-        # The first screen of a large log comes before any more of it is read, and before the search for writers.
-        is_large = not self._last and session.unread > 1 << 24
-        changed = is_large or session.poll(seconds=0.5 if self._last and not asked else 0)
-        attempt = session.attempt if is_large else self._keeper.tend(session.attempt, session.recording, session.found)
-        if attempt and attempt == session.attempt and session.watch.retried:
-            attempt, session.paths = attempt.sibling(session.watch.retried.attempt), []
-        if attempt != session.attempt:
-            session.show(attempt)
-            changed = session.poll(seconds=0.3)
-        session.writers_alive = self._keeper.writers_alive and not session.recording
-        self._changed = changed
+        was_alive = session.alive
+        was_requested = self._requested.is_set()
+        self._requested.clear()
+        self._serve_requests()
+        self._changed = self._read(in_a_hurry=was_requested or not self._last)
         if self._last and not session.recording:
             self._listen()
-        if changed or asked or was_alive or session.alive or not self._last or not self._last[0].is_done:
-            seen = take_snapshot(session, self._cursor), self._librarian.library(session)
+        if self._changed or was_requested or was_alive or session.alive or not self._shows_finished_job:
+            seen = take_snapshot(session, self._cursor), self._annotator.annotate(session)
             if seen != self._last:
                 self._last = seen
                 self._deliver(*seen)
+
+    def _serve_requests(self) -> None:
+        while not self._requests.empty():
+            task = self._requests.get()
+            try:
+                task(self._session)
+            except InputError as error:
+                self._complain(f"{words.capitalised(str(error))}.")
+
+    def _read(self, in_a_hurry: bool) -> bool:
+        """It reads on, follows the job to its next attempt, and returns whether anything has changed."""
+        session = self._session
+        # The first screen of a large log comes before any more of it is read, and before the search for writers.
+        if not self._last and session.unread > _LARGE_LOG:
+            changed = True
+            attempt = session.attempt
+        else:
+            changed = session.poll(seconds=0 if in_a_hurry else 0.5)
+            attempt = self._reviver.tend(session.attempt, session.recording, session.found)
+        if attempt and attempt == session.attempt and session.watch.retried:
+            attempt = attempt.sibling(session.watch.retried.attempt)
+            session.paths = []
+        if attempt != session.attempt:
+            session.show(attempt)
+            changed = session.poll(seconds=0.3)
+        session.writers_alive = self._reviver.writers_alive and not session.recording
+        return changed
 
     def _listen(self) -> None:
         from dstui.files.waker import Waker

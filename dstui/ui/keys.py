@@ -1,4 +1,4 @@
-"""Every key of the main screen. The bindings, the help and the command palette are made from this."""
+"""This table has every key of the main screen. The bindings, the help and the command palette are made from it."""
 
 from dstui.common.frozen import frozen
 

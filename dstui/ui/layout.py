@@ -1,14 +1,17 @@
-"""Share the terminal among the panes. A failure's diagnosis comes first, then the gauges, the ranks and the log."""
+"""The panes share the terminal. A failure's diagnosis comes first, then the gauges, the ranks and the log."""
 
 from dstui.common.frozen import frozen
 
-_BORDER, _LEAST_CHARTS = 2, 7
-BESIDE, THREE_COLUMNS = 104, 170
+_BORDER = 2
+_LEAST_CHARTS = 7
+# From these widths on, two or three panes stand side by side.
+BESIDE = 104
+THREE_COLUMNS = 170
 
 
 @frozen
 class Needs:
-    """In rows, without borders."""
+    """These are the rows that the panes would fill, without their borders."""
 
     gauges: int = 0
     gauges_in_two_columns: int = 0
@@ -32,38 +35,79 @@ class Arrangement:
 
 
 def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arrangement:
-    wide, charts = width >= THREE_COLUMNS, width >= BESIDE and needs.curves > 0
-    beside = needs.table > 0 and (wide or (width >= BESIDE and not charts)) and bool(needs.gauges or charts)
-    below = max(height * 3 // 5, 11) if diagnosis_open and not wide else max(height // 3, 4)
-    room = max(0, height - below)
-    grid = needs.grid + _BORDER if needs.table and not beside else 0
-    grid = min(grid, 6) if room >= 9 or not needs.gauges else 0
-    extra = 0 if charts else needs.curves
-    least = max(_LEAST_CHARTS * charts, min(needs.tall_table, 9) * beside)
-    sizes = [
-        needs.gauges + extra,
-        needs.gauges,
-        needs.gauges_in_two_columns + extra,
-        needs.gauges_in_two_columns,
-        4 + extra,
-    ]
-    fitting = [size for size in sizes if size <= needs.gauges + extra and size + _BORDER + grid <= room]
-    top = min(max(fitting[0] if fitting else min(needs.gauges, 4), least) + _BORDER, room - grid)
-    top = top if top > _BORDER and (needs.gauges or needs.curves) else 0
-    ranks = (
-        needs.table + _BORDER
-        if grid and needs.table <= 9 and top + needs.table + _BORDER <= room
-        else min(grid, room - top)
+    wide = width >= THREE_COLUMNS
+    charts_beside = width >= BESIDE and needs.curves > 0
+    ranks_beside = _ranks_fit_beside(width, needs, charts_beside)
+    stacked = diagnosis_open and not wide  # the diagnosis stands above the log
+    least_bottom = max(height * 3 // 5, 11) if stacked else max(height // 3, 4)
+    room = max(0, height - least_bottom)
+    grid = 0 if ranks_beside else _height_of_grid(needs, room)
+    top = _height_of_top(needs, room - grid, charts_beside, ranks_beside)
+    ranks = _height_of_ranks(needs, room - top, grid)
+    bottom = height - top - ranks
+    if stacked:
+        log = bottom * 2 // 5 if bottom >= 18 else 0
+        diagnosis = bottom - log
+    else:
+        log = bottom
+        diagnosis = bottom if diagnosis_open else 0
+    return Arrangement(top, charts_beside, ranks_beside, ranks, diagnosis, log, wide)
+
+
+def arrange_zoomed(height: int, diagnosis_open: bool) -> Arrangement:
+    diagnosis = height if diagnosis_open else 0
+    return Arrangement(
+        top=0, charts_beside=False, ranks_beside=False, ranks=0, diagnosis=diagnosis, log=height - diagnosis, wide=False
     )
-    ranks = ranks if ranks > _BORDER else 0
-    left = height - top - ranks
-    if wide or not diagnosis_open:
-        return Arrangement(top, charts, beside, ranks, left * diagnosis_open, left, wide)
-    log = left * 2 // 5 if left >= 18 else 0
-    return Arrangement(top, charts, beside, ranks, left - log, log, wide)
+
+
+def _ranks_fit_beside(width: int, needs: Needs, charts_beside: bool) -> bool:
+    if not needs.table:
+        return False
+    if charts_beside:
+        return width >= THREE_COLUMNS
+    return width >= BESIDE and needs.gauges > 0
+
+
+def _height_of_grid(needs: Needs, room: int) -> int:
+    """The grid of ranks is given its rows before the gauges, unless too few would be left for them."""
+    if not needs.table or (needs.gauges and room < 9):
+        return 0
+    return min(needs.grid + _BORDER, 6)
+
+
+def _height_of_top(needs: Needs, room: int, charts_beside: bool, ranks_beside: bool) -> int:
+    if not needs.gauges and not needs.curves:
+        return 0
+    if charts_beside:
+        rows = max(_rows_of_gauges(needs, 0, room - _BORDER), _LEAST_CHARTS)
+    else:
+        rows = _rows_of_gauges(needs, needs.curves, room - _BORDER)
+    if ranks_beside:
+        rows = max(rows, min(needs.tall_table, 9))
+    height = min(rows + _BORDER, room)
+    return height if height > _BORDER else 0
+
+
+def _rows_of_gauges(needs: Needs, curves: int, room: int) -> int:
+    """It returns the rows of the most detailed form that fits. Each curve takes a row below the gauges."""
+    whole = needs.gauges + curves
+    in_two_columns = needs.gauges_in_two_columns
+    for rows in (whole, needs.gauges, in_two_columns + curves, in_two_columns, 4 + curves):
+        if rows <= min(whole, room):
+            return rows
+    return min(needs.gauges, 4)
+
+
+def _height_of_ranks(needs: Needs, room: int, grid: int) -> int:
+    """A short table that fits takes the place of the grid."""
+    if grid and needs.table <= 9 and needs.table + _BORDER <= room:
+        return needs.table + _BORDER
+    height = min(grid, room)
+    return height if height > _BORDER else 0
 
 
 def height_of_hosts(rows: int, room: int, diagnosis_open: bool) -> int:
-    """They come before the gauges, but not before a diagnosis, whose headline names the host."""
+    """The hosts come before the gauges, but not before a diagnosis, whose headline names the host."""
     rows = min(rows, max(2, room // 6), room - (13 if diagnosis_open else 6))
     return rows + _BORDER if rows > 0 else 0

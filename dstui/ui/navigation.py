@@ -1,7 +1,8 @@
-"""The keys that move through the log and through time."""
+"""This part of the monitor has the keys that move through the log and through time."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 from textual.content import Content
 from textual.screen import Screen
@@ -20,8 +21,11 @@ from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.timeline import TimelineStrip, described
 from dstui.views.snapshot import Moment
 
+_SAME_TIME = 1e-4  # seconds within which the cursor is at a moment
+LeaveReason = Literal["quit", "signal"]
 
-class Navigation(ThemedApp[str]):
+
+class Navigation(ThemedApp[LeaveReason]):
     board: Dashboard
     feed: Feed
     cursor: float | None = None
@@ -31,8 +35,7 @@ class Navigation(ThemedApp[str]):
         if len(self.screen_stack) == 1 and not self._exit:
             self.push_screen(dialog, answered)
 
-    @property
-    def _pane(self) -> LogPane:
+    def _focus_log(self) -> LogPane:
         self.board.reveal_log()
         self.board.log_pane.focus()
         return self.board.log_pane
@@ -45,28 +48,28 @@ class Navigation(ThemedApp[str]):
                     pager.find(forwards=not pane.page.following)
 
             if text is not None:
-                pane.ask(begin)
+                pane.request(begin)
 
-        pane = self._pane
+        pane = self._focus_log()
         self.open_dialog(Prompt("/"), search)
 
     def action_find(self, forwards: bool) -> None:
-        self._pane.ask(lambda pager: pager.find(forwards))
+        self._focus_log().request(lambda pager: pager.find(forwards))
 
     def action_error(self, forwards: bool) -> None:
-        self._pane.ask(lambda pager: pager.to_error(forwards))
+        self._focus_log().request(lambda pager: pager.to_error(forwards))
 
     def action_failure(self) -> None:
         self._set_cursor(None)
-        self._pane.ask(Pager.to_failure)
+        self._focus_log().request(Pager.to_failure)
 
     def action_follow(self) -> None:
         self._set_cursor(None)
-        self._pane.ask(Pager.toggle_follow)
+        self._focus_log().request(Pager.toggle_follow)
 
     def action_file(self) -> None:
-        pane = self._pane
-        files = [None, *sorted(log.name for log in pane.library.logs)]
+        pane = self._focus_log()
+        files = [None, *sorted(log.name for log in pane.annotated.logs)]
 
         def chosen(index: int | None) -> None:
             if index is not None:
@@ -84,7 +87,7 @@ class Navigation(ThemedApp[str]):
             if index and not hosts[index - 1].worst:
                 self.notify(one_line(f"{names[index]} has no gauges: {hosts[index - 1].state}."), markup=False)
             elif index is not None:
-                self.feed.ask(lambda session: session.open_host(names[index]))
+                self.feed.request(lambda session: session.open_host(names[index]))
 
         options = [
             Content(" The whole job"),
@@ -95,34 +98,41 @@ class Navigation(ThemedApp[str]):
     def action_rank(self) -> None:
         def typed(text: str | None) -> None:
             if text is not None:
-                self._pane.change_filters(lambda filters: replace(filters, rank=int(text) if text else None))
+                self._focus_log().change_filters(lambda filters: replace(filters, rank=int(text) if text else None))
 
         self.open_dialog(Prompt("Rank, or nothing for all: ", "[0-9]{0,6}"), typed)
 
     def action_level(self) -> None:
-        self._pane.change_filters(lambda filters: replace(filters, level=(filters.level + 1) % (ERROR + 1)))
+        self._focus_log().change_filters(lambda filters: replace(filters, level=(filters.level + 1) % (ERROR + 1)))
 
     def action_fold(self) -> None:
-        self._pane.change_filters(lambda filters: replace(filters, folded=not filters.folded))
+        self._focus_log().change_filters(lambda filters: replace(filters, folded=not filters.folded))
 
     def action_shift(self, cells: int) -> None:
         strip = self.board.timeline
-        self._go_to(self._now + cells * max(1, strip.cell_seconds or (strip.timeline.end - strip.timeline.start) / 60))
+        self._go_to(self._now + cells * max(1, strip.cell_seconds))
 
     def action_moment(self, forwards: bool) -> None:
         moments = self.board.timeline.timeline.moments
-        later = [moment for moment in moments if moment.time.timestamp() > self._now + 1e-4]
-        earlier = [moment for moment in moments if moment.time.timestamp() < self._now - 1e-4]
-        for moment in later[:1] if forwards else earlier[-1:]:
-            self._go_to_moment(moment)
+        now = self._now
+        if forwards:
+            nearest_first = [moment for moment in moments if moment.time.timestamp() > now + _SAME_TIME]
+        else:
+            nearest_first = [moment for moment in reversed(moments) if moment.time.timestamp() < now - _SAME_TIME]
+        if nearest_first:
+            self._go_to_moment(nearest_first[0])
 
     def action_moments(self) -> None:
         if not (moments := self.board.timeline.timeline.moments):
             self.notify("This log shows no times.")
             return
-        near = max(0, sum(moment.time.timestamp() <= self._now + 1e-4 for moment in moments) - 1)
-        choice = Choice("Timeline", list(map(described, moments)), near)
-        self.open_dialog(choice, lambda index: None if index is None else self._go_to_moment(moments[index]))
+
+        def chosen(index: int | None) -> None:
+            if index is not None:
+                self._go_to_moment(moments[index])
+
+        past = [moment for moment in moments if moment.time.timestamp() <= self._now + _SAME_TIME]
+        self.open_dialog(Choice("Timeline", list(map(described, moments)), max(0, len(past) - 1)), chosen)
 
     def action_reset(self) -> None:
         def clear(pager: Pager) -> None:
@@ -131,10 +141,10 @@ class Navigation(ThemedApp[str]):
 
         self.clear_notifications()
         if self.cursor is None:
-            self.board.log_pane.ask(clear)
+            self.board.log_pane.request(clear)
         else:
             self._set_cursor(None)
-            self.board.log_pane.ask(Pager.to_failure if self.board.log_pane.library.failure else Pager.follow)
+            self.board.log_pane.request(Pager.to_failure if self.board.log_pane.annotated.failure else Pager.follow)
 
     def on_timeline_strip_chosen(self, message: TimelineStrip.Chosen) -> None:
         self._go_to(message.time)
@@ -148,24 +158,30 @@ class Navigation(ThemedApp[str]):
     @property
     def _now(self) -> float:
         """Without a cursor the screen shows the failure, or else the end."""
+        if self.cursor:
+            return self.cursor
         timeline = self.board.timeline.timeline
-        failures = (moment.time.timestamp() for moment in timeline.moments if moment.kind == "failure")
-        return self.cursor or next(failures, timeline.end + 0.001)
+        for moment in timeline.moments:
+            if moment.kind == "failure":
+                return moment.time.timestamp()
+        return timeline.end + 0.001
 
     def _go_to_moment(self, moment: Moment) -> None:
-        place = self.board.log_pane.library.failure if moment.kind == "failure" else None
         self._go_to(moment.time.timestamp(), moment.file, moment.offset)
-        if place:
-            self.board.log_pane.ask(Pager.to_failure)
+        if moment.kind == "failure" and self.board.log_pane.annotated.failure:
+            self.board.log_pane.request(Pager.to_failure)
 
     def _go_to(self, time: float | None, file: str | None = None, offset: int | None = None) -> None:
-        timeline, pane = self.board.timeline.timeline, self.board.log_pane
-        at = max(timeline.start, min(timeline.end, time)) if time is not None and timeline.moments else None
+        timeline = self.board.timeline.timeline
+        pane = self.board.log_pane
+        at = None
+        if time is not None and timeline.moments:
+            at = max(timeline.start, min(timeline.end, time))
         self._set_cursor(at)
-        if place := pane.library.place(file, offset):
-            pane.ask(lambda pager: pager.to_place(place))
+        if place := pane.annotated.place(file, offset):
+            pane.request(lambda pager: pager.to_place(place))
         elif at is not None:
-            pane.ask(lambda pager: pager.to_time(at))
+            pane.request(lambda pager: pager.to_time(at))
 
     def _set_cursor(self, time: float | None) -> None:
         self.cursor = time

@@ -1,4 +1,4 @@
-"""Choose among the running jobs and the recent runs."""
+"""The picker lets the user choose among the running jobs and the recent runs."""
 
 import time
 from collections.abc import Sequence
@@ -50,8 +50,10 @@ class Picker(ThemedApp[Entry]):
 
 def _option(entry: Entry) -> Content:
     status = entry.status
-    said = status.summary if status.cause or not entry.run else ", ".join(facts(status)) or status.summary
+    summary = status.summary
+    if entry.run and not status.cause:
+        summary = ", ".join(facts(status)) or summary
     when = f"{words.roughly(time.time() - entry.began)} ago"
-    place = f"pid {entry.pid}" if not entry.run else entry.host or ""
+    place = (entry.host or "") if entry.run else f"pid {entry.pid}"
     first = (badge(state_word(status), status.outcome, 10), " ", (one_line(entry.command), "bold"))
-    return Content.assemble(*first, "\n", (f"{when:>11}  {one_line(place)}  ", "dim"), one_line(said))
+    return Content.assemble(*first, "\n", (f"{when:>11}  {one_line(place)}  ", "dim"), one_line(summary))

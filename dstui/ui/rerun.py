@@ -1,4 +1,4 @@
-"""Choose a fix, see it, and run the job again with it."""
+"""This dialog shows the fixes, and asks whether to run the job again with one."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -32,8 +32,9 @@ class ChooseFix(Question[Fix | None]):
         self._body = VerticalScroll()
 
     def compose(self) -> ComposeResult:
-        others = [("  ← →", "bold $primary"), (f" other fixes ({len(self._fixes)})", "")] * (len(self._fixes) > 1)
-        keys = Content.assemble(("y", "bold $error"), " run it  ", ("n", "bold $primary"), " cancel", *others)
+        keys = Content.assemble(("y", "bold $error"), " run it  ", ("n", "bold $primary"), " cancel")
+        if len(self._fixes) > 1:
+            keys = Content.assemble(keys, ("  ← →", "bold $primary"), f" other fixes ({len(self._fixes)})")
         dialog = Vertical(self._body, Static(keys, classes="keys"), classes="dialog")
         dialog.border_title = "Run the job again?"
         yield dialog
@@ -46,9 +47,10 @@ class ChooseFix(Question[Fix | None]):
         if not (fix := self._fixes.get(number)):
             return
         self._chosen = number
-        wrapper = fix.rerun and fix.rerun.leaves_out
-        left_out = [f"It runs without {wrapper}: no variables, redirections or later steps from there."] * bool(wrapper)
-        warnings = [Static(Content.styled(f"! {one_line(text)}", "$warning")) for text in (*self._warnings, *left_out)]
+        texts = list(self._warnings)
+        if fix.rerun and (wrapper := fix.rerun.leaves_out):
+            texts.append(f"It runs without {wrapper}: no variables, redirections or later steps from there.")
+        warnings = [Static(Content.styled(f"! {one_line(text)}", "$warning")) for text in texts]
         self._body.remove_children()
         self._body.mount_all([*warnings, *map(row_of, paragraphs.fix(fix, f"{number}. "))])
 

@@ -1,4 +1,4 @@
-"""Every rank's Python stack, with equal ones grouped and the odd rank first."""
+"""This page shows every rank's Python stack, with equal ones grouped and the odd rank first."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from textual.widgets import Static
 from dstui.common import words
 from dstui.common.text import one_line
 from dstui.diagnose.hang import ALLOW_PTRACE
-from dstui.diagnose.stack_groups import compare
+from dstui.diagnose.stack_groups import Group, compare
 from dstui.records.watch import REFUSED, Stack
 from dstui.report import paragraphs
 from dstui.ui.dialogs import TextPage
@@ -16,20 +16,21 @@ from dstui.ui.widgets.diagnosis import row_of
 
 
 def stacks_page(stacks: Sequence[Stack], title: str) -> TextPage:
-    comparison, rows = compare(stacks), []
-    for group in comparison.groups:
-        lines = [(words.capitalised(group.clause), "bold $warning" if group in comparison.odd else "bold")]
-        hosts = sorted({stack.host for stack in group.stacks if stack.host})
-        lines += [(f"  on {words.shortened(', '.join(hosts), 80)}", "")] * bool(hosts)
-        for frame in reversed(group.frames):
-            place = frame.path.rpartition("-packages/")[2]
-            lines.append((f"  {frame.function}  {place}:{frame.line}", "dim" if frame.in_library else ""))
-        lines += [(f"  No Python stack: {group.stacks[0].problem}.", "dim")] * (not group.frames)
-        rows.append(
-            Static(
-                Content("\n").join(Content.styled(one_line(text), style) for text, style in lines), classes="paragraph"
-            )
-        )
+    comparison = compare(stacks)
+    rows = [_group_row(group, is_odd=group in comparison.odd) for group in comparison.groups]
     if any(stack.problem == REFUSED for stack in stacks):
         rows += map(row_of, paragraphs.fix(ALLOW_PTRACE))
     return TextPage(title, rows)
+
+
+def _group_row(group: Group, is_odd: bool) -> Static:
+    lines = [(words.capitalised(group.clause), "bold $warning" if is_odd else "bold")]
+    if hosts := sorted({stack.host for stack in group.stacks if stack.host}):
+        lines.append((f"  on {words.shortened(', '.join(hosts), 80)}", ""))
+    for frame in reversed(group.frames):
+        place = frame.path.rpartition("-packages/")[2]
+        lines.append((f"  {frame.function}  {place}:{frame.line}", "dim" if frame.in_library else ""))
+    if not group.frames:
+        lines.append((f"  No Python stack: {group.stacks[0].problem}.", "dim"))
+    content = Content("\n").join(Content.styled(one_line(text), style) for text, style in lines)
+    return Static(content, classes="paragraph")

@@ -1,4 +1,4 @@
-"""Textual's terminal driver, made to survive bytes that are not UTF-8 and writes that fail."""
+"""This module makes Textual's terminal driver survive bytes that are not UTF-8, and writes that fail."""
 
 import codecs
 from collections.abc import Callable

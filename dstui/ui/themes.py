@@ -1,4 +1,4 @@
-"""Load the bundled themes and the user's own."""
+"""This module loads the bundled themes and the user's own."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,8 @@ from dstui.common.errors import InputError, reason
 from dstui.common.frozen import frozen
 from dstui.common.home import configuration_folder
 
-DEFAULT, WITHOUT_RGB = "dark", "16-colour"
+DEFAULT = "dark"
+WITHOUT_RGB = "16-colour"
 _COLOURS = (
     "background",
     "surface",
@@ -34,10 +35,11 @@ class Themes:
 
 
 def load_themes(wanted: str | None, default: str | None = None) -> Themes:
-    """One that is `wanted` must exist. A `default` that no longer does is passed over."""
+    """A theme that is `wanted` must exist. A `default` that no longer does is passed over."""
     package = Path(__file__).resolve().parents[1]
     bundled = package / "themes" if (package / "themes").is_dir() else package.parent / "themes"  # in a checkout
-    themes, problems = {}, {}
+    themes = {}
+    problems = {}
     for path in [*sorted(bundled.glob("*.toml")), *sorted((configuration_folder() / "themes").glob("*.toml"))]:
         try:
             themes[path.stem] = _read(path)
@@ -55,7 +57,8 @@ def _read(path: Path) -> Theme:
         raise ValueError(f"it lacks a colour for {', '.join(missing)}")
     for name in _COLOURS:
         Color.parse(values[name])
-    colours, is_dark = {name: values[name] for name in _COLOURS}, bool(values.get("dark", True))
+    colours = {name: values[name] for name in _COLOURS}
+    is_dark = bool(values.get("dark", True))
     if values["background"].startswith("ansi_"):  # Textual's own widgets need more colours then
         return replace(BUILTIN_THEMES["ansi-dark" if is_dark else "ansi-light"], name=path.stem, **colours)
     return Theme(name=path.stem, dark=is_dark, **colours)

@@ -1,4 +1,4 @@
-"""Where a log's line breaks into rows."""
+"""This module finds where a log's line breaks into rows."""
 
 from functools import lru_cache
 
@@ -6,10 +6,13 @@ from rich.cells import cell_len, chop_cells
 
 
 @lru_cache(maxsize=2048)
-def cuts_of(bare: str, width: int) -> tuple[int, ...]:
-    """After a space, if one is near."""
-    cuts = [0]
-    while cell_len(rest := bare[cuts[-1] : cuts[-1] + 2 * width]) > width:
+def wrap_offsets(text: str, width: int) -> tuple[int, ...]:
+    """A row ends after a space, if one is near."""
+    offsets = []
+    start = 0
+    while cell_len(rest := text[start : start + 2 * width]) > width:
         row = rest[:width] if rest.isascii() else chop_cells(rest, width)[0]
-        cuts.append(cuts[-1] + (row.rfind(" ", max(0, len(row) - 20)) + 1 or len(row) or 1))
-    return tuple(cuts[1:])
+        space = row.rfind(" ", max(0, len(row) - 20))
+        start += space + 1 if space >= 0 else max(1, len(row))
+        offsets.append(start)
+    return tuple(offsets)

@@ -1,10 +1,12 @@
-"""Everything that the screen shows, frozen so that it can cross threads."""
+"""A snapshot is everything that the screen shows, frozen so that it can cross threads."""
 
 from datetime import datetime
 
 from dstui.common.clues import Progress
 from dstui.common.frozen import frozen
 from dstui.records.diagnosis import Diagnosis
+
+NOT_RECORDED = "not recorded"  # the gauges' title when there are none, which the status line repeats
 
 
 @frozen

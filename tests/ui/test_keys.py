@@ -1,4 +1,4 @@
-"""Every key, through Pilot. `s`, `r` and `p` act on real jobs, so the tests in real tmux take those further."""
+"""Pilot presses every key. `s`, `r` and `p` act on real jobs, so the tests in real tmux take those further."""
 
 import re
 import threading

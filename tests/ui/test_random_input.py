@@ -1,4 +1,7 @@
-"""Seeded bursts of keys, pastes, clicks and resizes. SCREEN_SEEDS=100-200 runs those seeds, and -s prints the input."""
+"""These tests send seeded bursts of keys, pastes, clicks and resizes.
+
+SCREEN_SEEDS=100-200 runs those seeds, and -s prints the input.
+"""
 
 import asyncio
 import os
@@ -60,7 +63,7 @@ def on_hosts(run):
 
 @pytest.fixture
 def watch(lab, monkeypatch):
-    """Call it with a state. Its monitor records a stop, a rerun or leaving in `acts`, as the job never ran."""
+    """It takes a state. Its monitor records a stop, a rerun or leaving in `acts`, as the job never ran."""
 
     def make(state):
         job = state(lab.run_dir)

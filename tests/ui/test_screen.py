@@ -1,4 +1,4 @@
-"""The screen through Textual's Pilot."""
+"""These tests drive the screen through Textual's Pilot."""
 
 import pytest
 

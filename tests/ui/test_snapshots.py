@@ -1,4 +1,4 @@
-"""The whole screen as text. After a change that is meant: UPDATE_SNAPSHOTS=1 pytest tests/ui, and read the diff."""
+"""These tests compare the whole screen as text. After a change that is meant, UPDATE_SNAPSHOTS=1 stores it anew."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""One log as the lines that a terminal would have left: forwards or backwards, from any offset."""
+"""This module reads one log as the lines that a terminal would have left: forwards or backwards, from any offset."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from dstui.logs.prefixes import split_speakers, stamp_in
 from dstui.logs.progress import is_bar
 from dstui.records.recording import RecordedLog
 
-Tick = Callable[[int], None]
+Tick = Callable[[int], None]  # is told how many bytes were passed, and raises to cancel a long step
 ANY, WARNING, ERROR = range(3)
 LEVEL_NEEDLES: dict[int, tuple[bytes, ...]] = {
     ERROR: (
@@ -37,7 +37,10 @@ _ERROR = re.compile(
 _WARNING = re.compile(r"WARN|[Ww]arning|OVERFLOW!|\[W[\d ]")
 _NAMED_RANK = re.compile(r"(?<![a-z_-])[Rr]ank[ :=]{1,2}(\d{1,6})\b")
 _FULL_STAMP = re.compile(rb"\d{4}-\d\d-\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?")
-_LONGEST, _STAMP_REACH, _BREAK = 8_000, 1 << 15, (b"\n",)
+_LONGEST = 8_000
+_STAMP_REACH = 1 << 15
+_LONG_RUN_OF_BARS = 1 << 14
+_BREAK = (b"\n",)
 
 
 @frozen
@@ -50,19 +53,36 @@ class Line:
 
     @property
     def level(self) -> int:
-        return ERROR if _ERROR.search(self.bare) else WARNING if _WARNING.search(self.bare) else ANY
+        if _ERROR.search(self.bare):
+            return ERROR
+        if _WARNING.search(self.bare):
+            return WARNING
+        return ANY
 
     @property
     def ranks(self) -> set[int]:
-        speakers = [speaker for speaker, _ in split_speakers(self.bare)]
-        found = {next((n for n in (one.rank, one.local_rank, one.task) if n is not None), -1) for one in speakers} - {
-            -1
-        }
-        return found or {int(number) for number in _NAMED_RANK.findall(self.bare)[:1]}
+        """The prefixes give them. Without any, the first rank that the text names counts."""
+        found = set()
+        for speaker, _ in split_speakers(self.bare):
+            rank = first_known(speaker.rank, speaker.local_rank, speaker.task)
+            if rank is not None:
+                found.add(rank)
+        if not found and (named := _NAMED_RANK.search(self.bare)):
+            found.add(int(named[1]))
+        return found
 
     @property
     def bar_title(self) -> str | None:
-        return self.bare.partition("%|")[0].rstrip("0123456789 ") if is_bar(self.bare.removesuffix("[A")) else None
+        if not is_bar(self.bare.removesuffix("[A")):
+            return None
+        return self.bare.partition("%|")[0].rstrip("0123456789 ")
+
+    @property
+    def is_kept(self) -> bool:
+        return any(self.start <= offset < self.end for offset in self.log.kept)
+
+    def holds(self, place: "tuple[Log, int] | None") -> bool:
+        return place is not None and place[0] is self.log and self.start <= place[1] < self.end
 
 
 @dataclass(eq=False)
@@ -83,26 +103,46 @@ class Log:
         return _line(self, 0 if before is None else before + 1, self.pages.size if after is None else after + 1)
 
     def lines(self, offset: int, forwards: bool, needles: tuple[bytes, ...], tick: Tick) -> Iterator[Line]:
-        """Those from the offset on, or before it, that hold one of the needles, if any are given."""
-        run_from = offset
-        while offset < self.pages.size if forwards else offset > 0:
-            at = self.pages.find(needles, offset, forwards, tick) if needles else offset - (not forwards)
+        """It yields the lines from the offset on, or before it. If there are needles, a line must hold one."""
+        if needles:
+            return self._matching_lines(offset, forwards, needles, tick)
+        return self._lines_without_redraws(offset, forwards, tick)
+
+    def _matching_lines(self, offset: int, forwards: bool, needles: tuple[bytes, ...], tick: Tick) -> Iterator[Line]:
+        while self._has_more(offset, forwards):
+            at = self.pages.find(needles, offset, forwards, tick)
             if at is None:
                 return
             line = self.line_at(at, tick)
             tick(line.end - line.start)
-            if not needles and self._is_redrawn(line, tick):
-                known = next((run for run in self._redrawn if run[0] <= line.start < run[1]), (line.start, line.end))
-                offset = max(known[1], line.end) if forwards else known[0]
+            yield line
+            offset = max(line.end, offset + 1) if forwards else line.start
+
+    def _lines_without_redraws(self, offset: int, forwards: bool, tick: Tick) -> Iterator[Line]:
+        run_from = offset
+        while self._has_more(offset, forwards):
+            line = self.line_at(offset if forwards else offset - 1, tick)
+            tick(line.end - line.start)
+            if self._is_redrawn(line, tick):
+                offset = self._past_redraws(line, forwards)
                 continue
-            if not needles and abs(offset - run_from) > 1 << 14:
+            if abs(offset - run_from) > _LONG_RUN_OF_BARS:
                 low, high = sorted((offset, run_from))
                 self._redrawn = [*(run for run in self._redrawn[-64:] if run[0] != low), (low, high)]
             yield line
             offset = run_from = max(line.end, offset + 1) if forwards else line.start
 
+    def _has_more(self, offset: int, forwards: bool) -> bool:
+        return offset < self.pages.size if forwards else offset > 0
+
+    def _past_redraws(self, line: Line, forwards: bool) -> int:
+        for start, end in self._redrawn:
+            if start <= line.start < end:
+                return max(end, line.end) if forwards else start
+        return line.end if forwards else line.start
+
     def time_at(self, offset: int) -> float:
-        """When the line that ends here arrived, or else the last time that the log printed. 0 if there is none."""
+        """It returns when the line that ends here arrived, or else the last time that the log printed, or else 0."""
         with suppress(IndexError):  # another thread is adding marks
             if self.recorded and self.recorded.sizes and offset > self.recorded.found.earlier:
                 return self.recorded.time_at(self.pages.in_log(offset - 1)) or self.recorded.times[-1] + 0.001
@@ -113,41 +153,51 @@ class Log:
         return _seconds(later[0]) if later else 0
 
     def offset_at(self, time: float, tick: Tick) -> int:
-        """Of the first line that is later."""
+        """It returns the start of the first line that is later."""
         low, high = 0, self.pages.size
         while low < high:
             line = self.line_at((low + high) // 2, tick)
-            low, high = (max(line.end, low + 1), high) if self.time_at(line.end) <= time else (low, line.start)
+            if self.time_at(line.end) <= time:
+                low = max(line.end, low + 1)
+            else:
+                high = line.start
         return low
 
     def _is_redrawn(self, line: Line, tick: Tick) -> bool:
-        """A bar with a later draw on a line of its own, or the blank line between two draws."""
-        if (
-            line.end >= self.pages.size
-            or (line.bare and line.bar_title is None)
-            or any(line.start <= at < line.end for at in self.kept)
-        ):
+        """This holds for a bar with a later draw on a line of its own, and for the blank line between two draws."""
+        if line.bare and line.bar_title is None:
+            return False
+        if line.end >= self.pages.size or line.is_kept:
             return False
         following = self.line_at(line.end, tick)
         if not line.bare:
             return following.bar_title is not None
-        following = (
-            self.line_at(following.end, tick) if not following.bare and following.end < self.pages.size else following
-        )
+        if not following.bare and following.end < self.pages.size:
+            following = self.line_at(following.end, tick)
         return following.bar_title == line.bar_title
+
+
+def first_known(*ranks: int | None) -> int | None:
+    for rank in ranks:
+        if rank is not None:
+            return rank
+    return None
 
 
 @lru_cache(maxsize=1024)
 def _line(log: Log, start: int, end: int) -> Line:
     pieces = decode(log.pages.read(max(start, end - 4 * _LONGEST), end)).rstrip("\n").split("\r")
     last = next((piece for piece in reversed(pieces) if plain(piece).strip()), "")
-    # A bar that is drawn over an error must not hide it.
-    last = next((piece for piece in reversed(pieces) if "Error" in piece), last) if "%|" in last else last
-    text = coloured(last if len(last) <= _LONGEST else f"... {last[-_LONGEST:]}").expandtabs().rstrip()
+    if "%|" in last:  # a bar that is drawn over an error must not hide it
+        last = next((piece for piece in reversed(pieces) if "Error" in piece), last)
+    if len(last) > _LONGEST:
+        last = f"... {last[-_LONGEST:]}"
+    text = coloured(last).expandtabs().rstrip()
     return Line(log, start, end, text, plain(text))
 
 
 def _seconds(stamp: bytes) -> float:
     with suppress(OverflowError, OSError, ValueError):
-        return moment.timestamp() if (moment := stamp_in(stamp.decode())) else 0
+        if moment := stamp_in(stamp.decode()):
+            return moment.timestamp()
     return 0

@@ -1,13 +1,15 @@
-"""A window onto a view: follow, scroll, search and jump. Each step either completes or changes nothing."""
+"""The pager is a window onto a view, which follows, scrolls, searches and jumps. A cancelled step changes nothing."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import field, replace
 
 from dstui.common.frozen import frozen
-from dstui.ui.pager.library import Library, Place
-from dstui.ui.pager.lines import Tick
+from dstui.ui.pager.annotated import AnnotatedLogs, Place
+from dstui.ui.pager.lines import Line, Log, Tick
 from dstui.ui.pager.view import Cursor, Entry, Filters, View
+
+Top = tuple[Cursor, int]  # where a window starts, and how many rows of its first line are above it
 
 
 @frozen
@@ -24,55 +26,60 @@ class Page:
 
 class Pager:
     def __init__(self, tick: Tick) -> None:
-        self.view = View(Library(), Filters(), tick)
+        self.view = View(AnnotatedLogs(), Filters(), tick)
         self.height = 1
         self.rows_of: Callable[[Entry], int] = lambda _: 1
         self.search = self.message = ""
-        self._top: tuple[Cursor, int] | None = None  # None while it follows the end
+        self._top: Top | None = None  # None while it follows the end
         self._current: Place | None = None
-        self._jump: Callable[[], Cursor] | None = (
-            None  # kept until the user scrolls, so that a resize keeps it in sight
-        )
+        self._jump: Cursor | None = None  # kept until the user scrolls, so that a resize keeps it in sight
 
     def page(self) -> Page:
-        if self._jump:
-            self._top = self._above(self._jump(), self.height // 3)
-        cursor, skipped = self._top or self._above(self.view.end, self.height)
-        entries, rows, reached = [], -skipped, dict(cursor)
+        if self._jump is not None:
+            self._top = self._above(self._jump, self.height // 3)
+        page, is_full = self._page_from(self._top or self._last_window())
+        while not is_full and self._top and (last := self._last_window()) != self._top:
+            self._top = last
+            page, is_full = self._page_from(last)
+        return page
+
+    def _page_from(self, top: Top) -> tuple[Page, bool]:
+        """It also returns whether the page fills the window."""
+        cursor, skipped = top
+        entries = []
+        rows = -skipped
+        reached = dict(cursor)
         for entry in self.view.entries(cursor, forwards=True):
             entries.append(entry)
             reached[entry.line.log] = entry.line.end
-            if (rows := rows + self.rows_of(entry)) >= self.height:
+            rows += self.rows_of(entry)
+            if rows >= self.height:
                 break
-        if rows < self.height and self._top and (last := self._above(self.view.end, self.height)) != self._top:
-            self._top, jump, self._jump = last, self._jump, None
-            try:
-                return self.page()
-            finally:
-                self._jump = jump
         share = sum(reached.values()) / max(1, sum(self.view.end.values()))
-        return Page(
-            tuple(entries),
-            skipped,
-            not self._top,
-            min(1, share),
-            self.view.filters,
-            self.search,
-            self._current,
-            self.message,
+        page = Page(
+            entries=tuple(entries),
+            skipped=skipped,
+            following=self._top is None,
+            share=min(1, share),
+            filters=self.view.filters,
+            search=self.search,
+            current=self._current,
+            message=self.message,
         )
+        return page, rows >= self.height
 
-    def show(self, library: Library) -> None:
-        before, self.view = self.view.library, replace(self.view, library=library)
-        if not set(before.logs) & set(library.logs) or self.view.filters.file not in (
-            None,
-            *(log.name for log in library.logs),
-        ):
+    def show(self, annotated: AnnotatedLogs) -> None:
+        before = self.view.annotated
+        self.view = replace(self.view, annotated=annotated)
+        all_logs_are_new = set(before.logs).isdisjoint(annotated.logs)
+        if all_logs_are_new or self._chosen_file_is_gone():
             self.view = replace(self.view, filters=Filters())
             self.follow()
-        if library.failure and library.failure != before.failure and (self._jump or not self._top):
-            self.to_failure()
-        elif before.failure and not library.failure and self._current == before.failure:
+        user_has_scrolled = self._top is not None and self._jump is None
+        if annotated.failure:
+            if annotated.failure != before.failure and not user_has_scrolled:
+                self.to_failure()
+        elif before.failure and self._current == before.failure:
             self.follow()
 
     def follow(self) -> None:
@@ -82,106 +89,133 @@ class Pager:
         if self._top:
             self.follow()
         else:
-            self._top = self._above(self.view.end, self.height)
+            self._top = self._last_window()
 
     def to_start(self) -> None:
-        self._top, self._jump, self._current = ({}, 0), None, None
+        self._move_to(({}, 0))
+        self._current = None
 
     def scroll(self, rows: int) -> None:
-        cursor, skipped = self._top or self._above(self.view.end, self.height)
-        if rows + skipped < 0:
-            self._top, self._jump = self._above(cursor, -rows - skipped), None
+        cursor, skipped = self._top or self._last_window()
+        to_skip = rows + skipped
+        if to_skip < 0:
+            self._move_to(self._above(cursor, -to_skip))
             return
-        moved, left, shown = dict(cursor), rows + skipped, 0
+        moved = dict(cursor)
+        shown = 0
         for entry in self.view.entries(cursor, forwards=True):
-            if not shown and left >= self.rows_of(entry):
-                left, moved[entry.line.log] = left - self.rows_of(entry), entry.line.end
-            elif (shown := shown + self.rows_of(entry)) - left > self.height:
+            own_rows = self.rows_of(entry)
+            if not shown and to_skip >= own_rows:
+                to_skip -= own_rows
+                moved[entry.line.log] = entry.line.end
+                continue
+            shown += own_rows
+            if shown - to_skip > self.height:
                 break
-        self._top, self._jump = None if rows > 0 and shown - left <= self.height else (moved, left), None
+        reaches_the_end = rows > 0 and shown - to_skip <= self.height
+        self._move_to(None if reaches_the_end else (moved, to_skip))
 
     def to_share(self, share: float) -> None:
         if largest := max(self.view.logs, key=lambda log: log.pages.size, default=None):
-            self._top, self._jump = (
-                (self.view.cursor_at((largest, int(share * max(0, largest.pages.size - 1)))), 0),
-                None,
-            )
+            offset = int(share * max(0, largest.pages.size - 1))
+            self._move_to((self.view.cursor_at((largest, offset)), 0))
 
     def to_place(self, place: Place | None) -> None:
         if not place:
             return
-        line = place[0].line_at(place[1], self.view.tick)
-        filters = self.view.filters
-        passes = (
-            place[0] in self.view.logs
-            and line.level >= filters.level
-            and (filters.rank is None or filters.rank in (*line.ranks, place[0].rank))
-        )
-        if not passes:
-            self.view = replace(self.view, filters=Filters(folded=filters.folded))
-        cursor = self.view.cursor_at(place)
-        self._jump, self._current = lambda: cursor, place
+        log, offset = place
+        view = self.view
+        line = log.line_at(offset, view.tick)
+        if log not in view.logs or line.level < view.filters.level or not view.passes_rank_filter(line):
+            self.view = replace(view, filters=Filters(folded=view.filters.folded))
+        self._jump = self.view.cursor_at(place)
+        self._current = place
 
     def to_failure(self) -> None:
-        self.message = "" if self.view.library.failure else "There is no failure."
-        self.to_place(self.view.library.failure)
+        self.message = "" if self.view.annotated.failure else "There is no failure."
+        self.to_place(self.view.annotated.failure)
 
     def to_time(self, time: float) -> None:
         """The last line is the last one that had arrived by then."""
-        self._top, self._jump, self._current = self._above(self.view.cursor_when(time), self.height), None, None
+        self._move_to(self._above(self.view.cursor_when(time), self.height))
+        self._current = None
 
     def filter(self, filters: Filters) -> None:
         first = next(self.view.entries(self._top[0], forwards=True), None) if self._top else None
-        self.view, self._jump = replace(self.view, filters=filters), None
+        self.view = replace(self.view, filters=filters)
+        self._jump = None
         self._top = (self.view.cursor_at((first.line.log, first.line.start)), 0) if first else None
 
     def find(self, forwards: bool) -> None:
-        """From the line that was found last, or else from the window. At an end it goes on from the other."""
+        """It starts at the line that was found last, or else at the window. At an end it goes on from the other."""
         if not self.search:
             self.message = "Press / to search."
-            return
-        for again, cursor in enumerate((self._origin(forwards), {} if forwards else self.view.end)):
-            if found := next(self.view.entries(cursor, forwards, self.search), None):
-                self.to_place((found.line.log, found.line.start))
-                self.message = f"Went on from the {'start' if forwards else 'end'}." * again
-                return
-        self.message = f"Not found: {self.search}"
+        elif self._to_match(self._origin(forwards), forwards):
+            self.message = ""
+        elif self._to_match({} if forwards else self.view.end, forwards):
+            self.message = f"Went on from the {'start' if forwards else 'end'}."
+        else:
+            self.message = f"Not found: {self.search}"
 
     def to_error(self, forwards: bool) -> None:
-        view, logs = self.view, self.view.logs
-        cursor, best = self._origin(forwards), []
-        for log in logs:
-            offsets = sorted(offset for own, offset in view.library.errors if own is log)
-            here = cursor.get(log, 0)
-            for offset in (
-                offsets[bisect_left(offsets, here) :]
-                if forwards
-                else reversed(offsets[: bisect_right(offsets, here - 1)])
-            ):
-                line = log.line_at(offset, view.tick)
-                if not view.is_hidden(line) and (
-                    view.filters.rank is None or view.filters.rank in (*line.ranks, log.rank)
-                ):
-                    best.append((log.time_at(line.end), logs.index(log), offset))
-                    break
-        if best:
-            _, index, offset = min(best) if forwards else max(best)
-            self.to_place((logs[index], offset))
-        else:
+        logs = self.view.logs
+        cursor = self._origin(forwards)
+        candidates = []
+        for index, log in enumerate(logs):
+            if found := self._nearest_error(log, cursor.get(log, 0), forwards):
+                line, offset = found
+                candidates.append((log.time_at(line.end), index, offset))
+        if not candidates:
             self.message = f"No {'later' if forwards else 'earlier'} error."
+            return
+        _, index, offset = min(candidates) if forwards else max(candidates)
+        self.to_place((logs[index], offset))
+
+    def _nearest_error(self, log: Log, origin: int, forwards: bool) -> tuple[Line, int] | None:
+        view = self.view
+        offsets = sorted(offset for own, offset in view.annotated.errors if own is log)
+        split = bisect_left(offsets, origin)
+        nearest_first = offsets[split:] if forwards else reversed(offsets[:split])
+        for offset in nearest_first:
+            line = log.line_at(offset, view.tick)
+            if not view.is_hidden(line) and view.passes_rank_filter(line):
+                return line, offset
+        return None
+
+    def _to_match(self, cursor: Cursor, forwards: bool) -> bool:
+        found = next(self.view.entries(cursor, forwards, self.search), None)
+        if found:
+            self.to_place((found.line.log, found.line.start))
+        return found is not None
+
+    def _chosen_file_is_gone(self) -> bool:
+        file = self.view.filters.file
+        return file is not None and all(log.name != file for log in self.view.annotated.logs)
+
+    def _move_to(self, top: Top | None) -> None:
+        self._top = top
+        self._jump = None
 
     def _origin(self, forwards: bool) -> Cursor:
-        if self._jump and self._current:
+        if self._jump is not None and self._current:
             log, offset = self._current
             line = log.line_at(offset, self.view.tick)
             return {**self.view.cursor_at(self._current), log: line.end if forwards else line.start}
-        return self._top[0] if self._top else self._above(self.view.end, self.height)[0] if forwards else self.view.end
+        if self._top:
+            return self._top[0]
+        return self._last_window()[0] if forwards else self.view.end
 
-    def _above(self, cursor: Cursor, rows: int) -> tuple[Cursor, int]:
-        """The top of a window that starts so many rows before the cursor."""
+    def _last_window(self) -> Top:
+        return self._above(self.view.end, self.height)
+
+    def _above(self, cursor: Cursor, rows: int) -> Top:
+        """It returns the top of a window that starts so many rows before the cursor."""
         moved = dict(cursor)
-        for entry in self.view.entries(cursor, forwards=False) if rows > 0 else ():
+        if rows <= 0:
+            return moved, 0
+        for entry in self.view.entries(cursor, forwards=False):
             moved[entry.line.log] = entry.line.start
-            if (rows := rows - self.rows_of(entry)) <= 0:
+            rows -= self.rows_of(entry)
+            if rows <= 0:
                 return moved, -rows
         return moved, 0

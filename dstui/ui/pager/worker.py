@@ -1,4 +1,4 @@
-"""The pager in a thread of its own, so that a search through gigabytes never holds up a key."""
+"""The pager runs in a thread of its own, so that a search through gigabytes never holds up a key."""
 
 import threading
 import time
@@ -22,16 +22,21 @@ class PagerThread(threading.Thread):
         super().__init__(daemon=True)
         self._deliver = deliver
         self._steps: SimpleQueue[tuple[Step | None, bool]] = SimpleQueue()
-        self._pager, self._page = Pager(self._tick), Page()
-        self._keys = self._keys_seen = self._passed = 0
-        self._began = self._told = 0.0
+        self._pager = Pager(self._tick)
+        self._page = Page()
+        self._keys_sent = self._keys_seen = 0
+        # These are about the step that is running.
+        self._began = 0.0
+        self._bytes_passed = 0
+        self._progress_shown_at = 0.0
 
-    def ask(self, step: Step, by_key: bool = True) -> None:
-        self._keys += by_key
+    def request(self, step: Step, by_key: bool = True) -> None:
+        if by_key:
+            self._keys_sent += 1
         self._steps.put((step, by_key))
 
     def close(self) -> None:
-        self._keys += 1
+        self._keys_sent += 1
         self._steps.put((None, True))
 
     def run(self) -> None:
@@ -39,9 +44,12 @@ class PagerThread(threading.Thread):
             step, by_key = self._steps.get()
             if not step:
                 return
-            self._keys_seen += by_key
-            self._began, self._told, self._passed = time.monotonic(), 0, 0
-            self._pager.message = "" if by_key else self._pager.message
+            if by_key:
+                self._keys_seen += 1
+                self._pager.message = ""
+            self._began = time.monotonic()
+            self._bytes_passed = 0
+            self._progress_shown_at = 0
             try:
                 step(self._pager)
                 page = self._pager.page() if self._steps.empty() else self._page
@@ -49,18 +57,19 @@ class PagerThread(threading.Thread):
                 continue
             except Exception as error:  # the rest of the screen goes on
                 page = replace(self._page, message=f"The log cannot be shown ({type(error).__name__}: {error}).")
-            if page != self._page or self._told:
+            if page != self._page or self._progress_shown_at:
                 self._page = page
                 self._deliver(page)
 
-    def _tick(self, passed: int) -> None:
-        self._passed += passed
-        if (now := time.monotonic()) - self._began < _PATIENCE:
+    def _tick(self, bytes_passed: int) -> None:
+        self._bytes_passed += bytes_passed
+        now = time.monotonic()
+        if now - self._began < _PATIENCE:
             return
-        if self._keys != self._keys_seen:
+        if self._keys_sent != self._keys_seen:
             raise _Superseded
-        if now - self._told > _PATIENCE:
-            self._told, total = now, sum(self._pager.view.library.sizes)
-            self._deliver(
-                replace(self._page, message=f"Searching: {words.share(min(self._passed, total), total)}. Esc cancels.")
-            )
+        if now - self._progress_shown_at > _PATIENCE:
+            self._progress_shown_at = now
+            total = sum(self._pager.view.annotated.sizes)
+            progress = words.share(min(self._bytes_passed, total), total)
+            self._deliver(replace(self._page, message=f"Searching: {progress}. Esc cancels."))

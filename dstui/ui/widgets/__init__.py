@@ -1,1 +1,1 @@
-"""One widget per pane."""
+"""Each pane has one widget here."""

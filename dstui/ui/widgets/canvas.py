@@ -1,4 +1,6 @@
-"""A pane whose rows are drawn from data. Only the rows that have changed reach the terminal."""
+"""A canvas is a pane whose rows are drawn from data. Only the rows that have changed reach the terminal."""
+
+from itertools import zip_longest
 
 from rich.segment import Segment
 from textual.content import Content
@@ -13,6 +15,7 @@ class Canvas(Widget):
     def __init__(self, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
         self._rows: list[Content] = []
+        self._titles: tuple[str, str] | None = None
 
     def draw(self, width: int, height: int) -> list[Content]:
         raise NotImplementedError
@@ -22,20 +25,22 @@ class Canvas(Widget):
 
     def redraw(self) -> None:
         width, height = self.size
-        before, self._rows = self._rows, self.draw(width, height)[:height] if width and height else []
-        for y in range(height):
-            old, new = before[y : y + 1], self._rows[y : y + 1]
-            if len(old) != len(new) or (old and not old[0].is_same(new[0])):
+        before = self._rows
+        self._rows = self.draw(width, height)[:height] if width and height else []
+        for y, (old, new) in enumerate(zip_longest(before[:height], self._rows)):
+            if old is None or new is None or not old.is_same(new):
                 self.refresh(Region(0, y, width, 1))
 
     def set_titles(self, title: str, subtitle: str = "") -> None:
         """Setting one repaints the whole pane, so only a new one is set."""
-        if (title, subtitle) != getattr(self, "_titles", None):
+        if (title, subtitle) != self._titles:
             self._titles = title, subtitle
-            self.border_title, self.border_subtitle = Content(title), Content(subtitle)
+            self.border_title = Content(title)
+            self.border_subtitle = Content(subtitle)
 
     def render_line(self, y: int) -> Strip:
-        width, style = self.size.width, self.visual_style
+        width = self.size.width
+        style = self.visual_style
         if y >= len(self._rows):
             return Strip.blank(width, style.rich_style)
         row = self._rows[y].truncate(width, ellipsis=True)

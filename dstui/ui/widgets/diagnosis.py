@@ -1,6 +1,5 @@
-"""The diagnosis, with the first fix directly under the headline. A piece of evidence or a fix can be chosen."""
+"""This pane shows the diagnosis, with the first fix under the headline. A piece of evidence or a fix can be chosen."""
 
-from itertools import groupby
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -13,8 +12,16 @@ from dstui.records.diagnosis import Diagnosis, EvidenceLine, Fix
 from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
 
-_STYLES = {"title": "bold", "command": "$accent", "quote": "dim", "aside": "dim", "text": ""}
-_STYLES |= {"removed": "$error", "added": "$success", "table": ""}
+_STYLES = {
+    "title": "bold",
+    "command": "$accent",
+    "quote": "dim",
+    "aside": "dim",
+    "text": "",
+    "removed": "$error",
+    "added": "$success",
+    "table": "",
+}
 
 
 class Item(Vertical):
@@ -24,7 +31,7 @@ class Item(Vertical):
             self.item = item
 
     def __init__(self, block: list[Paragraph], failed: bool, subject: EvidenceLine | Fix | None, gap: bool) -> None:
-        super().__init__(*(row_of(paragraph, failed) for paragraph in block), classes="gap" * gap)
+        super().__init__(*(row_of(paragraph, failed) for paragraph in block), classes="gap" if gap else "")
         self.subject = subject
 
     def on_click(self) -> None:
@@ -56,24 +63,30 @@ class DiagnosisPane(VerticalScroll):
 
     @property
     def chosen_fix(self) -> Fix | None:
-        """Or else the first that there is something to copy of."""
-        subjects = [item.subject for item in (*self._items[self._chosen : self._chosen + 1], *self._items)]
-        return next(
-            (one for one in subjects if isinstance(one, Fix) and (one.command or one.diff or one is subjects[0])), None
-        )
+        """If no fix is chosen, it returns the first that has something to copy."""
+        if isinstance(self._chosen_subject, Fix):
+            return self._chosen_subject
+        for item in self._items:
+            if isinstance(item.subject, Fix) and (item.subject.command or item.subject.diff):
+                return item.subject
+        return None
+
+    @property
+    def _chosen_subject(self) -> EvidenceLine | Fix | None:
+        return self._items[self._chosen].subject if self._items else None
 
     def show(self, diagnosis: Diagnosis) -> None:
         if diagnosis == self._shown:
             return
-        self._shown, failed = diagnosis, diagnosis.failed
+        self._shown = diagnosis
+        failed = diagnosis.failed
         self.set_class(failed, "failed")
         fixes = [
             Item(block, failed, fix, gap=True)
             for block, fix in zip(paragraphs.fixes(diagnosis.fixes), diagnosis.fixes, strict=True)
         ]
-        runs = groupby(enumerate(paragraphs.reasoning(diagnosis)), lambda pair: pair[1].evidence or pair[0])
-        blocks = [[paragraph for _, paragraph in run] for _, run in runs]
-        reasons = [Item(block, failed, block[0].evidence, gap=not number) for number, block in enumerate(blocks)]
+        blocks = _by_evidence(paragraphs.reasoning(diagnosis))
+        reasons = [Item(block, failed, block[0].evidence, gap=number == 0) for number, block in enumerate(blocks)]
         self._items = [
             Item([paragraphs.headline(diagnosis)], failed, None, gap=False),
             *fixes[:1],
@@ -93,7 +106,7 @@ class DiagnosisPane(VerticalScroll):
         self._choose(self._chosen + by)
 
     def action_open(self) -> None:
-        if self._items and isinstance(evidence := self._items[self._chosen].subject, EvidenceLine):
+        if isinstance(evidence := self._chosen_subject, EvidenceLine):
             self.post_message(self.Opened(evidence))
 
     def on_item_clicked(self, message: Item.Clicked) -> None:
@@ -104,26 +117,37 @@ class DiagnosisPane(VerticalScroll):
     def _choose(self, index: int) -> None:
         self._chosen = max(0, min(index, len(self._items) - 1))
         for number, item in enumerate(self._items):
-            item.set_class(number == self._chosen > 0, "chosen")
-        subject = self._items[self._chosen].subject if self._items else None
-        can_open = isinstance(subject, EvidenceLine) and (subject.file or subject.time)
-        self.border_subtitle = (
-            "Enter goes there"
-            if can_open
-            else "c copies this fix"
-            if isinstance(subject, Fix)
-            else "↓ evidence and fixes"
-            if len(self._items) > 1
-            else ""
-        )
+            is_headline = number == 0
+            item.set_class(number == self._chosen and not is_headline, "chosen")
+        self.border_subtitle = self._hint()
         if self._items:
             self.call_after_refresh(self.scroll_to_widget, self._items[self._chosen], animate=False)
+
+    def _hint(self) -> str:
+        subject = self._chosen_subject
+        if isinstance(subject, EvidenceLine) and (subject.file or subject.time):
+            return "Enter goes there"
+        if isinstance(subject, Fix):
+            return "c copies this fix"
+        if len(self._items) > 1:
+            return "↓ evidence and fixes"
+        return ""
+
+
+def _by_evidence(reasoning: list[Paragraph]) -> list[list[Paragraph]]:
+    """The paragraphs of one piece of evidence make one block. Any other stands alone."""
+    blocks: list[list[Paragraph]] = []
+    for paragraph in reasoning:
+        if blocks and paragraph.evidence and paragraph.evidence == blocks[-1][0].evidence:
+            blocks[-1].append(paragraph)
+        else:
+            blocks.append([paragraph])
+    return blocks
 
 
 def row_of(paragraph: Paragraph, failed: bool = False) -> Static:
     style = _STYLES.get(paragraph.style, "bold $error" if failed else "bold")
-    row = Static(
-        Content.styled(paragraph.label + paragraph.text, style), classes="table" * (paragraph.style == "table")
-    )
+    classes = "table" if paragraph.style == "table" else ""
+    row = Static(Content.styled(paragraph.label + paragraph.text, style), classes=classes)
     row.styles.padding = (0, 0, 0, min(3, max(0, paragraph.indent - 2)))
     return row

@@ -1,17 +1,33 @@
-"""One row per gauge. A small pane drops detail first, then sets the GPUs in two columns, then in one row."""
+"""Each gauge has one row. A small pane drops detail first, then sets the GPUs in two columns, then in one row."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from math import ceil, inf
 
 from textual.content import Content
 
 from dstui.common import words
 from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
-from dstui.ui.widgets.chart import bar, colour_for, curve_rows, history_chart, joined, level
+from dstui.ui.widgets.chart import (
+    NEARLY_FULL,
+    Cell,
+    Part,
+    bar,
+    colour_for,
+    colour_if_high,
+    history_chart,
+    joined,
+    level,
+    sparkline,
+)
 from dstui.views.snapshot import Curve, Gauge, Snapshot
 
-_LABEL, _VALUE, _PEAK, _LEAST_CHART = 10, 16, 11, 6
+# These are widths.
+_LABEL = 10
+_VALUE = 16
+_PEAK = 11
+_LEAST_CHART = 6
 TWO_COLUMNS = 72
 
 
@@ -22,34 +38,47 @@ class GaugesPane(Canvas):
         self._curves: tuple[Curve, ...] = ()
 
     def show(self, snapshot: Snapshot, with_curves: bool) -> None:
-        legend = ["━ this job  ▒ other processes  ─ free"] * any(gauge.others for gauge in snapshot.gauges)
-        self.set_titles(
-            one_line(f"Gauges: {snapshot.gauges_title}"), one_line(" · ".join([*legend, *snapshot.gauges_notes]))
-        )
-        self._gauges, self._curves = snapshot.gauges, snapshot.curves * with_curves
+        notes = list(snapshot.gauges_notes)
+        if any(gauge.others for gauge in snapshot.gauges):
+            notes.insert(0, "━ this job  ▒ other processes  ─ free")
+        self.set_titles(one_line(f"Gauges: {snapshot.gauges_title}"), one_line(" · ".join(notes)))
+        self._gauges = snapshot.gauges
+        self._curves = snapshot.curves if with_curves else ()
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         width -= 1
-        gpus = [gauge for gauge in self._gauges if gauge.label.startswith("GPU ")]
-        rest = [gauge for gauge in self._gauges if gauge not in gpus]
         curves = [_curve_row(curve, width) for curve in self._curves]
         if len(self._gauges) <= height:
             return _rows(self._gauges, width) + curves
-        half = -(-len(gpus) // 2)
-        if width >= TWO_COLUMNS - 3 and len(rest) + half <= height:
-            cells = [row.truncate(width // 2, ellipsis=True, pad=True) for row in _rows(gpus, width // 2)]
-            return (
-                _rows(rest, width)
-                + [left + right for left, right in zip_longest(cells[:half], cells[half:], fillvalue=Content(""))]
-                + curves
-            )
-        fullest = sorted(gpus, key=lambda gauge: (not gauge.blamed, gauge.used is not None, -gauge.fraction))
-        first = sorted(
-            [*rest, *fullest[: max(1, height - len(rest) - 1 - len(curves))]],
-            key=lambda gauge: (not gauge.blamed, -gauge.fraction * (height <= len(rest))),
-        )
-        return _rows(first, width) + [_all_gpus(gpus)] * (len(gpus) > 1) + curves
+        gpus = gpus_among(self._gauges)
+        rest = [gauge for gauge in self._gauges if gauge not in gpus]
+        if width >= TWO_COLUMNS - 3 and len(rest) + ceil(len(gpus) / 2) <= height:
+            return _rows(rest, width) + _in_two_columns(gpus, width) + curves
+        room_for_gpus = max(1, height - len(rest) - 1 - len(curves))
+        shown = rest + sorted(gpus, key=_urgency, reverse=True)[:room_for_gpus]
+        if height <= len(rest):  # some will be cut off
+            shown.sort(key=lambda gauge: gauge.fraction, reverse=True)
+        rows = _rows(sorted(shown, key=lambda gauge: gauge.blamed, reverse=True), width)
+        if len(gpus) > 1:
+            rows.append(_all_gpus(gpus))
+        return rows + curves
+
+
+def gpus_among(gauges: Sequence[Gauge]) -> list[Gauge]:
+    return [gauge for gauge in gauges if gauge.label.startswith("GPU ")]
+
+
+def _urgency(gpu: Gauge) -> tuple[int, float]:
+    """A blamed GPU matters most, then one without a reading, then the fullest."""
+    fullness = inf if gpu.used is None else gpu.fraction
+    return (1 if gpu.blamed else 0), fullness
+
+
+def _in_two_columns(gauges: Sequence[Gauge], width: int) -> list[Content]:
+    cells = [row.truncate(width // 2, ellipsis=True, pad=True) for row in _rows(gauges, width // 2)]
+    half = ceil(len(cells) / 2)
+    return [left + right for left, right in zip_longest(cells[:half], cells[half:], fillvalue=Content(""))]
 
 
 def _rows(gauges: Sequence[Gauge], width: int) -> list[Content]:
@@ -58,29 +87,43 @@ def _rows(gauges: Sequence[Gauge], width: int) -> list[Content]:
 
 
 def _row(gauge: Gauge, width: int, detail_width: int) -> Content:
-    label_width = _LABEL if width > 40 or not gauge.label.startswith("GPU") else _LABEL - 3
-    label = (
-        f"{'▶' if gauge.blamed else ' '}{gauge.label}".ljust(label_width),
-        "bold $error" if gauge.blamed else "bold",
-    )
+    label_width = _LABEL - 3 if width <= 40 and gauge.label.startswith("GPU") else _LABEL
+    label = _label(gauge, label_width)
     if gauge.used is None or not gauge.total:
         return Content.assemble(label, (f" {one_line(gauge.detail)}", "dim"))
     fraction = gauge.fraction
-    value = words.share(gauge.used, gauge.total, "/").rjust(_VALUE - 1) + "! "[fraction < 0.95]
-    parts: list[Content | str | tuple[str, str]] = [label, (value, colour_for(fraction) if fraction >= 0.8 else "")]
-    left = width - label_width - _VALUE
-    bar_width = max(0, min(left, 8) if left < 30 else min(24, left // 4))
-    parts += [bar(fraction, bar_width, gauge.others / gauge.total), " "]
-    left -= bar_width + 1
-    detail_width = detail_width if left >= _LEAST_CHART + detail_width else 0
-    has_peak = left - detail_width >= _LEAST_CHART + _PEAK
-    parts.append(history_chart(gauge, left - detail_width - _PEAK * has_peak) if left >= 4 else "")
-    if has_peak:
-        peak = words.amount(gauge.peak or gauge.used, words.unit_for(gauge.total)[0])
-        parts.append((f" peak {peak}".ljust(_PEAK), "dim"))
-    if detail_width:
-        parts.append((f" {one_line(gauge.detail)}", "$warning" if "!" in gauge.detail else ""))
-    return Content.assemble(*parts)
+    alarm = "!" if fraction >= NEARLY_FULL else " "
+    value = words.share(gauge.used, gauge.total, "/").rjust(_VALUE - 1) + alarm
+    room = width - label_width - _VALUE
+    bar_width = max(0, min(room, 8)) if room < 30 else min(24, room // 4)
+    peak = words.amount(gauge.peak or gauge.used, words.unit_for(gauge.total)[0])
+    return Content.assemble(
+        label,
+        (value, colour_if_high(fraction)),
+        bar(fraction, bar_width, gauge.others / gauge.total),
+        " ",
+        *_history_and_detail(gauge, peak, room - bar_width - 1, detail_width),
+    )
+
+
+def _label(gauge: Gauge, width: int) -> Cell:
+    if gauge.blamed:
+        return f"▶{gauge.label}".ljust(width), "bold $error"
+    return f" {gauge.label}".ljust(width), "bold"
+
+
+def _history_and_detail(gauge: Gauge, peak: str, room: int, detail_width: int) -> list[Part]:
+    """The detail, and then the peak, get their room if enough is left for the chart."""
+    if room < 4:
+        return []
+    after_chart: list[Part] = []
+    if detail_width and room >= _LEAST_CHART + detail_width:
+        room -= detail_width
+        after_chart.append((f" {one_line(gauge.detail)}", "$warning" if "!" in gauge.detail else ""))
+    if room >= _LEAST_CHART + _PEAK:
+        room -= _PEAK
+        after_chart.insert(0, (f" peak {peak}".ljust(_PEAK), "dim"))
+    return [history_chart(gauge, room), *after_chart]
 
 
 def _all_gpus(gpus: Sequence[Gauge]) -> Content:
@@ -92,7 +135,7 @@ def _all_gpus(gpus: Sequence[Gauge]) -> Content:
 
 
 def _curve_row(curve: Curve, width: int) -> Content:
-    chart = curve_rows(curve, max(1, width - _LABEL - _VALUE), 1)[0][0]
+    chart = sparkline(curve, width - _LABEL - _VALUE)
     return Content.assemble(
         (f" {curve.label}".ljust(_LABEL), "bold"), curve.latest.rjust(_VALUE - 1) + " ", (chart, "$accent")
     )

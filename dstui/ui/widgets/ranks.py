@@ -1,25 +1,37 @@
-"""The ranks: a table where all fit, and otherwise the ones that matter over a grid of all."""
+"""This pane shows the ranks as a table where all fit, and otherwise the ones that matter over a grid of all."""
 
 from collections.abc import Sequence
+from math import ceil
+from typing import Literal, get_args
 
 from textual.content import Content
 
 from dstui.common import words
+from dstui.common.frozen import frozen
 from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
-from dstui.ui.widgets.chart import joined
+from dstui.ui.widgets.chart import Cell, joined
 from dstui.views.snapshot import RankRow
 
-_COLUMNS = ("rank", "host", "pid", "GPU", "memory", "CPU", "state")
-_DROPPED_FIRST = ("host", "CPU", "GPU", "pid")
-# In the order of their urgency: the character in the table and in the grid, and the style.
-MARKS = {
-    "failed": ("▶", "✕", "bold reverse $error"),
-    "suspect": ("?", "?", "bold $warning"),
-    "odd": ("!", "!", "$warning"),
+_Column = Literal["rank", "host", "pid", "GPU", "memory", "CPU", "state"]
+_COLUMNS: tuple[_Column, ...] = get_args(_Column)
+_DROPPED_FIRST: tuple[_Column, ...] = ("host", "CPU", "GPU", "pid")
+GROUP = 8  # cells of a grid between two spaces
+
+
+@frozen
+class MarkLook:
+    in_table: str
+    in_grid: str
+    style: str
+
+
+MARKS = {  # the most urgent first
+    "failed": MarkLook("▶", "✕", "bold reverse $error"),
+    "suspect": MarkLook("?", "?", "bold $warning"),
+    "odd": MarkLook("!", "!", "$warning"),
 }
-_CELLS = {"running": ("●", "$success"), "": ("○", "dim")}
-_GROUP = 8
+_BY_URGENCY = [*MARKS, "", "running"]
 
 
 class RanksPane(Canvas):
@@ -29,89 +41,116 @@ class RanksPane(Canvas):
 
     @property
     def table_width(self) -> int:
-        """With slack, so that the pane does not jump with every digit."""
+        """It has slack, so that the pane does not jump with every digit."""
         needed = sum(width + 1 for width in _widths(self._ranks[:64]).values()) + 4
-        return -(-needed // 8) * 8
+        return ceil(needed / 8) * 8
 
     def heights(self, width: int) -> tuple[int, int]:
-        """The rows that the whole table needs, and the grid."""
+        """It returns the rows that the whole table needs, and those that the grid needs."""
         columns = max(1, min(width // (self.table_width - 2), len(self._ranks) // 2))
         urgent = min(3, sum(row.mark in MARKS for row in self._ranks))
-        return 1 + -(-len(self._ranks) // columns), urgent + -(-len(self._ranks) // _per_row(width))
+        table = 1 + ceil(len(self._ranks) / columns)
+        grid = urgent + ceil(len(self._ranks) / _per_row(width))
+        return table, grid
 
     def show(self, ranks: tuple[RankRow, ...]) -> None:
         running = sum(row.mark in ("running", "odd") for row in ranks)
-        self.set_titles(
-            "Ranks",
-            f"{running} of {len(ranks)} running" if running and not any(row.mark == "failed" for row in ranks) else "",
-        )
+        has_failed = any(row.mark == "failed" for row in ranks)
+        self.set_titles("Ranks", f"{running} of {len(ranks)} running" if running and not has_failed else "")
         self._ranks = ranks
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         table, grid = self.heights(width)
         if table <= height:
-            parts = [self._ranks[start : start + table - 1] for start in range(0, len(self._ranks), max(1, table - 1))]
-            each = width // max(1, len(parts))
-            columns = [_table(part, self._ranks, each) for part in parts]
-            return [Content("").join(column[y] for column in columns if y < len(column)) for y in range(table)]
-        urgent = sorted((row for row in self._ranks if row.mark in MARKS), key=lambda row: list(MARKS).index(row.mark))
+            return _tables_side_by_side(self._ranks, width, table)
+        urgent = sorted((row for row in self._ranks if row.mark in MARKS), key=lambda row: _BY_URGENCY.index(row.mark))
         shown = urgent[: max(1, min(3, height - 1)) + max(0, height - grid)]
         return [*map(_in_words, shown), *_grid(self._ranks, width, max(1, height - len(shown)))]
 
 
-def _table(rows: Sequence[RankRow], everything: Sequence[RankRow], width: int) -> list[Content]:
-    widths = _widths(everything)
+def in_groups(cells: Sequence[Cell]) -> list[Cell]:
+    spaced: list[Cell] = []
+    for start in range(0, len(cells), GROUP):
+        spaced += [(" ", ""), *cells[start : start + GROUP]]
+    return spaced
+
+
+def _tables_side_by_side(ranks: Sequence[RankRow], width: int, height: int) -> list[Content]:
+    per_table = max(1, height - 1)
+    parts = [ranks[start : start + per_table] for start in range(0, len(ranks), per_table)]
+    tables = [_table(part, ranks, width // len(parts)) for part in parts]
+    return [Content("").join(table[y] for table in tables if y < len(table)) for y in range(height)]
+
+
+def _table(rows: Sequence[RankRow], all_ranks: Sequence[RankRow], width: int) -> list[Content]:
+    widths = _widths(all_ranks)
     for column in _DROPPED_FIRST:
-        if sum(width + 1 for width in widths.values()) + 1 > width:
+        if sum(widths.values()) + len(widths) + 1 > width:
             del widths[column]
-    lines = [(" " + _joined(dict(zip(_COLUMNS, _COLUMNS, strict=True)), widths), "dim")]
+    lines = [(" " + _aligned({column: column for column in _COLUMNS}, widths), "dim")]
     for row in rows:
-        glyph, _, style = MARKS.get(row.mark, (" ", "", ""))
-        lines.append((glyph + _joined(_cells(row), widths), style))
+        text = _aligned(_values(row), widths)
+        if look := MARKS.get(row.mark):
+            lines.append((look.in_table + text, look.style))
+        else:
+            lines.append((" " + text, ""))
     return [Content.styled(text.ljust(width - 1)[: width - 1], style) + " " for text, style in lines]
 
 
 def _in_words(row: RankRow) -> Content:
-    glyph, _, style = MARKS[row.mark]
-    facts = [row.pid and f"pid {row.pid}", row.gpu and f"GPU {row.gpu}", row.host and one_line(row.host)]
-    return Content.styled(f"{glyph}rank {row.rank}: {row.state}  {', '.join(map(str, filter(None, facts)))} ", style)
+    facts = []
+    if row.pid:
+        facts.append(f"pid {row.pid}")
+    if row.gpu:
+        facts.append(f"GPU {row.gpu}")
+    if host := one_line(row.host or ""):
+        facts.append(host)
+    look = MARKS[row.mark]
+    return Content.styled(f"{look.in_table}rank {row.rank}: {row.state}  {', '.join(facts)} ", look.style)
 
 
 def _per_row(width: int) -> int:
-    return max(1, (width - 6) // (_GROUP + 1)) * _GROUP
+    return max(1, (width - 6) // (GROUP + 1)) * GROUP
 
 
 def _grid(ranks: Sequence[RankRow], width: int, height: int) -> list[Content]:
-    """Where even that is too small, a cell stands for several ranks and shows the most urgent."""
-    each, order = -(-len(ranks) // (_per_row(width) * height)), [*MARKS, "", "running"]
-    marks = [
-        min((row.mark for row in ranks[start : start + each]), key=order.index)
-        for start in range(0, len(ranks), max(1, each))
-    ]
+    """Where there is no room for a cell each, a cell stands for several ranks and shows the most urgent."""
+    per_row = _per_row(width)
+    per_cell = max(1, ceil(len(ranks) / (per_row * height)))
+    cells = [_cell(ranks[start : start + per_cell]) for start in range(0, len(ranks), per_cell)]
     rows = []
-    for start in range(0, len(marks), _per_row(width)):
-        cells = [(f"{ranks[start * each].rank or 0:>5}", "dim")]
-        for index, mark in enumerate(marks[start : start + _per_row(width)]):
-            glyph, style = MARKS[mark][1:] if mark in MARKS else _CELLS[mark]
-            cells += [(" ", "")] * (index % _GROUP == 0) + [(glyph, style)]
-        rows.append(joined(cells))
+    for start in range(0, len(cells), per_row):
+        first_rank = ranks[start * per_cell].rank or 0
+        rows.append(joined([(f"{first_rank:>5}", "dim"), *in_groups(cells[start : start + per_row])]))
     return rows
 
 
-def _cells(row: RankRow) -> dict[str, str]:
+def _cell(ranks: Sequence[RankRow]) -> Cell:
+    mark = min((row.mark for row in ranks), key=_BY_URGENCY.index)
+    if look := MARKS.get(mark):
+        return look.in_grid, look.style
+    if mark == "running":
+        return "●", "$success"
+    return "○", "dim"
+
+
+def _values(row: RankRow) -> dict[_Column, str]:
     memory = None if row.memory is None else words.size(row.memory)
     host = row.host and words.shortened(one_line(row.host), 16)
-    values = (row.rank, host, row.pid, row.gpu, memory, None if row.cpu is None else f"{row.cpu}%", row.state or None)
+    cpu = None if row.cpu is None else f"{row.cpu}%"
+    values = (row.rank, host, row.pid, row.gpu, memory, cpu, row.state or None)
     return {column: "-" if value is None else str(value) for column, value in zip(_COLUMNS, values, strict=True)}
 
 
-def _widths(rows: Sequence[RankRow]) -> dict[str, int]:
-    cells = [_cells(row) for row in rows]
+def _widths(rows: Sequence[RankRow]) -> dict[_Column, int]:
+    values = [_values(row) for row in rows]
     least = {"memory": 8, "CPU": 4}
-    return {column: max([least.get(column, len(column)), *(len(row[column]) for row in cells)]) for column in _COLUMNS}
+    return {column: max([least.get(column, len(column)), *(len(row[column]) for row in values)]) for column in _COLUMNS}
 
 
-def _joined(cells: dict[str, str], widths: dict[str, int]) -> str:
-    left = ("host", "state")
-    return " ".join(cells[name].ljust(w) if name in left else cells[name].rjust(w) for name, w in widths.items())
+def _aligned(values: dict[_Column, str], widths: dict[_Column, int]) -> str:
+    return " ".join(
+        values[column].ljust(width) if column in ("host", "state") else values[column].rjust(width)
+        for column, width in widths.items()
+    )

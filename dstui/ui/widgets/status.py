@@ -1,14 +1,18 @@
-"""The top line: whether it is alive, and how far along."""
+"""The top line says whether the job is alive, and how far along."""
+
+from collections.abc import Iterator
 
 from textual.content import Content
 
 from dstui.common import words
+from dstui.common.clues import Progress
 from dstui.common.text import one_line
 from dstui.logs.phases import TRAINING
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar
-from dstui.views.snapshot import Snapshot
+from dstui.views.snapshot import NOT_RECORDED, Snapshot
 
+_Fact = tuple[int, str]  # how important it is, and its text
 _COLOURS = {"running": "$success", "succeeded": "$primary", "failed": "$error", "hung": "$error"}
 
 
@@ -26,31 +30,49 @@ class StatusLine(Canvas):
     def draw(self, width: int, height: int) -> list[Content]:
         if not (snapshot := self._snapshot):
             return [Content(" Reading...")]
-        diagnosis, progress = snapshot.diagnosis, snapshot.progress
-        done = progress.step / progress.total if progress.step is not None and progress.total else None
-        # Each with how much it matters: a narrow line drops the least first.
-        facts = [
-            (9, words.ranks(diagnosis.ranks) if diagnosis.ranks else ""),
-            (7, "(some of it still runs)" if diagnosis.outcome == "failed" and snapshot.alive else ""),
-            (2, "gauges not recorded" * (snapshot.gauges_title == "not recorded")),
-            (3, "" if snapshot.elapsed is None else words.duration(snapshot.elapsed)),
-            (
-                8,
-                ""
-                if progress.step is None
-                else f"step {progress.step}" + (f"/{progress.total}" if progress.total else ""),
-            ),
-            (5, "" if progress.loss is None else f"loss {progress.loss:.4g}"),
-            (4, f"{words.roughly(progress.seconds_left)} left" if progress.seconds_left else ""),
-            (6, progress.phase if progress.phase and progress.phase != TRAINING else ""),
-        ]
+        diagnosis = snapshot.diagnosis
         word = "stopped" if diagnosis.cause == "terminated" and not diagnosis.ranks else diagnosis.outcome
-        facts = [fact for fact in facts if fact[1]]
-        while facts and len(word) + 2 + sum(len(text) + 2 for _, text in facts) > width:
-            facts.remove(min(facts))
-        line = Content.assemble(badge(word, diagnosis.outcome), ("".join(f"  {text}" for _, text in facts), "bold"))
-        if done is not None and done <= 1 and width - line.cell_length > 18:
-            line = Content.assemble(
-                line, "  ", bar(done, min(20, (width - line.cell_length) // 3), colour="$primary"), f" {done:.0%}"
-            )
-        return [line + Content.styled(f"  {one_line(snapshot.title)}", "dim") if width - line.cell_length > 8 else line]
+        facts = _fitted([*_state_facts(snapshot), *_progress_facts(snapshot.progress)], width - len(word) - 2)
+        line = Content.assemble(badge(word, diagnosis.outcome), (facts, "bold"))
+        line += _progress_bar(snapshot.progress, width - line.cell_length)
+        if width - line.cell_length > 8:
+            line += Content.styled(f"  {one_line(snapshot.title)}", "dim")
+        return [line]
+
+
+def _state_facts(snapshot: Snapshot) -> Iterator[_Fact]:
+    diagnosis = snapshot.diagnosis
+    if diagnosis.ranks:
+        yield 9, words.ranks(diagnosis.ranks)
+    if diagnosis.outcome == "failed" and snapshot.alive:
+        yield 7, "(some of it still runs)"
+    if snapshot.gauges_title == NOT_RECORDED:
+        yield 2, "gauges not recorded"
+    if snapshot.elapsed is not None:
+        yield 3, words.duration(snapshot.elapsed)
+
+
+def _progress_facts(progress: Progress) -> Iterator[_Fact]:
+    if progress.step is not None:
+        of_total = f"/{progress.total}" if progress.total else ""
+        yield 8, f"step {progress.step}{of_total}"
+    if progress.loss is not None:
+        yield 5, f"loss {progress.loss:.4g}"
+    if progress.seconds_left:
+        yield 4, f"{words.roughly(progress.seconds_left)} left"
+    if progress.phase and progress.phase != TRAINING:
+        yield 6, progress.phase
+
+
+def _fitted(facts: list[_Fact], room: int) -> str:
+    """A narrow line drops the least important facts first."""
+    while facts and sum(len(text) + 2 for _, text in facts) > room:
+        facts.remove(min(facts))
+    return "".join(f"  {text}" for _, text in facts)
+
+
+def _progress_bar(progress: Progress, room: int) -> Content:
+    if progress.step is None or not progress.total or progress.step > progress.total or room <= 18:
+        return Content("")
+    done = progress.step / progress.total
+    return Content.assemble("  ", bar(done, min(20, room // 3), colour="$primary"), f" {done:.0%}")

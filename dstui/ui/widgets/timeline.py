@@ -1,4 +1,4 @@
-"""The run from its start to now in one row, with the time cursor."""
+"""This strip shows the run from its start to now in one row, with the time cursor."""
 
 from datetime import datetime
 
@@ -53,30 +53,27 @@ class TimelineStrip(Canvas):
         for moment in sorted(timeline.moments, key=lambda moment: list(GLYPHS).index(moment.kind)):
             cells[self._cell(moment.time.timestamp())] = GLYPHS[moment.kind]
         if timeline.cursor:
-            glyph = cells[index := self._cell(timeline.cursor.timestamp())][0]
+            index = self._cell(timeline.cursor.timestamp())
+            glyph, _ = cells[index]
             cells[index] = (glyph.replace("─", "│"), "bold reverse $foreground")
         form = "%H:%M:%S" if timeline.end - timeline.start < 86_400 else "%d %H:%M"
-        start, end = (
-            datetime.fromtimestamp(time, timeline.moments[0].time.tzinfo) for time in (timeline.start, timeline.end)
-        )
-        return [joined([(f" {start:{form}} ", "dim"), *cells, (f" {end:{form}}", "dim")]), *self._said()]
+        zone = timeline.moments[0].time.tzinfo
+        start = datetime.fromtimestamp(timeline.start, zone)
+        end = datetime.fromtimestamp(timeline.end, zone)
+        rows = [joined([(f" {start:{form}} ", "dim"), *cells, (f" {end:{form}}", "dim")])]
+        if timeline.cursor:
+            rows.append(self._caption(timeline.cursor))
+        return rows
 
-    def _said(self) -> list[Content]:
-        if not (cursor := self.timeline.cursor):
-            return []
+    def _caption(self, cursor: datetime) -> Content:
         past = [moment for moment in self.timeline.moments if moment.time.timestamp() <= cursor.timestamp() + 1e-4]
-        since = (
-            ""
-            if not past or abs(cursor.timestamp() - past[-1].time.timestamp()) < 1e-3
-            else f"Since {past[-1].time:%H:%M:%S}: "
-        )
-        return [
-            Content.assemble(
-                (f" {clock(cursor)} ", "bold reverse"),
-                (" Esc returns ", "dim"),
-                f" {since}{one_line(past[-1].text) if past else ''}",
-            )
-        ]
+        text = ""
+        if past:
+            latest = past[-1]
+            text = one_line(latest.text)
+            if abs(cursor.timestamp() - latest.time.timestamp()) >= 1e-3:
+                text = f"Since {latest.time:%H:%M:%S}: {text}"
+        return Content.assemble((f" {clock(cursor)} ", "bold reverse"), (" Esc returns ", "dim"), f" {text}")
 
     @property
     def _cells(self) -> int:

@@ -1,12 +1,16 @@
-"""The curves of the loss and the throughput."""
+"""This pane shows the curves of the loss and the throughput."""
+
+from math import ceil
 
 from textual.content import Content
 
 from dstui.ui.widgets.canvas import Canvas
-from dstui.ui.widgets.chart import curve_rows
+from dstui.ui.widgets.chart import curve_rows, sparkline
 from dstui.views.snapshot import Curve, Snapshot
 
-_AXIS, _HEADING = 7, 24
+# These are widths.
+_AXIS = 7
+_HEADING = 24
 
 
 class TrainingPane(Canvas):
@@ -16,18 +20,14 @@ class TrainingPane(Canvas):
 
     def show(self, snapshot: Snapshot) -> None:
         progress = snapshot.progress
-        facts = {
-            "epoch": progress.epoch,
-            "lr": progress.learning_rate,
-            "grad": progress.gradient_norm,
-            "scale": progress.loss_scale,
-        }
-        self.set_titles(
-            "Training",
-            " · ".join(
-                f"{name} {value:.{6 if name == 'scale' else 3}g}" for name, value in facts.items() if value is not None
-            ),
-        )
+        facts = [
+            ("epoch", progress.epoch, ".3g"),
+            ("lr", progress.learning_rate, ".3g"),
+            ("grad", progress.gradient_norm, ".3g"),
+            ("scale", progress.loss_scale, ".6g"),
+        ]
+        known = [f"{name} {value:{form}}" for name, value, form in facts if value is not None]
+        self.set_titles("Training", " · ".join(known))
         self._curves = snapshot.curves
         self.redraw()
 
@@ -35,14 +35,25 @@ class TrainingPane(Canvas):
         rows: list[Content] = []
         for number, curve in enumerate(self._curves):
             is_last = number == len(self._curves) - 1
-            own = height - len(rows) if is_last else max(1, min(height - 2, -(-height * 3 // 5)))
-            chart, low, high = curve_rows(curve, max(1, width - _AXIS - 2), max(1, own - 1))
-            heading = Content.assemble((f" {curve.label} ", "bold"), curve.latest)
-            beside = curve_rows(curve, max(1, width - _HEADING - 1), 1)[0][0] if own == 1 else ""
-            rows.append(Content.assemble(heading, " " * (_HEADING - heading.cell_length), (beside, "$primary")))
-            for index, row in enumerate(chart if own > 1 else ()):
-                tick = f"{high:.3g}" if index == 0 else f"{low:.3g}" if index == len(chart) - 1 else ""
-                rows.append(
-                    Content.assemble((f"{tick[:_AXIS]:>{_AXIS}} ", "dim"), (row, "$accent" if number else "$primary"))
-                )
+            own_height = height - len(rows) if is_last else max(1, min(height - 2, ceil(height * 3 / 5)))
+            rows.append(_heading(curve, width, with_sparkline=own_height == 1))
+            if own_height > 1:
+                rows += _chart(curve, width, own_height - 1, "$primary" if number == 0 else "$accent")
         return rows
+
+
+def _heading(curve: Curve, width: int, with_sparkline: bool) -> Content:
+    heading = Content.assemble((f" {curve.label} ", "bold"), curve.latest)
+    beside = sparkline(curve, width - _HEADING - 1) if with_sparkline else ""
+    return Content.assemble(heading, " " * (_HEADING - heading.cell_length), (beside, "$primary"))
+
+
+def _chart(curve: Curve, width: int, height: int, colour: str) -> list[Content]:
+    rows, low, high = curve_rows(curve, max(1, width - _AXIS - 2), height)
+    ticks = [""] * height
+    ticks[-1] = f"{low:.3g}"
+    ticks[0] = f"{high:.3g}"
+    return [
+        Content.assemble((f"{tick[:_AXIS]:>{_AXIS}} ", "dim"), (row, colour))
+        for tick, row in zip(ticks, rows, strict=True)
+    ]

@@ -7,21 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dstui.session.session import Session
-from dstui.ui.pager.library import Librarian
+from dstui.ui.pager.annotated import LogAnnotator
 from dstui.ui.pager.lines import ERROR, WARNING
 from dstui.ui.pager.pager import Pager
 from dstui.ui.pager.view import Filters
 from tests.support import logs
 
 BARS = [f"{n}0%|#| {n}/10 [00:01<00:01, 2.0it/s]" for n in range(1, 4)]
-LONG = "".join(f"[rank{n % 4}]: line {n} {'WARNING' * (n % 9000 == 1)}\n" for n in range(40_000))
+LONG = "".join(f"[rank{n % 4}]: line {n} {'WARNING' if n % 9000 == 1 else ''}\n" for n in range(40_000))
 
 
 def pager_of(path, height=50):
-    session, pager = Session.open([path], keep_lines=True), Pager(lambda _: None)
+    session = Session.open([path], keep_lines=True)
     session.poll()
+    pager = Pager(lambda _: None)
     pager.height = height
-    pager.show(Librarian().library(session))
+    pager.show(LogAnnotator().annotate(session))
     return pager
 
 
