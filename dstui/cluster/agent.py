@@ -1,4 +1,4 @@
-"""The far end of a link: start a recorder for the job's launcher on this host, and pass on what it writes.
+"""An agent is the far end of a link. It starts a recorder for this host's launcher, and passes on what that writes.
 
 The recorder is detached and writes to this host's own folder, so nothing is lost while the link is down.
 """
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from dstui.cluster.messages import Inbox, send
 from dstui.common.errors import InputError
@@ -30,20 +30,22 @@ from dstui.rundir.liveness import liveness
 from dstui.rundir.run_directory import Attempt
 from dstui.views.rank_rows import live_ranks
 
-_FORSAKEN = 60.0  # seconds without a word from the starting host
-_KEPT = 7 * 86_400  # what a starting host never came back for
+_LONGEST_SILENCE = 60.0  # seconds without a word from the starting host
+_KEEP_SECONDS = 7 * 86_400  # for a recording that the starting host never came back for
 _BATCH = 200
 
 
 class Agent:
     def __init__(self, inbox: Inbox, request: dict[str, Any]) -> None:
-        self._inbox, self._lock = inbox, threading.Lock()
+        self._inbox = inbox
+        self._lock = threading.Lock()
         self._attempt = _attempt_for(re.sub(r"\W", "_", request["name"])[:100])
         self._reader = EventReader(self._attempt.events, Detail.PROCESSES)
-        self._events, self._recent = Lines(self._attempt.events), list(map(Lines, recent_files(self._attempt.events)))
-        for _ in islice(self._events.raw(), request["have"]):
+        self._events = Lines(self._attempt.events)
+        self._recent = [Lines(path) for path in recent_files(self._attempt.events)]
+        for _ in islice(self._events.raw(), request["have"]):  # the starting host has these already
             pass
-        self._wanted: dict[str, Any] | None = None
+        self._wanted_launcher: dict[str, Any] | None = None
         self._search_due = 0.0
         self._reader.poll()
         if self._reader.recording:
@@ -53,10 +55,10 @@ class Agent:
         heard = time.monotonic()
         self._send(ready=True)
         with suppress(EOFError, OSError):
-            while time.monotonic() - heard < _FORSAKEN:
+            while time.monotonic() - heard < _LONGEST_SILENCE:
                 for message in self._inbox.receive(0.25):
                     heard = time.monotonic()
-                    self._obey(message)
+                    self._handle(message)
                 self._record()
                 self._pass_on()
 
@@ -64,11 +66,12 @@ class Agent:
         with self._lock:
             send(1, **fields)
 
-    def _obey(self, message: dict[str, Any]) -> None:
+    def _handle(self, message: dict[str, Any]) -> None:
         recording = self._reader.recording
         if "ping" in message:
-            self._send(pong=message["ping"], now=clock.on(recording.started.boot_time) if recording else clock.now())
-            self._wanted = message["launcher"] | {"since": time.time() - message["launcher"]["age"] - 5}
+            now = clock.on(recording.started.boot_time) if recording else clock.now()
+            self._send(pong=message["ping"], now=now)
+            self._wanted_launcher = message["launcher"] | {"since": time.time() - message["launcher"]["age"] - 5}
         elif requests.STACKS in message:
             _in_background(self._send_stacks)
         elif requests.STOP in message and recording:
@@ -78,33 +81,44 @@ class Agent:
             raise EOFError
 
     def _send_stacks(self) -> None:
-        stacks = take_stacks(live_ranks(self._reader.recording)) if self._reader.recording else ()
+        recording = self._reader.recording
+        stacks = take_stacks(live_ranks(recording)) if recording else ()
         taken = StacksTaken(clock.now(), tuple(replace(stack, host=None) for stack in stacks), 0)
         self._send(stacks=codec.encode(taken).decode())
 
     def _record(self) -> None:
         self._reader.poll()
         recording = self._reader.recording
-        if not self._wanted or time.monotonic() < self._search_due:
+        if not self._wanted_launcher or time.monotonic() < self._search_due:
             return
         if recording and liveness(recording).job:
             self._search_due = time.monotonic() + 2
             resume(self._attempt, recording)
-        elif launcher := _find_launcher(self._wanted["words"], self._wanted["since"]):
+        elif launcher := _find_launcher(self._wanted_launcher["words"], self._wanted_launcher["since"]):
             start_watching(self._attempt, procfs.link(f"/proc/{launcher.pid}/cwd") or "/", [], launcher)
 
     def _pass_on(self) -> None:
-        lines = [line for _, line in islice(self._events.raw(), _BATCH * 10)]
-        for line in (line for line in lines if line.startswith(b'{"event":"LogSaved"')):
-            if isinstance(saved := codec.decode(line), LogSaved):
-                with suppress(FileNotFoundError):  # a later copy has replaced it
-                    data = self._attempt.saved_log(saved.log, saved.size).read_bytes()
-                    self._send(saved=[saved.log, saved.size], data=base64.b64encode(data).decode())
+        events = [line for _, line in islice(self._events.raw(), _BATCH * 10)]
+        for line in events:
+            if line.startswith(b'{"event":"LogSaved"'):
+                self._send_saved_log(line)
         recent = [line for file in self._recent for _, line in file.raw()]
-        del self._recent[:-1]
-        for name, found in (("events", lines), ("recent", recent)):
-            for start in range(0, len(found), _BATCH):
-                self._send(**{name: [line.decode(errors="replace") for line in found[start : start + _BATCH]]})
+        del self._recent[:-1]  # only the newest file still grows
+        self._send_lines("events", events)
+        self._send_lines("recent", recent)
+
+    def _send_saved_log(self, line: bytes) -> None:
+        saved = codec.decode(line)
+        if not isinstance(saved, LogSaved):
+            return
+        with suppress(FileNotFoundError):  # a later copy has replaced it
+            data = self._attempt.saved_log(saved.log, saved.size).read_bytes()
+            self._send(saved=[saved.log, saved.size], data=base64.b64encode(data).decode())
+
+    def _send_lines(self, kind: Literal["events", "recent"], lines: list[bytes]) -> None:
+        for start in range(0, len(lines), _BATCH):
+            batch = [line.decode(errors="replace") for line in lines[start : start + _BATCH]]
+            self._send(**{kind: batch})
 
 
 def _in_background(work: Callable[[], object]) -> None:
@@ -119,7 +133,8 @@ def _attempt_for(name: str) -> Attempt:
     folder = run_directory.nodes_folder()
     for old in folder.glob("*"):
         with suppress(OSError, ValueError):
-            if time.time() - max(path.stat().st_mtime for path in (old, *old.glob("hosts/*/*/*.jsonl"))) > _KEPT:
+            last_written = max(path.stat().st_mtime for path in (old, *old.glob("hosts/*/*/*.jsonl")))
+            if time.time() - last_written > _KEEP_SECONDS:
                 shutil.rmtree(old)
     first = Attempt(folder / name / "hosts" / run_directory.host_name() / "1")
     return first if first.folder.is_dir() else run_directory.new_attempt(folder / name, listed=False)

@@ -1,4 +1,4 @@
-"""The links of one attempt: one for each host that its pdsh starts a launcher on."""
+"""An attempt has one link for each host that its pdsh starts a launcher on."""
 
 import time
 import zlib
@@ -17,18 +17,22 @@ from dstui.rundir.run_directory import Attempt
 
 class Links:
     def __init__(self, attempt: Attempt, recording: Recording, write: Callable[[Event], None]) -> None:
-        self._attempt, self._recording, self._write = attempt, recording, write
+        self._attempt = attempt
+        self._recording = recording
+        self._write = write
         self._links: dict[str, Link] = {}
         self._began = 0.0
-        self._traffic = (0, 0)
+        self._bytes_read = 0  # by pdsh
+        self._bytes_written = 0
         self.withheld = 0  # counts the looks at which pdsh had read output and printed none
 
     def look(self, wanted: bool) -> None:
         """A wrapper script may start several launches, one after the other."""
         pdsh = find_pdsh(self._recording)
-        if pdsh:
-            self._note_traffic(pdsh.pid)
-        if not pdsh or abs(pdsh.began - self._began) < 1:
+        if not pdsh:
+            return
+        self._note_traffic(pdsh.pid)
+        if abs(pdsh.began - self._began) < 1:  # the same launch as before
             return
         self._began = pdsh.began
         self._write(Spread(clock.now(), pdsh.hosts, pdsh.runner, port_and_user(pdsh.options)))
@@ -42,7 +46,7 @@ class Links:
                 self._start(host, pdsh)
 
     def close(self) -> None:
-        """Waits for the hosts that can be reached, so that ranks which outlive the command can still be stopped."""
+        """It waits for the hosts that can be reached, so that ranks which outlive the command can still be stopped."""
         for link in self._links.values():
             link.closing.set()
         for link in self._links.values():
@@ -52,12 +56,17 @@ class Links:
     def _note_traffic(self, pid: int) -> None:
         """pdsh prints whole lines only, so a progress bar that moves can look like a job that stands still."""
         counters = procfs.counters(f"/proc/{pid}/io")
-        before, self._traffic = self._traffic, (counters.get("rchar:", 0), counters.get("wchar:", 0))
-        self.withheld += self._traffic[0] != before[0] and self._traffic[1] == before[1]
+        read = counters.get("rchar:", 0)
+        written = counters.get("wchar:", 0)
+        if read != self._bytes_read and written == self._bytes_written:
+            self.withheld += 1
+        self._bytes_read = read
+        self._bytes_written = written
 
     def _start(self, host: str, pdsh: Pdsh) -> None:
         started = self._recording.started
-        name = f"{started.time:.0f}_{zlib.crc32(bytes(self._attempt.folder) + started.host.encode()):08x}_{host}"
+        checksum = zlib.crc32(bytes(self._attempt.folder) + started.host.encode())
+        name = f"{started.time:.0f}_{checksum:08x}_{host}"
         mirror = Mirror(self._attempt.mirror(host), host, started)
         self._links[host] = Link(host, name, pdsh, mirror, self._write)
         self._links[host].start()

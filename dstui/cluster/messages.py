@@ -1,4 +1,4 @@
-"""Lines of JSON over the standard streams of ssh."""
+"""A message is a line of JSON, sent over the standard streams of ssh."""
 
 import json
 import os
@@ -10,7 +10,7 @@ _LONGEST = 1 << 23
 
 
 def send(descriptor: int, **fields: object) -> None:
-    """Raises OSError."""
+    """It raises OSError."""
     data = memoryview(b"\n" + json.dumps(fields).encode() + b"\n")  # a login script may have left a line open
     while data:
         data = data[os.write(descriptor, data) :]
@@ -18,19 +18,21 @@ def send(descriptor: int, **fields: object) -> None:
 
 class Inbox:
     def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._rest = descriptor, b""
+        self._descriptor = descriptor
+        self._rest = b""
         self._poller = select.poll()
         self._poller.register(descriptor, select.POLLIN)
 
     def receive(self, seconds: float) -> list[dict[str, Any]]:
-        """Raises EOFError. What is no message, such as a login banner, is passed over."""
+        """It raises EOFError. What is no message, such as a login banner, is passed over."""
         if not self._poller.poll(seconds * 1000):
             return []
         if not (data := os.read(self._descriptor, 1 << 20)):
             raise EOFError
         *lines, self._rest = (self._rest[-_LONGEST:] + data).split(b"\n")
         messages = []
-        for line in (line for line in lines if line.startswith(b"{")):
-            with suppress(ValueError, RecursionError):
-                messages.append(json.loads(line))
+        for line in lines:
+            if line.startswith(b"{"):
+                with suppress(ValueError, RecursionError):
+                    messages.append(json.loads(line))
         return messages

@@ -1,4 +1,4 @@
-"""The ssh command that starts `dstui --node` on another host, and what its failures mean."""
+"""This module builds the ssh command that starts `dstui --node` on another host, and says what its failures mean."""
 
 import re
 import shlex
@@ -24,7 +24,7 @@ class Trouble:
 
 
 def pdsh_options(environment: Mapping[str, str]) -> list[str]:
-    """Those that pdsh gives to ssh."""
+    """It returns the options that pdsh gives to ssh, without those that pdsh fills with a host or a user."""
     with suppress(ValueError):
         given = shlex.split(f"{environment.get('PDSH_SSH_ARGS', '')} {environment.get('PDSH_SSH_ARGS_APPEND', '')}")
         kept = [word for word, following in zip(given, [*given[1:], ""], strict=False) if following != "%u"]
@@ -33,7 +33,7 @@ def pdsh_options(environment: Mapping[str, str]) -> list[str]:
 
 
 def node_command(host: str, options: Sequence[str]) -> list[str]:
-    """With this very installation if the host sees it, and otherwise with the one on its PATH."""
+    """The command runs this very installation if the host sees it, and otherwise the one on its PATH."""
     same = python_command("dstui.cli.node")
     script = (
         f"test -x {shlex.quote(same[0])} && test -f {shlex.quote(__file__)} && exec {shlex.join(same)}; "
@@ -44,15 +44,25 @@ def node_command(host: str, options: Sequence[str]) -> list[str]:
 
 
 def port_and_user(options: Sequence[str]) -> tuple[str, ...]:
-    """The options that may be shown and stored. A proxy command, say, can hold a secret."""
+    """It returns the options that may be shown and stored. A proxy command, say, can hold a secret."""
     return tuple(word for pair in pairwise(options) if pair[0] in ("-p", "-l") for word in pair)
 
 
 def trouble_of(host: str, options: Sequence[str], status: int | None, errors: str) -> Trouble:
-    said = words.shortened(next(filter(None, map(str.strip, reversed(errors.splitlines()))), "").rstrip("."), 120)
+    """`status` is ssh's exit status, or None if it did not end. `errors` is what it printed on stderr."""
+    said = words.shortened(_last_line(errors).rstrip("."), 120)
     if status == 127:
-        return Trouble("it has no dstui", "Install dstui there, on the PATH or at the same path as here.", False)
-    if status in (255, None) or status < 0:
+        remedy = "Install dstui there, on the PATH or at the same path as here."
+        return Trouble("it has no dstui", remedy, may_pass=False)
+    if status is None or status == 255 or status < 0:
         remedy = "See why: " + shlex.join(["ssh", "-o", "BatchMode=yes", *port_and_user(options), "--", host, "true"])
-        return Trouble(said or "it does not answer", remedy, not _REFUSED.search(errors), is_ssh=True)
-    return Trouble(f"its dstui failed ({said or f'exit status {status}'})", "Install the same version there.", False)
+        return Trouble(said or "it does not answer", remedy, may_pass=not _REFUSED.search(errors), is_ssh=True)
+    why = said or f"exit status {status}"
+    return Trouble(f"its dstui failed ({why})", "Install the same version there.", may_pass=False)
+
+
+def _last_line(text: str) -> str:
+    for line in reversed(text.splitlines()):
+        if line.strip():
+            return line.strip()
+    return ""
