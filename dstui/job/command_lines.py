@@ -1,21 +1,13 @@
-"""Read the shape of a command line: which launcher, which script."""
+"""This module reads the shape of a command line: which launcher, which script."""
 
-import os
+import posixpath
 import re
 from collections.abc import Sequence
 
 from dstui.common.tokens import Grammar, Kind, Option, Token, switch, tokenise
+from dstui.job.launchers.base import Launcher
+from dstui.job.launchers.registry import BY_MODULE, BY_PROGRAM
 
-_PROGRAMS = {"deepspeed": "deepspeed", "ds": "deepspeed", "torchrun": "torchrun", "accelerate": "accelerate"}
-_PROGRAMS |= {"accelerate-launch": "accelerate", "mpirun": "mpirun", "mpiexec": "mpirun"}
-_MODULES = {
-    "deepspeed.launcher.runner": "deepspeed",
-    "deepspeed.launcher.launch": "deepspeed",
-    "torch.distributed.run": "torchrun",
-    "torch.distributed.launch": "torchrun",
-    "accelerate.commands.launch": "accelerate",
-    "accelerate.commands.accelerate_cli": "accelerate",
-}
 _PYTHON = Grammar(
     (
         *(switch(f"-{letter}") for letter in "bBdEiIOPqRsSuvx"),
@@ -40,7 +32,7 @@ _SHELL = Grammar(
 
 
 def is_python(program: str) -> bool:
-    return bool(re.fullmatch(r"(?:python|pypy)[\d.]*\w?", os.path.basename(program)))
+    return bool(re.fullmatch(r"(?:python|pypy)[\d.]*\w?", posixpath.basename(program)))
 
 
 def without_interpreter(argv: Sequence[str]) -> tuple[str, ...]:
@@ -57,13 +49,13 @@ def without_interpreter(argv: Sequence[str]) -> tuple[str, ...]:
 
 
 def module_in(argv: Sequence[str]) -> str | None:
-    """The module that this command line runs with `python -m`."""
+    """It returns the module that this command line runs with `python -m`."""
     target = _python_target(argv)
     return target.values[0] if target and target.name == "-m" and target.values else None
 
 
 def program_end(argv: Sequence[str]) -> int:
-    """The index at which the arguments of the program, script or module begin."""
+    """It returns the index at which the arguments of the program, script or module begin."""
     target = _python_target(argv)
     if not target:
         return len(argv) if argv and is_python(argv[0]) else 1
@@ -71,21 +63,27 @@ def program_end(argv: Sequence[str]) -> int:
     return 1 + target.start + (1 if is_one_word else 2)
 
 
-def launcher_in(argv: Sequence[str]) -> str | None:
-    """The launcher that this command line runs, if it is one."""
+def launcher_run_by(argv: Sequence[str]) -> Launcher | None:
+    """It returns the launcher that this command line runs, if it runs one."""
     if module := module_in(argv):
-        return _MODULES.get(module)
+        return BY_MODULE.get(module)
     words = without_interpreter(argv)
-    return _PROGRAMS.get(os.path.basename(words[0])) if words else None
+    return BY_PROGRAM.get(posixpath.basename(words[0])) if words else None
+
+
+def launcher_in(argv: Sequence[str]) -> str | None:
+    """It returns the name of the launcher that this command line runs."""
+    launcher = launcher_run_by(argv)
+    return launcher.name if launcher else None
 
 
 def name_length(script: Sequence[str]) -> int:
-    """The number of words that name a script: two for `-m tool` and `-c code`."""
+    """It returns the number of words that name a script: two for `-m tool` and `-c code`."""
     return 2 if script and script[0] in ("-m", "-c") else 1
 
 
 def script_words(argv: Sequence[str]) -> tuple[str, ...]:
-    """A rank's script and arguments, without the --local_rank that a launcher puts first."""
+    """It returns a rank's script and arguments, without the --local_rank that a launcher puts first."""
     words = without_interpreter(argv)
     first = name_length(words)
     if first < len(words) and re.fullmatch(r"--local[-_]rank=\d+", words[first]):
@@ -94,7 +92,7 @@ def script_words(argv: Sequence[str]) -> tuple[str, ...]:
 
 
 def local_rank_in(argv: Sequence[str]) -> int | None:
-    """The `--local_rank=N` that a launcher has added to a rank's command."""
+    """It returns the `--local_rank=N` that a launcher has added to a rank's command."""
     for token in tokenise(argv, Grammar()):
         if token.prefix == "--local_rank=" and re.fullmatch(r"\d{1,4}", token.values[0]):
             return int(token.values[0])
@@ -102,7 +100,7 @@ def local_rank_in(argv: Sequence[str]) -> int | None:
 
 
 def values_in(argv: Sequence[str]) -> list[str]:
-    """All that is not an option's name, and so may be a path. Of `key=value` it is the value."""
+    """It returns all that is not an option's name, and so may be a path. Of `key=value` it is the value."""
     return [value.rpartition("=")[2] for token in tokenise(argv, Grammar()) for value in token.values]
 
 
@@ -111,14 +109,16 @@ def is_unbuffered(argv: Sequence[str]) -> bool:
 
 
 def runs_inline_code(argv: Sequence[str]) -> bool:
-    """For a shell or Python, as in `bash -ec CODE`."""
+    """It tells whether a shell or Python runs code from its arguments, as in `bash -ec CODE`."""
     return any(token.name == "-c" for token in _interpreter_tokens(argv))
 
 
 def script_in(argv: Sequence[str]) -> str | None:
-    """The file that a shell or Python was told to run."""
-    tokens = _interpreter_tokens(argv)
-    return next((token.values[0] for token in tokens if token.kind in (Kind.POSITIONAL, Kind.REST)), None)
+    """It returns the file that a shell or Python was told to run."""
+    for token in _interpreter_tokens(argv):
+        if token.kind in (Kind.POSITIONAL, Kind.REST):
+            return token.values[0]
+    return None
 
 
 def _interpreter_tokens(argv: Sequence[str]) -> list[Token]:
@@ -126,7 +126,7 @@ def _interpreter_tokens(argv: Sequence[str]) -> list[Token]:
 
 
 def _python_target(argv: Sequence[str]) -> Token | None:
-    """The token of the script, the module or the code that Python runs. Its places count from argv[1]."""
+    """It returns the token of the script, the module or the code that Python runs. Its places count from argv[1]."""
     if not argv or not is_python(argv[0]):
         return None
     for token in tokenise(argv[1:], _PYTHON):

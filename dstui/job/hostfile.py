@@ -1,34 +1,49 @@
-"""The hosts that a deepspeed command will use, worked out before it has run."""
+"""This module works out which hosts a deepspeed command will use, before it has run."""
 
 import re
 from pathlib import Path
 
 from dstui.common.errors import InputError, reason
 from dstui.job.command import JobCommand
+from dstui.job.flags import Flags
 from dstui.job.launchers import launcher_of
+from dstui.job.launchers.deepspeed import DeepSpeed, selected_slots
 
 _DEFAULT = "/job/hostfile"
+_WHOLE_HOST = 0  # the number of slots of a host that is named without any
 
 
 def hosts_of(command: JobCommand) -> dict[str, int]:
-    """With the ranks of each. Empty where it starts none over ssh. Raises InputError."""
+    """It returns each host's number of ranks, or nothing where none is started over ssh. It raises InputError."""
     flags = command.launcher_flags
-    named = flags.value("--hostfile")
-    if launcher_of(command) != "deepspeed" or flags.has("--no_ssh") or not (named or Path(_DEFAULT).is_file()):
+    if launcher_of(command) != DeepSpeed.name or flags.has("--no_ssh"):
         return {}
-    slots = _read(Path(named or _DEFAULT))
-    included = _selection(flags.value("--include"))
-    excluded = _selection(flags.value("--exclude"))
-    if unknown := [host for host in (*included, *excluded) if host not in slots]:
-        raise InputError(f"{unknown[0]} is not in {named or _DEFAULT}")
-    each = flags.number("--num_gpus")
-    ranks = {
-        host: each or included.get(host) or count - excluded.get(host, 0)
-        for host, count in slots.items()
-        if (not included or host in included) and excluded.get(host) != 0
-    }
-    hosts = dict([(host, count) for host, count in ranks.items() if count > 0][: flags.number("--num_nodes") or None])
-    return hosts if len(hosts) > 1 or flags.has("--force_multi") else {}
+    named = flags.value("--hostfile")
+    if not named and not Path(_DEFAULT).is_file():
+        return {}
+    hosts = _chosen_hosts(named or _DEFAULT, flags)
+    if most := flags.number("--num_nodes"):
+        hosts = dict(list(hosts.items())[:most])
+    if len(hosts) > 1 or flags.has("--force_multi"):
+        return hosts
+    return {}
+
+
+def _chosen_hosts(hostfile: str, flags: Flags) -> dict[str, int]:
+    slots = _read(Path(hostfile))
+    included = _selection(flags.value("--include"), slots, hostfile)
+    excluded = _selection(flags.value("--exclude"), slots, hostfile)
+    ranks_on_each = flags.number("--num_gpus")
+    hosts = {}
+    for host, count in slots.items():
+        if included and host not in included:
+            continue
+        if excluded.get(host) == _WHOLE_HOST:
+            continue
+        ranks = ranks_on_each or included.get(host) or count - excluded.get(host, 0)
+        if ranks > 0:
+            hosts[host] = ranks
+    return hosts
 
 
 def _read(path: Path) -> dict[str, int]:
@@ -45,7 +60,11 @@ def _read(path: Path) -> dict[str, int]:
     return slots
 
 
-def _selection(text: str | None) -> dict[str, int]:
-    """How many slots of each host it names. Zero stands for all."""
-    parts = (part.partition(":") for part in (text or "").split("@") if part)
-    return {host: len(slots.split(",")) if slots else 0 for host, _, slots in parts}
+def _selection(text: str | None, known: dict[str, int], hostfile: str) -> dict[str, int]:
+    """It returns how many slots of each host an --include or --exclude names."""
+    counts = {}
+    for host, slots in selected_slots(text):
+        if host not in known:
+            raise InputError(f"{host} is not in {hostfile}")
+        counts[host] = len(slots)
+    return counts

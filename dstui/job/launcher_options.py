@@ -1,61 +1,41 @@
-"""Where the launcher stands in a command, and the options that it takes."""
+"""This module finds where the launcher stands in a command, and which words are its options."""
 
 from collections.abc import Sequence
 
-from dstui.common.tokens import Grammar, Kind, Option, looks_like_option
-from dstui.job.command_lines import is_python, launcher_in, program_end
+from dstui.common.tokens import Kind, looks_like_option
+from dstui.job.command_lines import is_python, launcher_run_by, program_end
 from dstui.job.flags import Flags
+from dstui.job.launchers.base import Launcher
+from dstui.job.launchers.deepspeed import NODE_LAUNCHER as NODE_LAUNCHER
+from dstui.job.launchers.deepspeed import node_launcher_flags as node_launcher_flags
 
-
-def _grammar(switches: str, valued: str, abbreviates: bool = True) -> Grammar:
-    """Commas join the names of one option. An option that is not listed is taken to have a value."""
-
-    def spellings(option: str) -> tuple[str, ...]:
-        names = option.split(",")
-        return tuple(dict.fromkeys([*names, *(name.replace("_", "-") for name in names)]))
-
-    options = [Option(spellings(option), least=0, most=0) for option in switches.split()]
-    options += [Option(spellings(option)) for option in valued.split()]
-    return Grammar(tuple(options), is_complete=True, abbreviates=abbreviates, has_positionals=True, rest_after=1)
-
-
-_GRAMMARS = {
-    "deepspeed": _grammar(
-        "--module --no_python --no_local_rank --no_ssh --no_ssh_check --force_multi --save_pid --elastic_training "
-        "--bind_cores_to_rank --quiet,-q",
-        "--hostfile,-H --include,-i --exclude,-e --num_nodes --num_gpus,--num_accelerators --master_port --master_addr "
-        "--node_rank --launcher --launcher_args --ssh_port --venv_script",
-    ),
-    "torchrun": _grammar(
-        "--module,-m --no_python --standalone --run_path --use_env --virtual_local_rank",
-        "--nnodes --nproc_per_node --node_rank --master_port --master_addr --rdzv_endpoint --redirects,-r --tee,-t",
-    ),
-    "accelerate": _grammar(
-        "--module,-m --no_python --quiet,-q --cpu --multi_gpu --tpu --enable_cpu_affinity --use_deepspeed --use_fsdp "
-        "--use_megatron_lm --use_parallelism_config --same_network --debug --dynamo_use_fullgraph --dynamo_use_dynamic "
-        "--dynamo_use_regional_compilation --tpu_cluster --no_tpu_cluster --tpu_use_sudo --downcast_bf16 "
-        "--fp8_use_autocast_during_eval",
-        "--tee,-t",
-        abbreviates=False,
-    ),
-}
 _HEAD = 32  # words, enough for Python with its own options
-# The deepspeed command starts this module on each node.
-NODE_LAUNCHER = "deepspeed.launcher.launch"
-_NODE_GRAMMAR = _grammar(
-    "--module --no_python --no_local_rank --enable_elastic_training --bind_cores_to_rank --quiet,-q",
-    "--world_info --master_port --master_addr --node_rank --save_pid",
-)
 
 
 def launcher_start(words: Sequence[str]) -> int | None:
     """A launcher's name after an option may be its value, as in `conda run -n ds`, so any other comes first."""
-    launchers = {index: name for index in range(len(words)) if (name := launcher_in(words[index : index + _HEAD]))}
-    starts = [index for index, name in launchers.items() if name != "mpirun"] or list(launchers)  # it may start another
+    starts = _possible_starts(words)
     for start in starts:
         if is_python(words[start]) or not may_be_value(words, start):
             return start
-    return starts[-1] if starts and not any(map(is_python, words)) else None
+    if not starts or any(map(is_python, words)):
+        return None
+    return starts[-1]
+
+
+def _possible_starts(words: Sequence[str]) -> list[int]:
+    """A wrapper may start another launcher, so it counts only where there is no other."""
+    wrappers = []
+    others = []
+    for index in range(len(words)):
+        launcher = launcher_run_by(words[index : index + _HEAD])
+        if launcher is None:
+            continue
+        if launcher.is_wrapper:
+            wrappers.append(index)
+        else:
+            others.append(index)
+    return others or wrappers
 
 
 def may_be_value(words: Sequence[str], index: int) -> bool:
@@ -63,29 +43,26 @@ def may_be_value(words: Sequence[str], index: int) -> bool:
     return looks_like_option(before) and before != "--" and "=" not in before
 
 
-def launcher_flags(words: Sequence[str]) -> Flags:
-    """The words after the launcher's name. Those of `env`, `srun` or `docker` before it are not its options."""
+def launcher_among(words: Sequence[str]) -> Launcher | None:
+    """It finds the launcher even behind programs such as `env`, `srun` or `docker`."""
     start = launcher_start(words)
-    launcher = None if start is None else launcher_in(words[start:])
-    if start is None or launcher not in _GRAMMARS:
+    return None if start is None else launcher_run_by(words[start:])
+
+
+def launcher_flags(words: Sequence[str]) -> Flags:
+    """It reads the words after the launcher's name. Those of `env`, `srun` or `docker` before it are not its own."""
+    start = launcher_start(words)
+    if start is None:
+        return Flags()
+    launcher = launcher_run_by(words[start:])
+    if launcher is None or launcher.is_wrapper:
         return Flags()
     end = start + program_end(words[start:])
-    if NODE_LAUNCHER in words[start:end]:
-        return Flags(tuple(words[end:]), _NODE_GRAMMAR)
-    if launcher == "accelerate" and "launch" in words[end : end + 1]:
-        end += 1
-    return Flags(tuple(words[end:]), _GRAMMARS[launcher])
-
-
-def node_launcher_flags(words: Sequence[str]) -> Flags:
-    """The same for the command that deepspeed starts on a node, which pdsh or ssh may wrap."""
-    if NODE_LAUNCHER not in words:
-        return Flags()
-    return Flags(tuple(words[words.index(NODE_LAUNCHER) + 1 :]), _NODE_GRAMMAR)
+    return launcher.options(words[start:end], words[end:])
 
 
 def launched_words(flags: Flags) -> tuple[str, ...]:
-    """The script and its arguments, after a launcher's own options."""
+    """It returns the script and its arguments, which follow a launcher's own options."""
     for token in flags.tokens:
         if token.kind in (Kind.POSITIONAL, Kind.REST):
             return flags.words[token.start :]

@@ -1,21 +1,15 @@
-"""Tell ranks, launchers and shells from a job's other processes."""
+"""This module tells ranks, launchers and shells from a job's other processes."""
 
 import os
 
 from dstui.common.frozen import frozen
 from dstui.job.command_lines import is_python, launcher_in, runs_inline_code, script_in
+from dstui.job.launchers.base import TORCH_VARIABLES, devices_in
+from dstui.job.launchers.registry import LAUNCHERS, RANK_VARIABLES
 from dstui.probes import procfs
 from dstui.records.events import Task
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
-
-# The names of the local rank, the global rank and the world size, most telling first.
-_SCHEMES = (
-    ("LOCAL_RANK", "RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE"),
-    ("SLURM_LOCALID", "SLURM_PROCID", "SLURM_NTASKS"),
-)
 
 
 @frozen
@@ -28,33 +22,40 @@ class RankIdentity:
 
 def rank_identity(own: dict[str, str], parent: dict[str, str], parent_launches: bool) -> RankIdentity | None:
     """A rank is a process that was given its variables. Its DataLoader workers merely inherit them."""
-    for scheme in _SCHEMES:
-        local_rank, rank, world_size = (_number(own.get(name)) for name in scheme)
+    for names in RANK_VARIABLES:
+        local_rank = _number(own.get(names.local_rank))
         if local_rank is None:
             continue
         # The shell may have exported LOCAL_RANK=0 to the launcher too, so the other variables count as well.
-        given = any(own.get(name) != parent.get(name) for name in scheme)
-        if given or (parent_launches and scheme is _SCHEMES[0] and own != parent):
+        given = any(own.get(name) != parent.get(name) for name in names)
+        if given or (parent_launches and names == TORCH_VARIABLES and own != parent):
+            rank = _number(own.get(names.rank))
+            world_size = _number(own.get(names.world_size))
             return RankIdentity(local_rank, rank, world_size, _device(own, local_rank))
     return None
 
 
 def task_in(variables: dict[str, str]) -> Task | None:
-    """Which task a process with these variables is. An outer starter may have given all of them its own number 0."""
+    """It tells which task a process with these variables is."""
     tasks = []
-    for local_name, global_name, count_name in _SCHEMES:
-        if (number_on_host := _number(variables.get(local_name))) is not None:
-            number, count = _number(variables.get(global_name)), _number(variables.get(count_name))
+    for names in RANK_VARIABLES:
+        number_on_host = _number(variables.get(names.local_rank))
+        if number_on_host is not None:
+            number = _number(variables.get(names.rank))
+            count = _number(variables.get(names.world_size))
             tasks.append(Task(number, number_on_host, count, _task_group(variables)))
-    return max(tasks, key=lambda task: task.number_on_host > 0, default=None)
+    # An outer launcher may have given all the tasks its own number 0.
+    for task in tasks:
+        if task.number_on_host > 0:
+            return task
+    return tasks[0] if tasks else None
 
 
 def _task_group(variables: dict[str, str]) -> str | None:
-    if namespace := variables.get("PMIX_NAMESPACE"):
-        return namespace
-    if "SLURM_STEP_ID" not in variables:
-        return None
-    return ".".join(variables.get(name, "0") for name in ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"))
+    for launcher in LAUNCHERS:
+        if group := launcher.task_group(variables):
+            return group
+    return None
 
 
 def is_worker(argv: tuple[str, ...], parent_argv: tuple[str, ...]) -> bool:
@@ -63,21 +64,31 @@ def is_worker(argv: tuple[str, ...], parent_argv: tuple[str, ...]) -> bool:
 
 
 def orphaned_ranks(uid: int) -> list[int]:
-    """This user's Python processes with a rank's variables whose parent has died."""
+    """It returns this user's Python processes with a rank's variables whose parent has died."""
     found = []
     for pid in procfs.numbered("/proc"):
-        if is_python(program(pid)) and procfs.uid(pid) == uid and (process := procfs.stat(pid)):
-            parent = procfs.argv(process.parent)
-            adopted = process.parent == 1 or parent[1:] == ("--user",) or "dstui.recorder.daemon" in "".join(parent)
-            variables = procfs.environment(pid) if adopted and not launcher_in(parent) else {}
-            if (
-                "LOCAL_RANK" in variables
-                and "LOCAL_RANK" not in procfs.environment(process.parent)
-                and not is_launcher(pid)
-                and "from dstui." not in "".join(procfs.argv(pid))  # the recorder of a task that has a dstui
-            ):
-                found.append(pid)
+        if not is_python(program(pid)) or procfs.uid(pid) != uid:
+            continue
+        process = procfs.stat(pid)
+        if process and _adopts_orphans(process.parent) and _was_started_as_rank(pid, process.parent):
+            found.append(pid)
     return found
+
+
+def _adopts_orphans(pid: int) -> bool:
+    """Init, a user's systemd and a recorder do, unless a launcher stands in their place, as in a container."""
+    argv = procfs.argv(pid)
+    adopts = pid == 1 or argv[1:] == ("--user",) or "dstui.recorder.daemon" in "".join(argv)
+    return adopts and not launcher_in(argv)
+
+
+def _was_started_as_rank(pid: int, parent: int) -> bool:
+    variable = TORCH_VARIABLES.local_rank
+    if variable not in procfs.environment(pid) or variable in procfs.environment(parent):
+        return False
+    if is_launcher(pid):
+        return False
+    return "from dstui." not in "".join(procfs.argv(pid))  # the recorder of a task that has a dstui
 
 
 def program(pid: int) -> str:
@@ -96,7 +107,7 @@ def is_interactive_shell(process: procfs.Stat) -> bool:
 
 
 def wrapper_script(pid: int) -> str | None:
-    """The script that the nearest ancestor runs: where a launcher's command line is written down."""
+    """It returns the script that the nearest ancestor runs, in which a launcher's command line is written down."""
     for _ in range(4):
         argv = procfs.argv(pid)
         if not runs_inline_code(argv):
@@ -114,9 +125,9 @@ def _number(text: str | None) -> int | None:
 
 
 def _device(environment: dict[str, str], local_rank: int) -> str | None:
-    if "CUDA_VISIBLE_DEVICES" not in environment:
+    devices = devices_in(environment.get("CUDA_VISIBLE_DEVICES"))
+    if devices is None:
         return str(local_rank)
-    devices = [device.strip() for device in environment["CUDA_VISIBLE_DEVICES"].split(",") if device.strip()]
     if len(devices) == 1:
         return devices[0]
     return devices[local_rank] if local_rank < len(devices) else None

@@ -1,0 +1,64 @@
+"""This module takes a typed command apart before it has run."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+from dstui.job.command import JobCommand
+from dstui.job.command_lines import is_python, launcher_run_by, without_interpreter
+from dstui.job.launcher_options import launched_words, launcher_among, launcher_flags, launcher_start, may_be_value
+
+_OPERATOR = re.compile(r"[;&|<>()]+")
+
+
+def split_command(argv: Sequence[str]) -> JobCommand:
+    words = tuple(argv)
+    if command := _with_launcher(words) or _in_shell_text(words):
+        return command
+    if words and is_python(words[0]) and (script := without_interpreter(words)):
+        return JobCommand(words[: -len(script)], script)
+    return JobCommand((), words)
+
+
+def _with_launcher(words: tuple[str, ...]) -> JobCommand | None:
+    start = launcher_start(words)
+    if start is None:
+        return None
+    launcher = launcher_run_by(words[start:])
+    if launcher and launcher.is_wrapper:
+        return None
+    script = launched_words(launcher_flags(words))
+    follows_long_option = may_be_value(words, start) and words[start - 1].startswith("--")
+    starts_python_file = bool(script) and script[0].endswith(".py")
+    if follows_long_option and not starts_python_file:
+        return None
+    return JobCommand(words[: len(words) - len(script)], script)
+
+
+def _in_shell_text(words: tuple[str, ...]) -> JobCommand | None:
+    """It finds the first statement with a launcher in the text of `bash -c TEXT`."""
+    for option, text in pairwise(words):
+        if not re.fullmatch(r"-\w*c", option):
+            continue
+        for statement in _statements(text):
+            inner = split_command(statement)
+            if launcher_among(inner.launcher):
+                return JobCommand(inner.launcher, inner.script, written_in="the shell command")
+    return None
+
+
+def _statements(text: str) -> list[list[str]]:
+    found: list[list[str]] = [[]]
+    with suppress(ValueError):
+        for line in text.replace("\\\n", " ").splitlines():
+            without_descriptors = re.sub(r"(?<=\s)\d(?=>)", "", line)  # the 2 of `2>file` is no argument
+            lexer = shlex.shlex(without_descriptors, posix=True, punctuation_chars=True)
+            lexer.whitespace_split = True
+            for word in (*lexer, ";"):
+                if _OPERATOR.fullmatch(word):
+                    found.append([])
+                else:
+                    found[-1].append(word)
+    return found
