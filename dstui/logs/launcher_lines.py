@@ -10,16 +10,12 @@ from dstui.logs.prefixes import stamp_in
 _RULES = [(re.compile(rule.pattern), rule, launcher.name) for launcher in LAUNCHERS for rule in launcher.line_rules]
 
 _FINISHED = re.compile(r"^[-=*# ]*Finished(?: Step \d+.*|[.!]?$| training\b.*)")
-_TRAINED = re.compile(r"'train_runtime':|`Trainer.fit` stopped: `max_|\[after training is done\]")
 _LSF_SUCCESS = "Successfully completed."
 _LSF_REPORT = "The output (if any) follows"
 
 LITERALS = (
     *dict.fromkeys(literal for _, rule, _ in _RULES for literal in rule.literals),
     "Finished",
-    "train_runtime",
-    "`Trainer.fit` stopped",
-    "after training is done",
     _LSF_SUCCESS,
     _LSF_REPORT,
 )
@@ -45,8 +41,6 @@ class LauncherLines:
 def _wrapper_notice(content: str, at: Location) -> Notice | None:
     if _FINISHED.match(content):
         return Notice(at, "finished")
-    if _TRAINED.search(content):
-        return Notice(at, "trained")
     if content == _LSF_SUCCESS:
         return Notice(at, "trained")
     if content.startswith(_LSF_REPORT):
