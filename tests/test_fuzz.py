@@ -14,7 +14,7 @@ from dstui.report.as_json import to_json
 from dstui.report.document import markdown_report
 from dstui.rundir.event_file import append_event
 from dstui.session.session import Session
-from dstui.ui.pager.library import Librarian
+from dstui.ui.pager.annotated import LogAnnotator
 from dstui.ui.pager.pager import Pager
 from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
@@ -82,7 +82,7 @@ def use(path):
     timeline = take_snapshot(session).timeline
     take_snapshot(session, (timeline.start + timeline.end) / 2)
     pager = Pager(lambda _: None)
-    pager.show(Librarian().library(session))
+    pager.show(LogAnnotator().annotate(session))
     pager.page()
     return bool(markdown_report(session))
 

@@ -8,8 +8,9 @@ from dstui.diagnose.launch import Launch
 from dstui.job.command import JobCommand, shell_line
 from dstui.job.command_lines import launcher_in, module_in, script_words, without_interpreter
 from dstui.job.flags import Flags
+from dstui.job.frameworks import own_command
 from dstui.job.launcher_options import launched_words, launcher_flags, node_launcher_flags
-from dstui.job.launchers import DEFAULT_PORT, FACTORY_PROGRAMS, split_command
+from dstui.job.launchers import DEFAULT_PORT, split_command
 from dstui.records.recording import CONSOLE_NAME, Process, Recording
 
 # What a second try may change and still be the same work.
@@ -28,8 +29,8 @@ def command_of(launch: Launch, recording: Recording | None, runner: Process | No
     typed = recording.started.command or ()
     script = script[1:] if script[:1] == ("-m",) and launch.launchers else script  # deepspeed spells it --module
     outermost = runner or next(iter(launch.launchers), launch.solo)
-    if start := next((n + 1 for n, word in enumerate(typed) if os.path.basename(word) in FACTORY_PROGRAMS), None):
-        return JobCommand(typed[: start - 1], typed[start - 1 :])
+    if own := own_command(typed):
+        return own
     if not script and outermost:
         script = without_interpreter(outermost.seen.argv)
     if script and (launcher := _before(typed, script)) is not None:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from dstui.common.clues import ParsedLog
 from dstui.diagnose.file_names import job_ids, ranks_of_files
+from dstui.job.frameworks import is_pipeline_step
 
 _STARTED = re.compile(r"(\d{14})_rank\d+\.log")
 _SAME_START = 120  # seconds between the nodes of one launch
@@ -44,5 +45,5 @@ def _belongs_to_newer(log: ParsedLog, logs: tuple[ParsedLog, ...], newest: float
     """A pipeline's first step, or the quiet one of stdout and stderr, may be days older than the rest of its run."""
     stem = os.path.splitext(log.name)[0]
     recent = [other for other in logs if newest - (other.modified or 0) <= _LONG_AGO]
-    in_pipeline = any(b"---=== Running Step" in other.tail for other in recent) and log.name.endswith("training.log")
+    in_pipeline = is_pipeline_step(log.name, [other.tail for other in recent])
     return in_pipeline or any(os.path.splitext(other.name)[0] == stem for other in recent)

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from datetime import date
 
 from dstui.common.clues import Error, PrintedConfig, Stated
 from dstui.common.errors import InputError
@@ -12,9 +11,7 @@ from dstui.diagnose.launch import Launch
 from dstui.job.config import JobConfig
 from dstui.job.documents import read_document
 from dstui.job.files import ANYWHERE, COPIES, NEAR, Files
-from dstui.job.reading import understood
-
-_CHAT_RENAME = date(2023, 8, 17)
+from dstui.job.reading import read_config
 
 
 def job_of(launch: Launch, state: HostEvidence) -> JobConfig:
@@ -41,4 +38,4 @@ def job_of(launch: Launch, state: HostEvidence) -> JobConfig:
         fix_folder=state.fix_folder,
     )
     paths = [frame.path for error in launch.all(Error)[:50] for frame in error.frames]
-    return understood(job, files, paths, old_chat=bool(launch.stamps) and launch.stamps[0].date() < _CHAT_RENAME)
+    return read_config(job, files, paths, launch.stamps[0].date() if launch.stamps else None)

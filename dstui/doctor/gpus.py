@@ -123,6 +123,4 @@ def gpu_memory(plan: Plan) -> Outcome:
 
 def _estimate_is_sure(job: JobConfig) -> bool:
     """A script may freeze or quantise the model in its own code."""
-    if not job.model or job.model.guessed or job.stack.name in (None, "accelerate"):
-        return False
-    return not (job.stack.is_trainer and job.script.mentions("peft", "requires_grad"))
+    return job.model is not None and not job.model.guessed and not job.framework.may_freeze_model(job)

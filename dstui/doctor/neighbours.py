@@ -10,6 +10,7 @@ from dstui.job.config import JobConfig
 from dstui.job.launchers import DEFAULT_PORT, asked_port, launcher_of, port_flag
 from dstui.probes import ports, procfs, roles
 from dstui.records.diagnosis import Fix
+from dstui.records.watch import CheckStatus
 
 
 def port(plan: Plan) -> Outcome:
@@ -22,7 +23,7 @@ def port(plan: Plan) -> Outcome:
         return Outcome(OK, f"Port {number} is free.")
     holder = ports.holder_of(listening[number])
     by = f" by pid {holder} ({_command(holder)})" if holder else ""
-    status = FAIL if _needs_that_port(job) else WARN
+    status: CheckStatus = FAIL if _needs_that_port(job) else WARN
     return Outcome(status, f"Port {number} is in use{by}.", [another_port(job, number, listening)])
 
 

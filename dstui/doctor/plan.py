@@ -12,9 +12,10 @@ from dstui.common.frozen import frozen
 from dstui.job.command import JobCommand, as_count
 from dstui.job.config import JobConfig
 from dstui.job.files import Files
+from dstui.job.frameworks import launching_framework
 from dstui.job.hostfile import hosts_of
-from dstui.job.launchers import asked_gpus, asked_ranks, is_factory, launcher_of, split_command
-from dstui.job.reading import understood
+from dstui.job.launchers import asked_gpus, asked_ranks, launcher_of, split_command
+from dstui.job.reading import read_config
 from dstui.probes import host
 from dstui.probes.cgroup import cgroup_of
 from dstui.probes.gpu.registry import VENDORS
@@ -53,7 +54,7 @@ class Plan:
     @property
     def launches(self) -> bool:
         """It tells whether the command shows its launcher. A wrapper script does not."""
-        return bool(self.job.command and (launcher_of(self.job.command) or is_factory(self.job.command)))
+        return bool(self.job.command and (launcher_of(self.job.command) or launching_framework(self.job.command)))
 
     @property
     def on_cpu(self) -> bool:
@@ -94,7 +95,7 @@ def make_plan(
     cgroup = cgroup_of(os.getpid())
     limit = host.binding_limit(cgroup)
     plan = Plan(
-        job=understood(job, Files(folders)),
+        job=read_config(job, Files(folders)),
         gpus=gpus,
         gpu_problem=gpu_problem,
         gpu_vendor=vendor,
@@ -130,7 +131,7 @@ def _sizes(plan: Plan, parts: JobCommand) -> tuple[int | None, int | None]:
 
 def _requested_layout(job: JobConfig, parts: JobCommand) -> tuple[int | None, int | None]:
     """It returns the number of ranks on a host, and the number of hosts."""
-    if is_factory(parts) and not launcher_of(parts):
+    if launching_framework(parts) and not launcher_of(parts):
         return as_count(job.variables.get("NPROC_PER_NODE")), as_count(job.variables.get("NNODES")) or 1
     if job.accelerate and not parts.launcher_flags.has("--num_machines"):
         hosts = as_count(job.accelerate.get("num_machines")) or 1

@@ -16,6 +16,7 @@ from dstui.job.memory import checkpoint_size
 from dstui.logs import phases
 from dstui.probes import host
 from dstui.records.diagnosis import Fix
+from dstui.records.watch import CheckStatus
 
 _FEWEST_CHANNELS = 2
 _SHM_FLOOR = 500 * MIB
@@ -57,7 +58,7 @@ def host_memory(plan: Plan) -> Outcome:
     loaded = _loaded_whole(job)
     more = more_memory(plan.environment, total, plan.cgroup, offloaded)
     if offloaded and offloaded > free:
-        status = FAIL if _offload_cannot_fit(job, offloaded, total) else WARN
+        status: CheckStatus = FAIL if _offload_cannot_fit(job, offloaded, total) else WARN
         fixes = [more, *use_less_memory(job, phases.SETTING_UP, certain=False)]
         return Outcome(status, f"{has}, and offload needs an estimated {size(offloaded)}.", fixes)
     if loaded and loaded > free:

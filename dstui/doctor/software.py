@@ -13,8 +13,9 @@ from dstui.job.command import JobCommand
 from dstui.job.command_lines import is_python, launcher_in
 from dstui.job.config import JobConfig
 from dstui.job.files import Files
-from dstui.job.launchers import FACTORY_PROGRAMS
+from dstui.job.frameworks import PROGRAMS
 from dstui.records.diagnosis import Fix
+from dstui.records.watch import CheckStatus
 
 # Importing torch takes seconds, and finding it does not.
 _FIND_TORCH = "import sys, importlib.util as u; del sys.path[0]; print(u.find_spec('torch').origin)"
@@ -25,7 +26,7 @@ def ds_config(plan: Plan) -> Outcome:
     if job.problems:
         return _unreadable_config(job)
     if found := conflicts(job):
-        status = FAIL if any(conflict.fatal for conflict in found) else WARN
+        status: CheckStatus = FAIL if any(conflict.fatal for conflict in found) else WARN
         detail = " ".join(conflict.text for conflict in found)
         fixes = [fix for conflict in found for fix in conflict.fixes]
         return Outcome(status, detail, fixes)
@@ -34,9 +35,9 @@ def ds_config(plan: Plan) -> Outcome:
 
 def _unreadable_config(job: JobConfig) -> Outcome:
     # A shell command may make the file first, and a script's default may never be used.
-    named = job.given(job.stack.config) or not job.option(job.stack.config)
+    named = job.given(job.framework.config_flag) or not job.option(job.framework.config_flag)
     may_be_made_first = job.command and job.command.written_in and "no such file" in job.problems[0]
-    status = FAIL if named and not may_be_made_first else WARN
+    status: CheckStatus = FAIL if named and not may_be_made_first else WARN
     fix = Fix("Correct the file, or its path", "A relative path starts at the current directory.")
     return Outcome(status, " ".join(f"{problem}." for problem in job.problems), [fix])
 
@@ -99,7 +100,7 @@ def _major(version: str) -> str:
 def interpreter_of(command: JobCommand | None) -> str | None:
     """It returns the Python that the launcher runs on, which is also the ranks'."""
     for word in [*(command.argv if command else ()), "deepspeed", "python3"]:
-        is_launcher = launcher_in([word]) or os.path.basename(word) in FACTORY_PROGRAMS
+        is_launcher = launcher_in([word]) or os.path.basename(word) in PROGRAMS
         if (is_python(word) or is_launcher) and (path := shutil.which(word)):
             if is_python(word):
                 return path

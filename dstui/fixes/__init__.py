@@ -1,1 +1,1 @@
-"""The job's own command, changed."""
+"""This package turns edits of a job into fixes, with their diffs and commands."""

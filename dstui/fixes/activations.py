@@ -1,73 +1,95 @@
-"""Fixes that make a step hold less: a smaller batch, checkpointing, shorter sequences, 16 bits."""
+"""These fixes make a step hold less: a smaller batch, checkpointing, shorter sequences, 16 bits."""
 
 from dataclasses import replace
 
 from dstui.fixes.change import changed
 from dstui.job.command import as_count
 from dstui.job.config import MICRO, STEPS, JobConfig
-from dstui.job.edits import with_batch, with_config_value, with_option
-from dstui.job.stacks import CHAT, FACTORY
+from dstui.job.edits import with_batch, with_option
 from dstui.records.diagnosis import RESULT, SPEED, Fix
 
 _SHORTEST = 128
+_FEWER_EXPERIENCES = "Fewer experiences are generated between updates."
 
 
 def smaller_batch(job: JobConfig) -> Fix | None:
-    stack, batch = job.stack, job.micro_batch
-    if batch == 1 and stack.generation and (generated := job.count(stack.generation) or 1) > 1:
-        fix = Fix(
-            f"Lower the generation batch from {generated} to {generated // 2}",
-            "Fewer experiences are generated between updates.",
-            effect=RESULT,
-        )
-        return changed(fix, job, _with_halved(job, (stack.generation,)))
+    batch = job.micro_batch
     if batch == 1:
-        return None
-    if not batch or (not stack.batch and job.config and job.config.get(MICRO) == "auto"):
+        return _smaller_generation_batch(job)
+    if not batch or _script_fills_in_batch(job):
         return _in_words(job)
-    steps = job.accumulation or 1
-    smaller = next(size for size in range(min(batch // 2, 4096), 0, -1) if batch * steps % size == 0)
-    new_steps = batch * steps // smaller
-    edited = _with_halved(with_option(job, stack.batch, smaller) if stack.batch else job, stack.evaluation)
-    if stack.generation and (generated := job.count(stack.generation) or 0):
-        edited = with_option(edited, stack.generation, smaller if generated == batch else max(1, generated // 2))
-    edited, kept = with_batch(edited, smaller, new_steps)
+    per_update = batch * (job.accumulation or 1)
+    smaller = next(size for size in range(min(batch // 2, 4096), 0, -1) if per_update % size == 0)
+    edited, keeps_global_batch = with_batch(_with_batch_flags(job, smaller), smaller, per_update // smaller)
+    return changed(_batch_fix(job, batch, smaller, keeps_global_batch), job, edited)
+
+
+def _script_fills_in_batch(job: JobConfig) -> bool:
+    return not job.framework.batch_flag and job.config is not None and job.config.get(MICRO) == "auto"
+
+
+def _smaller_generation_batch(job: JobConfig) -> Fix | None:
+    flag = job.framework.generation_batch_flag
+    generated = job.count(flag) or 1
+    if not flag or generated == 1:
+        return None
+    fix = Fix(f"Lower the generation batch from {generated} to {generated // 2}", _FEWER_EXPERIENCES, effect=RESULT)
+    return changed(fix, job, with_option(job, flag, generated // 2))
+
+
+def _with_batch_flags(job: JobConfig, smaller: int) -> JobConfig:
+    """The batches for evaluation and generation shrink with that for training."""
+    framework = job.framework
+    edited = with_option(job, framework.batch_flag, smaller) if framework.batch_flag else job
+    edited = _with_halved(edited, framework.evaluation_batch_flags)
+    flag = framework.generation_batch_flag
+    if flag and (generated := job.count(flag)):
+        edited = with_option(edited, flag, smaller if generated == job.micro_batch else max(1, generated // 2))
+    return edited
+
+
+def _batch_fix(job: JobConfig, batch: int, smaller: int, keeps_global_batch: bool) -> Fix:
+    framework = job.framework
+    keeps_result = keeps_global_batch
+    details = _on_the_batch(job, batch, smaller, keeps_global_batch)
+    if (configured := as_count(job.setting(MICRO))) and configured != batch:
+        details.append(f"The config said {configured}: check which of the two the script's loader uses.")
+        keeps_result = False
+    is_heeded = bool(framework.batch_flag) or job.script.batch_from_config
+    if not is_heeded:
+        details.append("If the script builds its own DataLoader, lower that one's batch too.")
+    if framework.generation_batch_flag and job.count(framework.generation_batch_flag) != batch:
+        details.append(_FEWER_EXPERIENCES)
+        keeps_result = False
+    title = f"Lower the batch per GPU from {batch} to {smaller}"
+    if not keeps_result:
+        return Fix(title, " ".join(details), effect=RESULT)
+    return Fix(title, " ".join(details), effect=SPEED, unattended=is_heeded)
+
+
+def _on_the_batch(job: JobConfig, batch: int, smaller: int, keeps_global_batch: bool) -> list[str]:
+    """The sentences say where the batch came from, and what becomes of the global batch."""
     details = []
-    if stack.batch and job.given(stack.batch) is None:
-        details.append(f"The command has no batch flag, so {stack.name or 'the script'} used {batch}.")
-    if not kept:
+    if job.framework.batch_flag and job.given(job.framework.batch_flag) is None:
+        details.append(f"The command has no batch flag, so {job.framework.name or 'the script'} used {batch}.")
+    if not keeps_global_batch:
         details.append(
             "This shrinks the global batch too, unless you raise the script's gradient accumulation to match."
         )
-    elif job.accumulation:
+    elif steps := job.accumulation:
+        new_steps = batch * steps // smaller
         total = f" of {batch * steps * job.data_parallel}" if job.data_parallel else ""
         details.append(f"Accumulation goes from {steps} to {new_steps}, so the global batch{total} stays the same.")
     else:
         details.append("The global batch stays the same.")
-    heeded = bool(stack.batch) or job.script.batch_from_config
-    if (configured := as_count(job.setting(MICRO))) and configured != batch:
-        details.append(f"The config said {configured}: check which of the two the script's loader uses.")
-        kept = False
-    if not heeded:
-        details.append("If the script builds its own DataLoader, lower that one's batch too.")
-    if stack.generation and job.count(stack.generation) != batch:
-        details.append("Fewer experiences are generated between updates.")
-        kept = False
-    title = f"Lower the batch per GPU from {batch} to {smaller}"
-    return changed(
-        Fix(title, " ".join(details), effect=SPEED if kept else RESULT, unattended=kept and heeded), job, edited
-    )
+    return details
 
 
 def smaller_evaluation_batch(job: JobConfig) -> Fix:
-    edited = _with_halved(job, job.stack.evaluation)
+    edited = _with_halved(job, job.framework.evaluation_batch_flags)
     if edited == job:
         detail = "Evaluate under torch.no_grad() with a small batch, and move logits to the host as they come."
-        return Fix(
-            "Hold less during evaluation",
-            detail + " With the HF Trainer: eval_accumulation_steps." * job.stack.is_trainer,
-            effect=SPEED,
-        )
+        return Fix("Hold less during evaluation", f"{detail} {job.framework.evaluation_advice}".strip(), effect=SPEED)
     fix = Fix(
         "Halve the evaluation batch",
         "It ran out while evaluating, so training can stay as it is.",
@@ -83,16 +105,11 @@ def checkpointing(job: JobConfig) -> Fix | None:
         "Activations are computed twice and not kept: steps take about a third longer.",
         effect=SPEED,
     )
-    if job.stack.name == FACTORY:
-        off = "--disable_gradient_checkpointing"
+    if off := job.framework.no_checkpointing_flag:
         return changed(fix, job, with_option(job, off, False)) if job.is_on(off) else None
-    flags = job.stack.checkpointing
-    if any(map(job.is_on, (*flags, "--gradient_checkpointing", "--recompute-granularity"))) or (
-        job.script.mentions("gradient_checkpointing_enable") and not flags
-    ):
+    if _has_checkpointing(job) or not job.framework.allows_checkpointing(job):
         return None
-    if job.stack.name == CHAT and job.is_on("--only_optimize_lora"):  # refused together until 2023-08-03
-        return None
+    flags = job.framework.checkpointing_flags
     if not flags:
         return replace(
             fix, detail=f"{fix.detail} For a Hugging Face model, call model.gradient_checkpointing_enable()."
@@ -103,12 +120,19 @@ def checkpointing(job: JobConfig) -> Fix | None:
     return changed(fix, job, edited)
 
 
+def _has_checkpointing(job: JobConfig) -> bool:
+    flags = job.framework.checkpointing_flags
+    if any(job.is_on(flag) for flag in (*flags, *job.shared_flags.checkpointing)):
+        return True
+    return not flags and job.script.mentions("gradient_checkpointing_enable")
+
+
 def shorter_sequences(job: JobConfig) -> Fix | None:
     length = job.sequence_length
     if not length or length < 2 * _SHORTEST:
         return None
-    edited = _with_halved(job, job.stack.lengths)
-    shorter = sum((job.count(flag) or 0) // 2 for flag in job.stack.lengths)
+    edited = _with_halved(job, job.framework.length_flags)
+    shorter = sum((job.count(flag) or 0) // 2 for flag in job.framework.length_flags)
     fix = Fix(
         f"Shorten the sequences from {length} to {shorter} tokens",
         "Longer examples are cut off.",
@@ -118,11 +142,11 @@ def shorter_sequences(job: JobConfig) -> Fix | None:
 
 
 def half_precision(job: JobConfig) -> Fix | None:
-    if job.precision != "fp32" or not job.stack.is_trainer:
+    if job.precision != "fp32":
         return None
-    edited = with_option(job, "--bf16")
-    if job.config and job.config.get("bf16.enabled") != "auto":
-        edited = with_config_value(edited, "bf16.enabled", "auto")
+    edited = job.framework.from_fp32_to_bf16(job)
+    if not edited:
+        return None
     fix = Fix("Train in bf16, not fp32", "It halves the activations, and needs an A100 or newer.", effect=RESULT)
     return changed(fix, job, edited)
 

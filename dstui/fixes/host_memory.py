@@ -1,4 +1,4 @@
-"""Fixes for a job that ran out of host memory. None of them adds offload."""
+"""These fixes are for a job that ran out of host memory. None of them adds offload."""
 
 import math
 from dataclasses import replace
@@ -10,7 +10,6 @@ from dstui.fixes.loader import fewer_workers
 from dstui.job.config import OPTIMIZER_DEVICE, PARAMETER_DEVICE, JobConfig
 from dstui.job.edits import with_config_value, with_option
 from dstui.job.memory import estimate, workload_of
-from dstui.job.stacks import CHAT
 from dstui.logs import phases
 from dstui.records.diagnosis import SPEED, Fix
 
@@ -55,13 +54,12 @@ def offload_size(job: JobConfig) -> int | None:
 
 
 def loading_size(job: JobConfig) -> int | None:
-    """With every rank holding the whole model in fp32."""
+    """It assumes that every rank holds the whole model in fp32."""
     return 4 * job.model.parameters * job.local_size if job.model and job.local_size else None
 
 
 def use_less_memory(job: JobConfig, phase: str | None, certain: bool) -> list[Fix]:
-    """Those that fit the phase, or all that may when it is unknown."""
-    trained = phase in (phases.TRAINING, phases.EVALUATING, phases.SAVING)
+    """It returns the fixes that fit the phase, or all that may when it is unknown."""
     detail = "Each worker of each rank can come to hold its own copy of the data set."
     halved = (job.workers or 0) // 2
     workers = fewer_workers(
@@ -86,16 +84,18 @@ def use_less_memory(job: JobConfig, phase: str | None, certain: bool) -> list[Fi
         phases.SETTING_UP: [_less_offload(job), _loading(job)],
         phases.SAVING: [saving if not job.zero or job.zero.stage == 3 else None, _less_offload(job), workers],
     }
-    usual = (
-        [workers, _less_offload(job), growth]
-        if trained
-        else [_less_offload(job), _loading(job), workers, _preparing(job)]
-    )
-    return list(filter(None, by_phase.get(phase, usual)))
+    if phase in by_phase:
+        fixes = by_phase[phase]
+    elif phase in (phases.TRAINING, phases.EVALUATING):
+        fixes = [workers, _less_offload(job), growth]
+    else:
+        fixes = [_less_offload(job), _loading(job), workers, _preparing(job)]
+    return [fix for fix in fixes if fix]
 
 
 def _loading(job: JobConfig) -> Fix:
-    ranks, copies = job.local_size, loading_size(job)
+    ranks = job.local_size
+    copies = loading_size(job)
     held = f"{words.plural(ranks, 'copy', 'copies')}" if ranks else "one copy for each rank"
     detail = (
         f"If each rank loads the whole model before it is partitioned, the host holds {held}"
@@ -120,22 +120,26 @@ def _preparing(job: JobConfig) -> Fix:
 
 
 def _less_offload(job: JobConfig) -> Fix | None:
-    zero, edited = job.zero, job
+    zero, framework = job.zero, job.framework
     if not zero or not zero.offloaded:
         return None
-    everything = zero.offloaded == 1 or job.stack.name == CHAT
-    if job.command and job.stack.offload and job.command.has(job.stack.offload) and everything:
-        edited = replace(job, command=job.command.without_flag(job.stack.offload))
-    if job.stack.name != CHAT:
+    ends_offload = zero.offloaded == 1 or framework.offload_flag_moves_parameters
+    edited = _without_offload_flag(job) if ends_offload else job
+    if framework.builds_config:
+        lower = edited.zero
+    else:
         edited = with_config_value(edited, OPTIMIZER_DEVICE if zero.offloaded == 1 else PARAMETER_DEVICE, "none")
-    work, lower = (
-        workload_of(job),
-        edited.zero if job.stack.name == CHAT else replace(zero, offloaded=zero.offloaded - 1),
-    )
-    needs = (
-        f" Each GPU must then hold an estimated {size(estimate(work, lower).peak)}."
-        if work and lower
-        else " The GPUs must have room for it."
-    )
-    title = f"Keep the {'optimizer' if everything else 'weights'} on the GPUs"
-    return changed(Fix(title, f"Offload takes host memory, much of it pinned.{needs}", effect=SPEED), job, edited)
+        lower = replace(zero, offloaded=zero.offloaded - 1)
+    if lower and (work := workload_of(job)):
+        needs = f"Each GPU must then hold an estimated {size(estimate(work, lower).peak)}."
+    else:
+        needs = "The GPUs must have room for it."
+    title = f"Keep the {'optimizer' if ends_offload else 'weights'} on the GPUs"
+    return changed(Fix(title, f"Offload takes host memory, much of it pinned. {needs}", effect=SPEED), job, edited)
+
+
+def _without_offload_flag(job: JobConfig) -> JobConfig:
+    flag = job.framework.offload_flag
+    if job.command and flag and job.command.has(flag):
+        return replace(job, command=job.command.without_flag(flag))
+    return job

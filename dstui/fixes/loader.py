@@ -1,4 +1,4 @@
-"""Fewer DataLoader workers, which take host memory, /dev/shm and file descriptors."""
+"""This fix lowers the number of DataLoader workers, which take host memory, /dev/shm and file descriptors."""
 
 from dstui.fixes.change import changed
 from dstui.job.config import JobConfig
@@ -15,12 +15,12 @@ _NEED_WORKERS = {
 
 
 def fewer_workers(job: JobConfig, title: str, detail: str, workers: int, unattended: bool) -> Fix | None:
-    if not job.stack.workers or not job.workers:
+    if not job.framework.workers_flag or not job.workers:
         return None
     fix = Fix(title, f"{detail} Loading gets slower.", effect=SPEED, unattended=unattended)
-    edited = with_option(job, job.stack.workers, workers)
+    edited = with_option(job, job.framework.workers_flag, workers)
     if not workers:
-        edited = _without_worker_options(edited, job.stack.workers)
+        edited = _without_worker_options(edited, job.framework.workers_flag)
     return changed(fix, job, edited)
 
 

@@ -1,14 +1,14 @@
-"""The lowest ZeRO stage or offload with which the weights and the optimizer's state fit."""
+"""This module finds the lowest ZeRO stage or offload with which the weights and the optimizer's state fit."""
 
 from dataclasses import replace
+from typing import Literal
 
 from dstui.common import words
 from dstui.common.frozen import frozen
 from dstui.fixes.change import changed
 from dstui.job.config import JobConfig, Zero
 from dstui.job.edits import with_zero
-from dstui.job.memory import Estimate, estimate, workload_of
-from dstui.job.stacks import CHAT, MEGATRON
+from dstui.job.memory import Estimate, Workload, estimate, workload_of
 from dstui.records.diagnosis import RESULT, SPEED, Fix
 
 _LADDER = (Zero(0), Zero(1), Zero(2), Zero(3), Zero(2, 1), Zero(3, 1), Zero(3, 2))
@@ -17,6 +17,14 @@ _SPLITS = {
     1: "the optimizer's state",
     2: "the optimizer's state and the gradients",
     3: "weights, gradients and the optimizer's state",
+}
+
+_Fit = Literal["fits", "unknown", "exceeds_gpu", "exceeds_host"]
+_FIT_WORDS: dict[_Fit, str] = {
+    "fits": "fits",
+    "unknown": "",
+    "exceeds_gpu": "too much for the GPU",
+    "exceeds_host": "too much for the host",
 }
 
 
@@ -32,73 +40,91 @@ def current_estimate(job: JobConfig) -> Estimate | None:
 
 
 def state_fixes(job: JobConfig, hardware: Hardware, to_free: int = 0) -> list[Fix]:
-    """A stage and an offload, as far as each helps. `to_free` is the least that is worth the change."""
-    work, options = workload_of(job), _options(job)
-    if not work:
-        staged = [zero for zero in options if not zero.offloaded and zero.stage >= 2]
-        chosen = staged[:1] + [zero for zero in options if zero.offloaded][:1]
-        return [_fix(job, zero, None, hardware) for zero in chosen] or [_more_gpus(job)]
-    estimates = {zero: estimate(work, zero) for zero in _LADDER}
-    now = estimate(work, job.zero or Zero(0))
-    enough = [
-        zero
-        for zero in options
-        if _verdict(estimates[zero], zero, hardware) in ("fits", "") and now.peak - estimates[zero].peak > to_free
-    ]
-    if not hardware.gpu:  # which is enough is unknown, so start where most is gained
-        enough = [zero for zero in enough if zero.stage >= 2]
-    chosen = [zero for zero in enough if not zero.offloaded][:1] + [zero for zero in enough if zero.offloaded][:1]
-    first, *others = [_fix(job, zero, estimates[zero], hardware) for zero in chosen] or [_more_gpus(job)]
-    rows = [(job.zero, now, "now")] if job.zero else []
-    rows += [(zero, estimates[zero], _verdict(estimates[zero], zero, hardware)) for zero in options]
-    return [replace(first, table=_table(job, rows)), *others]
+    """It offers a stage and an offload, as far as each helps. `to_free` is the least that is worth the change."""
+    work = workload_of(job)
+    options = _options(job)
+    helpful = _helpful(job, work, options, hardware, to_free) if work else options
+    if not work or not hardware.gpu:  # which is enough is unknown, so start where most is gained
+        helpful = [zero for zero in helpful if zero.stage >= 2]
+    fixes = [_fix(job, zero, work, hardware) for zero in _lowest_of_each_kind(helpful)] or [_more_gpus(job)]
+    if work:
+        fixes[0] = replace(fixes[0], table=_table(job, work, options, hardware))
+    return fixes
 
 
 def _options(job: JobConfig) -> list[Zero]:
-    """Those beyond the present setting that this job can take."""
+    """It returns the settings beyond the present one that this job can take."""
+    if job.given("--fsdp"):
+        return []
     now = job.zero or Zero(0)
-    options = [zero for zero in _LADDER if zero != now and zero.stage >= now.stage and zero.offloaded >= now.offloaded]
+    return [zero for zero in _LADDER if _goes_further(job, now, zero) and _is_allowed(job, zero)]
+
+
+def _goes_further(job: JobConfig, now: Zero, zero: Zero) -> bool:
+    if zero == now or zero.stage < now.stage or zero.offloaded < now.offloaded:
+        return False
     if (job.data_parallel or job.local_size) == 1:  # there is nothing to split across
-        options = [zero for zero in options if zero.offloaded > now.offloaded]
-    if job.stack.name == CHAT:  # its one switch offloads all that the stage can
-        options = [zero for zero in options if zero != Zero(3, 1)]
-        options = [zero for zero in options if zero != Zero(2, 1) or not job.is_on("--enable_hybrid_engine")]
-    if job.stack.name == MEGATRON and not job.is_on("--no-pipeline-parallel"):
-        options = [zero for zero in options if zero.stage < 2]
-    return [] if job.stack.name == "Megatron" or job.given("--fsdp") else options
+        return zero.offloaded > now.offloaded
+    return True
 
 
-def _verdict(needs: Estimate, zero: Zero, hardware: Hardware) -> str:
+def _is_allowed(job: JobConfig, zero: Zero) -> bool:
+    if zero.stage >= 2 and job.framework.uses_pipeline(job):
+        return False
+    return job.framework.allows_zero(job, zero)
+
+
+def _helpful(job: JobConfig, work: Workload, options: list[Zero], hardware: Hardware, to_free: int) -> list[Zero]:
+    now = estimate(work, job.zero or Zero(0))
+    helpful = []
+    for zero in options:
+        needs = estimate(work, zero)
+        if _fit(needs, zero, hardware) in ("fits", "unknown") and now.peak - needs.peak > to_free:
+            helpful.append(zero)
+    return helpful
+
+
+def _lowest_of_each_kind(options: list[Zero]) -> list[Zero]:
+    without_offload = [zero for zero in options if not zero.offloaded]
+    with_offload = [zero for zero in options if zero.offloaded]
+    return [kind[0] for kind in (without_offload, with_offload) if kind]
+
+
+def _fit(needs: Estimate, zero: Zero, hardware: Hardware) -> _Fit:
     if hardware.gpu and needs.peak > _ROOM * hardware.gpu:
-        return "too much for the GPU"
+        return "exceeds_gpu"
     if zero.offloaded and hardware.host and needs.host > hardware.host:
-        return "too much for the host"
-    return "fits" if hardware.gpu else ""
+        return "exceeds_host"
+    return "fits" if hardware.gpu else "unknown"
 
 
-def _fix(job: JobConfig, zero: Zero, needs: Estimate | None, hardware: Hardware) -> Fix:
+def _fix(job: JobConfig, zero: Zero, work: Workload | None, hardware: Hardware) -> Fix:
+    needs = estimate(work, zero) if work else None
+    fix = _offload_fix(job, zero, needs, hardware) if zero.offloaded else _stage_fix(job, zero, needs)
+    return changed(fix, job, with_zero(job, zero))
+
+
+def _stage_fix(job: JobConfig, zero: Zero, needs: Estimate | None) -> Fix:
     gpus = job.data_parallel or job.local_size
-    each = f" By the estimate, they then take {words.size(needs.peak)} of each GPU." if needs else ""
-    if not zero.offloaded:
-        title = f"Raise the ZeRO stage {f'from {job.zero.stage} ' if job.zero else ''}to {zero.stage}"
-        alone = "" if gpus else " On a single GPU it saves nothing."
-        detail = (
-            f"Splits {_SPLITS[zero.stage]} across the {f'{gpus} ' if gpus else ''}GPUs, for more "
-            f"communication.{each}{alone}"
-        )
+    across = f"{gpus} GPUs" if gpus else "GPUs"
+    detail = f"Splits {_SPLITS[zero.stage]} across the {across}, for more communication."
+    if needs:
+        detail += f" By the estimate, they then take {words.size(needs.peak)} of each GPU."
+    if not gpus:
+        detail += " On a single GPU it saves nothing."
+    change = f"from {job.zero.stage} to {zero.stage}" if job.zero else f"to {zero.stage}"
+    return Fix(f"Raise the ZeRO stage {change}", detail, effect=SPEED)
+
+
+def _offload_fix(job: JobConfig, zero: Zero, needs: Estimate | None, hardware: Hardware) -> Fix:
+    moved = "the optimizer and the weights" if zero.offloaded == 2 else "the optimizer"
+    if needs:
+        amount = f"an estimated {words.size(needs.host)} of host memory"
     else:
-        title = (
-            f"Offload the optimizer{' and the weights' * (zero.offloaded == 2)} to host memory, at stage {zero.stage}"
-        )
-        amount = (
-            f"an estimated {words.size(needs.host)} of host memory"
-            if needs
-            else "16 bytes or more of host memory for each trained parameter"
-        )
-        host = f"; the host has {words.size(hardware.host)}" if hardware.host else ": check with `free -h`"
-        detail = f"Steps take several times longer, and it needs {amount}{host}."
-        detail += " DeepSpeed-Chat from before 2023-05-26 refuses --offload." * (job.stack.name == CHAT)
-    return changed(Fix(title, detail, effect=SPEED), job, with_zero(job, zero))
+        amount = "16 bytes or more of host memory for each trained parameter"
+    host = f"; the host has {words.size(hardware.host)}" if hardware.host else ": check with `free -h`"
+    detail = f"Steps take several times longer, and it needs {amount}{host}. {job.framework.offload_advice}".strip()
+    return Fix(f"Offload {moved} to host memory, at stage {zero.stage}", detail, effect=SPEED)
 
 
 def _more_gpus(job: JobConfig) -> Fix:
@@ -112,11 +138,13 @@ def _more_gpus(job: JobConfig) -> Fix:
     )
 
 
-def _table(job: JobConfig, rows: list[tuple[Zero, Estimate, str]]) -> tuple[str, ...]:
+def _table(job: JobConfig, work: Workload, options: list[Zero], hardware: Hardware) -> tuple[str, ...]:
     assert job.model
-    lines = [f"{f'Estimates, {words.count(job.model.parameters)} parameters':<28}{'each GPU':>10}{'host':>11}"]
-    lines += [
-        f"{zero!s:<28}{words.size(needs.peak):>10}{words.size(needs.host):>11}  {said}".rstrip()
-        for zero, needs, said in rows
-    ]
+    rows = [(job.zero, "now")] if job.zero else []
+    rows += [(zero, _FIT_WORDS[_fit(estimate(work, zero), zero, hardware)]) for zero in options]
+    heading = f"Estimates, {words.count(job.model.parameters)} parameters"
+    lines = [f"{heading:<28}{'each GPU':>10}{'host':>11}"]
+    for zero, remark in rows:
+        needs = estimate(work, zero)
+        lines.append(f"{zero!s:<28}{words.size(needs.peak):>10}{words.size(needs.host):>11}  {remark}".rstrip())
     return tuple(lines)

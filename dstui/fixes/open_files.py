@@ -1,4 +1,4 @@
-"""A higher limit on open files."""
+"""This fix raises the limit on open files."""
 
 from dstui.fixes.change import with_limit
 from dstui.job.config import JobConfig

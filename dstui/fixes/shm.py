@@ -1,4 +1,4 @@
-"""More shared memory, in the form for the environment at hand."""
+"""These fixes give a job more shared memory, in the form for the environment at hand."""
 
 import math
 from dataclasses import replace
@@ -10,12 +10,15 @@ from dstui.job.config import JobConfig
 from dstui.records.diagnosis import SPEED, Fix
 
 NCCL_CHANNEL = 9_637_888  # bytes for each receiving connection, where GPUs have no direct link
-_CHANNELS, _BATCHES_IN_FLIGHT, _BATCH = 64, 2, 128 * MIB  # generous guesses
+# These three are generous guesses.
+_CHANNELS = 64
+_BATCHES_IN_FLIGHT = 2
+_BATCH = 128 * MIB
 _LIMIT = "What is put there counts against the memory limit."
 
 
 def wanted_size(total: int | None, ranks: int | None, workers: int | None, memory: int | None) -> tuple[int, str]:
-    """In GiB, and how it comes about."""
+    """It returns the size in GiB, and how it comes about."""
     nccl = (ranks or 0) * _CHANNELS * NCCL_CHANNEL
     loaders = (ranks or 0) * (workers or 0) * _BATCHES_IN_FLIGHT * _BATCH
     computed = max(8, math.ceil((nccl + loaders) / GIB))
@@ -24,16 +27,24 @@ def wanted_size(total: int | None, ranks: int | None, workers: int | None, memor
         return doubled, "That is twice what proved too small."
     if capped < computed:
         return capped, "That is half of the job's memory."
-    parts = [f"{size(nccl)} for NCCL on {ranks} ranks"] * bool(nccl)
-    parts += [f"{size(loaders)} for {workers} workers each"] * bool(loaders)
-    return capped, f"That covers an estimated {' and '.join(parts)}." if parts else ""
+    return capped, _what_it_covers(nccl, ranks, loaders, workers)
+
+
+def _what_it_covers(nccl: int, ranks: int | None, loaders: int, workers: int | None) -> str:
+    parts = []
+    if nccl:
+        parts.append(f"{size(nccl)} for NCCL on {ranks} ranks")
+    if loaders:
+        parts.append(f"{size(loaders)} for {workers} workers each")
+    return f"That covers an estimated {' and '.join(parts)}." if parts else ""
 
 
 def shm_fixes(environment: str | None, own_mount: bool, total: int | None, gib: int, why: str = "") -> list[Fix]:
     """`environment` is None for a log alone."""
     had = f"It has {size(total)} now." if total else "Docker gives 64 MiB by default; `df -h /dev/shm` shows yours."
     remount = f"mount -o remount,size={gib}G /dev/shm"
-    diff = (*[f"- /dev/shm: {size(total or 0)}"] * bool(total), f"+ /dev/shm: {gib} GiB")
+    removed = [f"- /dev/shm: {size(total)}"] if total else []
+    diff = (*removed, f"+ /dev/shm: {gib} GiB")
 
     def fix(title: str, detail: str, command: str) -> Fix:
         return Fix(title, detail, command, diff=diff)
@@ -86,16 +97,18 @@ def shm_fixes(environment: str | None, own_mount: bool, total: int | None, gib: 
     }
     is_private = own_mount and (environment, total) != ("docker", 64 * MIB)
     first, *others = [private] if is_private else by_environment.get(environment, [bare, leftovers])
-    return [replace(first, detail=" ".join(filter(None, [had, first.detail, why, _LIMIT]))), *others]
+    return [replace(first, detail=" ".join(part for part in (had, first.detail, why, _LIMIT) if part)), *others]
 
 
 def shm_stopgaps(job: JobConfig, loader: bool, nccl: bool, certain: bool) -> list[Fix]:
-    """What works without a restart of the container."""
-    title, detail = "Until then, load data without workers", "DataLoader workers hand batches over through /dev/shm."
-    workers = fewer_workers(job, title, detail, 0, unattended=certain)
-    fixes = [workers or Fix(title, f"{detail} Set num_workers=0. Loading gets slower.", effect=SPEED)] * bool(
-        workers or loader
-    )
+    """These fixes work without a restart of the container."""
+    title = "Until then, load data without workers"
+    detail = "DataLoader workers hand batches over through /dev/shm."
+    fixes = []
+    if without_workers := fewer_workers(job, title, detail, 0, unattended=certain):
+        fixes.append(without_workers)
+    elif loader:
+        fixes.append(Fix(title, f"{detail} Set num_workers=0. Loading gets slower.", effect=SPEED))
     if nccl:
         detail = "Its traffic then takes a slower route, over sockets or InfiniBand. This does nothing for DataLoaders."
         fix = Fix("Until then, keep NCCL out of /dev/shm", detail, effect=SPEED)

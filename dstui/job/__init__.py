@@ -1,1 +1,1 @@
-"""What a job is: its command, its configuration files, its stack and its model."""
+"""This package knows what a job is: its command, its configuration files, its framework and its model."""

@@ -1,7 +1,7 @@
-"""A job's command line, edits to it, and safe quoting."""
+"""This module holds a job's command line, the edits to it, and safe quoting."""
 
-import os
 import shlex
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import cached_property
@@ -28,7 +28,7 @@ def shell_line(words: Sequence[str]) -> str:
 
 def _bytes(word: str) -> bytes:
     try:
-        return os.fsencode(word)
+        return word.encode(sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
     except UnicodeEncodeError:
         return word.encode(errors="replace")
 
@@ -91,13 +91,13 @@ class JobCommand:
             return self.with_doubt(action, str(error))
 
     def line(self, before: str = "") -> str:
-        """Ready to paste. `before` holds variable assignments or a program to run it under."""
-        parts = [f"cd {quoted(self.directory)} &&" if self.directory else "", before]
-        return " ".join(filter(None, [*parts, shell_line(self.argv)]))
+        """The line is ready to paste. `before` holds variable assignments or a program to run it under."""
+        change_folder = f"cd {quoted(self.directory)} &&" if self.directory else ""
+        return " ".join(part for part in (change_folder, before, shell_line(self.argv)) if part)
 
     @property
     def where_to_edit(self) -> str:
-        """A sentence to append to a fix that changes the command."""
+        """This is a sentence to append to a fix that changes the command."""
         return f" This command is built by {self.written_in}: make the change there." if self.written_in else ""
 
 

@@ -1,19 +1,24 @@
-"""A job's settings, wherever each one stands: in a flag, an arguments file, the DeepSpeed config or the log."""
+"""A JobConfig holds a job's settings, be they in a flag, an arguments file, the DeepSpeed config or the log."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import field
+from typing import Literal
 
 from dstui.common.frozen import frozen
 from dstui.job.command import JobCommand, as_count
 from dstui.job.documents import Document
+from dstui.job.framework import Framework, SharedFlags
 from dstui.job.models import Model
 from dstui.job.script import Script
-from dstui.job.stacks import CHAT, Stack
 
-MICRO, STEPS, TOTAL = "train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "train_batch_size"
+MICRO = "train_micro_batch_size_per_gpu"
+STEPS = "gradient_accumulation_steps"
+TOTAL = "train_batch_size"
 STAGE = "zero_optimization.stage"
-OPTIMIZER_DEVICE, PARAMETER_DEVICE = (f"zero_optimization.offload_{what}.device" for what in ("optimizer", "param"))
+OPTIMIZER_DEVICE = "zero_optimization.offload_optimizer.device"
+PARAMETER_DEVICE = "zero_optimization.offload_param.device"
+OFFLOAD_DEVICES = ("cpu", "nvme")
 # What accelerate calls them, as an option of its own and under `deepspeed_config` in its YAML.
 ACCELERATE_NAMES = {
     STAGE: "zero_stage",
@@ -24,7 +29,8 @@ ACCELERATE_NAMES = {
 _OUTPUT = re.compile(
     r"--(?:save|out|output|(?:\w+[-_])?(?:out|output|save|ckpt|checkpoints?|work|exp)[-_]?(?:dir|path|folder))"
 )
-_LORA_RANKS = ("--lora_dim", "--actor_lora_dim", "--lora_rank", "--lora_r")
+
+Precision = Literal["bf16", "fp16", "fp32"]
 
 
 @frozen
@@ -40,7 +46,8 @@ class Zero:
 class JobConfig:
     command: JobCommand | None = None
     typed: tuple[str, ...] | None = None  # what the user gave dstui, wrappers and all; empty when attached
-    stack: Stack = field(default_factory=Stack)
+    framework: Framework = field(default_factory=Framework)
+    shared_flags: SharedFlags = field(default_factory=SharedFlags)  # of all frameworks
     script: Script = field(default_factory=Script)
     arguments: Document | None = None  # a file in place of flags
     accelerate: Document | None = None
@@ -55,21 +62,25 @@ class JobConfig:
     problems: tuple[str, ...] = ()
 
     def given(self, flag: str | None) -> str | None:
-        """The flag's value, or that of the same key in the arguments file. Empty for a switch."""
+        """It returns the flag's value, or that of the same key in the arguments file. A switch's is empty."""
         if not flag or not self.command:
             return None
         key = flag.lstrip("-")
-        in_file = self.arguments.data.get(key) if self.arguments else None
-        values = [self.command.value(flag), self.command.flags.override(key), None if in_file is None else str(in_file)]
-        return next((value for value in values if value is not None), None)
+        value = self.command.value(flag)
+        if value is None:
+            value = self.command.flags.override(key)
+        if value is None and self.arguments:
+            value = self.arguments.data.get(key)
+        return None if value is None else str(value)
 
     def option(self, flag: str | None) -> str | None:
-        """As `given`, or else its default."""
-        if not flag or self.given(flag) is not None:
-            return self.given(flag)
-        default = self.script.flags.get(flag)
-        default = self.stack.defaults.get(flag) if default is None else default
-        return None if default is None else str(default)
+        """It returns the value that was given, or else the flag's default."""
+        if not flag:
+            return None
+        for value in (self.given(flag), self.script.flags.get(flag), self.framework.defaults.get(flag)):
+            if value is not None:
+                return str(value)
+        return None
 
     def count(self, flag: str | None) -> int | None:
         return as_count(self.option(flag))
@@ -79,15 +90,20 @@ class JobConfig:
         return value is not None and value.lower() not in ("false", "no", "0", "none")
 
     def accelerate_value(self, name: str) -> str | None:
-        on_line = self.command.launcher_flags.value(f"--{name}") if self.command else None
+        if self.command and (on_line := self.command.launcher_flags.value(f"--{name}")):
+            return on_line
         in_file = self.accelerate.get(f"deepspeed_config.{name}") if self.accelerate else None
-        return on_line or (None if in_file is None else str(in_file))
+        return None if in_file is None else str(in_file)
 
     def setting(self, key: str) -> str | None:
-        """A key of the DeepSpeed config, as far as it is known after "auto" has been filled in."""
+        """It returns a key of the DeepSpeed config, as far as that is known after "auto" has been filled in."""
         values = [document.get(key) for document in (self.printed, self.config) if document]
-        values += [self.accelerate_value(ACCELERATE_NAMES[key])] if key in ACCELERATE_NAMES else []
-        return next((str(as_count(value) or value) for value in values if value not in (None, "auto")), None)
+        if key in ACCELERATE_NAMES:
+            values.append(self.accelerate_value(ACCELERATE_NAMES[key]))
+        for value in values:
+            if value not in (None, "auto"):
+                return str(as_count(value) or value)
+        return None
 
     @property
     def whole(self) -> JobCommand | None:
@@ -95,100 +111,155 @@ class JobConfig:
 
     @property
     def config_path(self) -> str | None:
-        return self.accelerate_value("deepspeed_config_file") or self.option(self.stack.config) or None
+        return self.accelerate_value("deepspeed_config_file") or self.option(self.framework.config_flag) or None
+
+    @property
+    def resume_folder(self) -> str | None:
+        """This is the checkpoint that the command line asks to go on from."""
+        return self._on_command_line(self.shared_flags.resume_folder)
+
+    @property
+    def output_folder(self) -> str | None:
+        """This is where the command line tells a framework to write. `output_folders` looks further."""
+        return self._on_command_line(self.shared_flags.output_folder)
 
     @property
     def output_folders(self) -> list[str]:
-        given = [token.name for token in self.command.flags.options] if self.command else []
-        names = [*given, *self.script.flags, *(f"--{key}" for key in (self.arguments.data if self.arguments else ()))]
-        return list(dict.fromkeys(filter(None, (self.option(name) for name in names if _OUTPUT.fullmatch(name)))))
+        flags = [token.name for token in self.command.flags.options] if self.command else []
+        flags += self.script.flags
+        if self.arguments:
+            flags += [f"--{key}" for key in self.arguments.data]
+        folders = [self.option(flag) for flag in flags if self._names_output(flag)]
+        return list(dict.fromkeys(folder for folder in folders if folder))
 
     @property
     def data_parallel(self) -> int | None:
-        flags = ("--ds-sequence-parallel-size", "--context-parallel-size", "--sequence_parallel_size")
-        sequence = max(
-            1, *(self.count(flag) or 1 for flag in flags), as_count(self.setting("sequence_parallel_size")) or 1
-        )
-        return max(1, self.world_size // self.model_parallel // sequence) if self.world_size else None
+        if not self.world_size:
+            return None
+        sizes = [self.count(flag) or 1 for flag in self.shared_flags.sequence_parallel]
+        sizes.append(as_count(self.setting("sequence_parallel_size")) or 1)
+        return max(1, self.world_size // self.model_parallel // max(sizes))
 
     @property
     def model_parallel(self) -> int:
-        return (
-            self.count("--tensor-model-parallel-size") or as_count(self.setting("tensor_parallel.autotp_size")) or 1
-        ) * (self.count("--pipeline-model-parallel-size") or 1)
+        tensor = self._first_count(self.shared_flags.tensor_parallel)
+        tensor = tensor or as_count(self.setting("tensor_parallel.autotp_size")) or 1
+        pipeline = self._first_count(self.shared_flags.pipeline_parallel) or 1
+        return tensor * pipeline
 
     @property
     def nodes(self) -> int:
-        return max(1, (self.world_size or 1) // (self.local_size or self.world_size or 1))
+        if not self.world_size or not self.local_size:
+            return 1
+        return max(1, self.world_size // self.local_size)
 
     @property
     def micro_batch(self) -> int | None:
-        total, steps = as_count(self.setting(TOTAL)), as_count(self.setting(STEPS)) or 1
-        derived = total // steps // self.data_parallel if total and self.data_parallel else None
-        known = [self.stated.get(MICRO), as_count(self.setting(MICRO))]
-        return next(
-            filter(None, [as_count(self.given(self.stack.batch)), self.count(self.stack.batch), *known, derived]), None
-        )
+        known = self.count(self.framework.batch_flag) or self.stated.get(MICRO) or as_count(self.setting(MICRO))
+        return known or self.micro_batch_from_total
+
+    @property
+    def micro_batch_from_total(self) -> int | None:
+        total = as_count(self.setting(TOTAL))
+        if not total or not self.data_parallel:
+            return None
+        steps = as_count(self.setting(STEPS)) or 1
+        return total // steps // self.data_parallel or None
 
     @property
     def accumulation(self) -> int | None:
-        total = self.count(self.stack.global_batch) or as_count(self.setting(TOTAL))
-        each_step = (self.micro_batch or 0) * (self.data_parallel or 0)
-        known = [as_count(self.given(self.stack.accumulation)), self.stated.get(STEPS), as_count(self.setting(STEPS))]
-        derived = total // each_step if total and each_step else None if total else 1
-        return next(filter(None, [*known, self.count(self.stack.accumulation), derived]), None)
+        flag = self.framework.accumulation_flag
+        known = as_count(self.given(flag)) or self.stated.get(STEPS) or as_count(self.setting(STEPS))
+        return known or self.count(flag) or self._accumulation_from_total()
 
     @property
     def sequence_length(self) -> int | None:
-        return sum(self.count(flag) or 0 for flag in self.stack.lengths) or None
+        return sum(self.count(flag) or 0 for flag in self.framework.length_flags) or None
 
     @property
     def workers(self) -> int | None:
-        return self.count(self.stack.workers)
+        return self.count(self.framework.workers_flag)
 
     @property
-    def precision(self) -> str | None:
-        mixed = self.command.launcher_flags.value("--mixed_precision") if self.command else None
-        named = [self.option("--dtype"), mixed, self.accelerate.get("mixed_precision") if self.accelerate else None]
-        for name in ("bf16", "fp16"):
-            if name in named or self.is_on(f"--{name}") or (self.setting(f"{name}.enabled") or "").lower() == "true":
-                return name
-        is_known = (
-            self.printed
-            or (self.stack.is_trainer and not self.accelerate)
-            or (self.config and not self.config.get("bf16") and not self.config.get("fp16"))
-        )
-        return "fp32" if is_known else None
+    def precision(self) -> Precision | None:
+        if self._asks_for("bf16"):
+            return "bf16"
+        if self._asks_for("fp16"):
+            return "fp16"
+        if self.printed or (self.config and not self.config.get("bf16") and not self.config.get("fp16")):
+            return "fp32"
+        return self.framework.default_precision(self)
 
     @property
     def zero(self) -> Zero | None:
-        stages = [count for flag in self.stack.stages if (count := self.count(flag)) is not None]
-        configured = as_count(self.setting(STAGE))
-        if (stage := min(stages) if stages and configured is None else configured) is None:
-            without = (
-                self.config
-                or self.printed
-                or (
-                    self.stack.is_trainer
-                    and not self.config_path
-                    and not self.accelerate
-                    and self.given("--fsdp") is None
-                )
-            )
-            return Zero(0) if without else None
-        optimizer, parameters = (self.setting(key) in ("cpu", "nvme") for key in (OPTIMIZER_DEVICE, PARAMETER_DEVICE))
-        if self.is_on(self.stack.offload):
-            optimizer, parameters = True, parameters or self.stack.name == CHAT
-        return Zero(min(stage, 3), (2 if parameters and stage >= 3 else int(optimizer)) if stage else 0)
+        stage = self._zero_stage()
+        if stage is None:
+            is_known_off = self.config or self.printed or self.framework.runs_without_zero(self)
+            return Zero(0) if is_known_off else None
+        if stage == 0:
+            return Zero(0)
+        return Zero(min(stage, 3), self._offloaded_at(stage))
 
     @property
     def lora_rank(self) -> int | None:
-        off = (flag for flag in ("--use_lora", "--lora_enable", "--use_peft") if self.option(flag) is not None)
-        if self.option("--finetuning_type") not in (None, "lora") or not all(map(self.is_on, off)):
+        flags = self.shared_flags
+        if any(self.option(flag) not in (None, "lora") for flag in flags.tuning_method):
             return None
-        return next(filter(None, map(self.count, _LORA_RANKS)), None)
+        if any(self.option(flag) is not None and not self.is_on(flag) for flag in flags.lora_switch):
+            return None
+        return self._first_count(flags.lora_rank)
 
     @property
     def quantised(self) -> bool:
-        bits = [self.count(flag) for flag in ("--quantization_bit", "--bits")]
-        return any(map(self.is_on, ("--load_in_4bit", "--load_in_8bit", "--q_lora"))) or 4 in bits or 8 in bits
+        if any(self.is_on(flag) for flag in self.shared_flags.quantisation_switch):
+            return True
+        return any(self.count(flag) in (4, 8) for flag in self.shared_flags.quantisation_bits)
+
+    def _first_count(self, flags: Iterable[str]) -> int | None:
+        for flag in flags:
+            if count := self.count(flag):
+                return count
+        return None
+
+    def _on_command_line(self, flags: Iterable[str]) -> str | None:
+        for flag in flags:
+            if self.command and (value := self.command.value(flag)):
+                return value
+        return None
+
+    def _names_output(self, flag: str) -> bool:
+        return flag in self.shared_flags.output_folder or bool(_OUTPUT.fullmatch(flag))
+
+    def _accumulation_from_total(self) -> int | None:
+        total = self.count(self.framework.global_batch_flag) or as_count(self.setting(TOTAL))
+        if not total:
+            return 1
+        if not self.micro_batch or not self.data_parallel:
+            return None
+        return total // (self.micro_batch * self.data_parallel) or None
+
+    def _asks_for(self, precision: Precision) -> bool:
+        named = [self.option("--dtype")]
+        if self.command:
+            named.append(self.command.launcher_flags.value("--mixed_precision"))
+        if self.accelerate:
+            named.append(self.accelerate.get("mixed_precision"))
+        if precision in named or self.is_on(f"--{precision}"):
+            return True
+        return (self.setting(f"{precision}.enabled") or "").lower() == "true"
+
+    def _zero_stage(self) -> int | None:
+        configured = as_count(self.setting(STAGE))
+        if configured is not None:
+            return configured
+        stages = [self.count(flag) for flag in self.framework.stage_flags]
+        return min((stage for stage in stages if stage is not None), default=None)
+
+    def _offloaded_at(self, stage: int) -> int:
+        by_flag = self.is_on(self.framework.offload_flag)
+        flag_moves_parameters = by_flag and self.framework.offload_flag_moves_parameters
+        if stage >= 3 and (flag_moves_parameters or self.setting(PARAMETER_DEVICE) in OFFLOAD_DEVICES):
+            return 2
+        if by_flag or self.setting(OPTIMIZER_DEVICE) in OFFLOAD_DEVICES:
+            return 1
+        return 0

@@ -1,4 +1,4 @@
-"""The arguments that a script's source declares with argparse, HfArgumentParser or click."""
+"""This module finds the arguments that a script's source declares with argparse, HfArgumentParser or click."""
 
 import ast
 from collections.abc import Sequence
@@ -24,28 +24,16 @@ def name_of(node: ast.AST | None) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def grammar_of(nodes: Sequence[ast.AST], fields: Sequence[ast.AnnAssign], is_trainer: bool) -> Grammar:
+def calls_in(nodes: Sequence[ast.AST]) -> list[ast.Call]:
+    return [node for node in nodes if isinstance(node, ast.Call)]
+
+
+def grammar_of(nodes: Sequence[ast.AST], fields: Sequence[ast.AnnAssign], takes_trainer_flags: bool) -> Grammar:
     """`nodes` are all of the script's, and `fields` those of the dataclasses that HfArgumentParser reads."""
-    calls = sorted((node for node in nodes if isinstance(node, ast.Call)), key=_position)
+    calls = sorted(calls_in(nodes), key=_position)
     subcommands = tuple(name for call in _named(calls, "add_parser") for name in _subcommand_names(call))
-    options: list[Option] = []
-    positionals: list[Option] = []
-    for call, parser in _declarations(nodes):
-        declared = _argparse_option(call)
-        if not declared.names:
-            continue
-        if not declared.names[0].startswith("-"):
-            positionals.append(declared)
-        elif subcommands:
-            options += [replace(declared, subcommand=subcommand) for subcommand in parser]
-        else:
-            options.append(declared)
-    options += [_click_option(call) for call in _named(calls, "option") if _strings(call.args)]
-    options += [_field_option(name_of(line.target), ast.unparse(line.annotation)) for line in fields]
-    if is_trainer:
-        options += [_field_option(name, "bool") for name in _TRAINER_BOOLEANS]
-    if _named(calls, "add_config_arguments"):
-        options += _DEEPSPEED
+    options, positionals = _argparse_arguments(nodes, has_subcommands=bool(subcommands))
+    options += _other_options(calls, fields, takes_trainer_flags)
     return Grammar(
         tuple(options),
         is_complete=_is_complete(nodes, calls),
@@ -57,9 +45,39 @@ def grammar_of(nodes: Sequence[ast.AST], fields: Sequence[ast.AnnAssign], is_tra
     )
 
 
+def _argparse_arguments(nodes: Sequence[ast.AST], has_subcommands: bool) -> tuple[list[Option], list[Option]]:
+    """It returns the options and the positional arguments."""
+    options: list[Option] = []
+    positionals: list[Option] = []
+    for call, parser in _declarations(nodes):
+        declared = _argparse_option(call)
+        if not declared.names:
+            continue
+        if not declared.names[0].startswith("-"):
+            positionals.append(declared)
+        elif has_subcommands:
+            options += [replace(declared, subcommand=subcommand) for subcommand in parser]
+        else:
+            options.append(declared)
+    return options, positionals
+
+
+def _other_options(
+    calls: Sequence[ast.Call], fields: Sequence[ast.AnnAssign], takes_trainer_flags: bool
+) -> list[Option]:
+    """These come from click, from dataclasses, and from the libraries that the script hands its parser to."""
+    options = [_click_option(call) for call in _named(calls, "option") if _strings(call.args)]
+    options += [_field_option(name_of(line.target), ast.unparse(line.annotation)) for line in fields]
+    if takes_trainer_flags:
+        options += [_field_option(name, "bool") for name in _TRAINER_BOOLEANS]
+    if _named(calls, "add_config_arguments"):
+        options += _DEEPSPEED
+    return options
+
+
 def _declarations(nodes: Sequence[ast.AST]) -> list[tuple[ast.Call, Sequence[str | None]]]:
-    """Each add_argument call, with the subcommands of the parser that it is called on."""
-    parents = {name for node in nodes if isinstance(node, ast.Call) for name in _names_in(_keyword(node, "parents"))}
+    """It returns each add_argument call, with the subcommands of the parser that it is called on."""
+    parents = {name for call in calls_in(nodes) for name in _names_in(_keyword(call, "parents"))}
     parsers: dict[str, Sequence[str | None]] = {}
     found = []
     for node in sorted((node for node in nodes if isinstance(node, ast.Assign | ast.Call | ast.arg)), key=_position):
@@ -90,19 +108,25 @@ def _subcommand_names(call: ast.Call) -> tuple[str, ...]:
 
 
 def _argparse_option(call: ast.Call) -> Option:
-    names, action = _strings(call.args), _keyword(call, "action")
-    if name_of(action) == "BooleanOptionalAction":
+    names = _strings(call.args)
+    if found := _argparse_switch(call, names):
+        return found
+    kind = _constant(call, "action")
+    has_hidden_keywords = any(keyword.arg is None for keyword in call.keywords)
+    has_own_action = _keyword(call, "action") and kind not in ("store", "append", "extend")
+    if has_hidden_keywords or (has_own_action and not _keyword(call, "nargs")):
+        return Option(names, is_clear=False)
+    return _with_nargs(Option(names, collects=kind in ("append", "extend")), call)
+
+
+def _argparse_switch(call: ast.Call, names: tuple[str, ...]) -> Option | None:
+    if name_of(_keyword(call, "action")) == "BooleanOptionalAction":
         negations = tuple(f"--no-{name[2:]}" for name in names if name.startswith("--"))
         return replace(switch(*names, *negations), negations=negations)
     kind = _constant(call, "action")
     if kind == "store_false" and not any(name.startswith("--no") for name in names):
         return replace(switch(*names), negations=names)
-    if kind in _SWITCH_ACTIONS:
-        return switch(*names)
-    has_hidden_keywords = any(keyword.arg is None for keyword in call.keywords)
-    if has_hidden_keywords or (action and kind not in ("store", "append", "extend") and not _keyword(call, "nargs")):
-        return Option(names, is_clear=False)
-    return _with_nargs(Option(names, collects=kind in ("append", "extend")), call)
+    return switch(*names) if kind in _SWITCH_ACTIONS else None
 
 
 def _with_nargs(option: Option, call: ast.Call) -> Option:
@@ -124,11 +148,15 @@ def _click_option(call: ast.Call) -> Option:
     negations = tuple(negation.strip() for _, _, negation in pairs if negation)
     if negations or _constant(call, "is_flag") is True or _constant(call, "count") is True:
         return replace(switch(*names, *negations), negations=negations)
-    if any(keyword.arg in (None, "cls", "is_flag", "flag_value") for keyword in call.keywords):
-        return Option(names, is_clear=False)
-    if isinstance(_keyword(call, "type"), ast.Tuple):
+    if _hides_its_count_of_values(call):
         return Option(names, is_clear=False)
     return _with_nargs(Option(names, collects=_constant(call, "multiple") is True), call)
+
+
+def _hides_its_count_of_values(click_call: ast.Call) -> bool:
+    if any(keyword.arg in (None, "cls", "is_flag", "flag_value") for keyword in click_call.keywords):
+        return True
+    return isinstance(_keyword(click_call, "type"), ast.Tuple)
 
 
 def _field_option(name: str, annotation: str) -> Option:
@@ -152,18 +180,26 @@ def _is_complete(nodes: Sequence[ast.AST], calls: Sequence[ast.Call]) -> bool:
         return False
     if any(len(_strings(call.args)) < len(call.args) for call in _named(calls, "add_argument")):
         return False
-    makers = ("ArgumentParser", "add_subparsers", "add_parser", *_GROUPS)
-    parsers = {
-        name_of(node.targets[0])
-        for node in nodes
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and name_of(node.value.func) in makers
-    }
+    return not _hands_over_a_parser(nodes, calls)
+
+
+def _hands_over_a_parser(nodes: Sequence[ast.AST], calls: Sequence[ast.Call]) -> bool:
+    parsers = _parser_variables(nodes)
     known = {node.name for node in nodes if isinstance(node, ast.FunctionDef)} | {"add_config_arguments"}
     for call in calls:
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if name_of(call.func) not in known and any(name_of(one) in parsers - {""} for one in given):
-            return False
-    return True
+        if name_of(call.func) not in known and any(name_of(one) in parsers for one in given):
+            return True
+    return False
+
+
+def _parser_variables(nodes: Sequence[ast.AST]) -> set[str]:
+    makers = ("ArgumentParser", "add_subparsers", "add_parser", *_GROUPS)
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) and name_of(node.value.func) in makers:
+            names.add(name_of(node.targets[0]))
+    return names - {""}
 
 
 def _position(node: ast.expr | ast.stmt | ast.arg) -> tuple[int, int]:

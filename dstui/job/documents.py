@@ -1,4 +1,4 @@
-"""Configuration files: read as their own programs read them, changed without being touched, and written anew."""
+"""A document is a configuration file. It is read as its own program reads it, and a change makes a copy."""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ from typing import Any
 from dstui.common.errors import InputError
 from dstui.common.frozen import frozen
 
-_DEEPEST, _MOST_VALUES = 12, 20_000
+_DEEPEST = 12
+_MOST_VALUES = 20_000
 
 
 @frozen
@@ -44,11 +45,13 @@ class Document:
 
 
 def read_document(name: str, text: str, as_json: bool = False) -> Document:
-    """Raises InputError with the file and the line. JSON is read as DeepSpeed does it, as Hjson."""
+    """It raises InputError with the file and the line. JSON is read as DeepSpeed does it, as Hjson."""
     try:
-        data, strict = (
-            (_yaml(name, text), True) if name.endswith((".yaml", ".yml")) and not as_json else _json(name, text)
-        )
+        if name.endswith((".yaml", ".yml")) and not as_json:
+            data = _yaml(name, text)
+            strict = True
+        else:
+            data, strict = _json(name, text)
         if not isinstance(data, dict):
             raise InputError(f"{name}:1: it holds no settings")
         # YAML's aliases can make a small file endless.
@@ -76,10 +79,8 @@ def _json(name: str, text: str) -> tuple[Any, bool]:
         try:
             return hjson.loads(text, object_pairs_hook=without_repeats), False
         except (ValueError, IndexError, OverflowError) as error:
-            raise InputError(
-                f"{name}:{getattr(error, 'lineno', getattr(strict_error, 'lineno', 1))}: "
-                f"{getattr(error, 'msg', 'it is no JSON')}"
-            ) from error
+            line = getattr(error, "lineno", getattr(strict_error, "lineno", 1))
+            raise InputError(f"{name}:{line}: {getattr(error, 'msg', 'it is no JSON')}") from error
 
 
 def _yaml(name: str, text: str) -> Any:
@@ -89,9 +90,8 @@ def _yaml(name: str, text: str) -> Any:
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise InputError(
-            f"{name}:{mark.line + 1 if mark else 1}: {getattr(error, 'problem', 'it is no YAML')}"
-        ) from error
+        line = mark.line + 1 if mark else 1
+        raise InputError(f"{name}:{line}: {getattr(error, 'problem', 'it is no YAML')}") from error
 
 
 def _with_value(data: Any, keys: list[str], value: object) -> dict[str, Any]:
@@ -104,7 +104,8 @@ def _with_value(data: Any, keys: list[str], value: object) -> dict[str, Any]:
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict | list) and value:
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for name, item in items:
             yield from _leaves(item, f"{key}.{name}" if key else str(name))
     else:
         yield key, value

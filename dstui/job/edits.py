@@ -1,5 +1,6 @@
-"""Change a setting in every place where it stands. Nothing is written: the result is another Job."""
+"""An edit changes a setting in every place where it stands. It writes nothing, and returns another JobConfig."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dstui.job.command import as_count
@@ -15,14 +16,10 @@ from dstui.job.config import (
     Zero,
 )
 from dstui.job.documents import Document
-from dstui.job.stacks import CHAT
-
-_AUTO = dict.fromkeys((TOTAL, MICRO, STEPS, "gradient_clipping"), "auto")
-_TRAINER_CONFIG = _AUTO | {"fp16": {"enabled": "auto"}, "bf16": {"enabled": "auto"}}
 
 
 def with_option(job: JobConfig, flag: str, value: object = True) -> JobConfig:
-    """The option is set where `Job.given` reads it. Without a value it is a switch, and is turned on."""
+    """The option is set where `JobConfig.given` reads it. Without a value it is a switch, and is turned on."""
     assert job.command
     command, key = job.command, flag.lstrip("-")
     if command.has(flag):
@@ -38,72 +35,109 @@ def with_option(job: JobConfig, flag: str, value: object = True) -> JobConfig:
 
 
 def with_config_value(job: JobConfig, key: str, value: object) -> JobConfig:
-    """In the config file. Without one, in the config that the log shows, which can only serve as a diff."""
+    """It edits the config file, or else the config that the log shows, which can only serve as a diff."""
     if job.config:
         return replace(job, config=job.config.with_value(key, value))
     return replace(job, printed=(job.printed or Document("", {})).with_value(key, value))
 
 
+def with_config_values(job: JobConfig, values: Mapping[str, object]) -> JobConfig:
+    for key, value in values.items():
+        job = with_config_value(job, key, value)
+    return job
+
+
 def with_batch(job: JobConfig, micro: int, steps: int) -> tuple[JobConfig, bool]:
-    """And whether the global batch is thereby kept."""
-    stack, edited = job.stack, job
-    edited = with_option(edited, stack.batch, micro) if stack.batch else with_config_value(edited, MICRO, micro)
-    edited = with_option(edited, stack.accumulation, steps) if stack.accumulation else edited
-    edited = _where_it_stands(_where_it_stands(edited, MICRO, micro), STEPS, steps)
-    config = job.config
-    if config and as_count(config.get(TOTAL)) and config.get(MICRO) is None and config.get(STEPS) is None:
-        edited = with_config_value(
-            with_config_value(edited, MICRO, micro), STEPS, steps
-        )  # a total alone means no accumulation
-    if (
-        config
-        and as_count(config.get(TOTAL))
-        and job.data_parallel
-        and as_count(config.get(MICRO)) not in (None, job.micro_batch)
-    ):
-        edited = with_config_value(
-            edited, TOTAL, micro * steps * job.data_parallel
-        )  # it was the total of another batch
-    config_keeps_it = config and (
-        as_count(config.get(STEPS)) or (as_count(config.get(TOTAL)) and config.get(STEPS) is None)
-    )
-    if (
-        stack.accumulation
-        or config_keeps_it
-        or job.accelerate_value(STEPS)
-        or (job.count(stack.global_batch) and not config)
-    ):
+    """It returns the edited job, and whether that keeps the global batch."""
+    edited = _with_batch_where_it_stands(job, micro, steps)
+    if _has_place_for_accumulation(job):
         return edited, True
-    if stack.global_batch and job.data_parallel and not job.count(stack.global_batch):
-        return with_option(edited, stack.global_batch, micro * steps * job.data_parallel), True
-    if (config and config.get(STEPS) != "auto") or not stack.batch:
+    total_flag = job.framework.global_batch_flag
+    if total_flag and job.data_parallel and not job.count(total_flag):
+        return with_option(edited, total_flag, micro * steps * job.data_parallel), True
+    if (job.config and job.config.get(STEPS) != "auto") or not job.framework.batch_flag:
         return with_config_value(edited, STEPS, steps), True
-    return edited, bool(job.count(stack.global_batch))
+    return edited, bool(job.count(total_flag))
+
+
+def _with_batch_where_it_stands(job: JobConfig, micro: int, steps: int) -> JobConfig:
+    framework, config = job.framework, job.config
+    if framework.batch_flag:
+        edited = with_option(job, framework.batch_flag, micro)
+    else:
+        edited = with_config_value(job, MICRO, micro)
+    if framework.accumulation_flag:
+        edited = with_option(edited, framework.accumulation_flag, steps)
+    edited = _where_it_stands(edited, MICRO, micro)
+    edited = _where_it_stands(edited, STEPS, steps)
+    if not config or not as_count(config.get(TOTAL)):
+        return edited
+    if config.get(MICRO) is None and config.get(STEPS) is None:  # a total alone means no accumulation
+        return with_config_values(edited, {MICRO: micro, STEPS: steps})
+    if job.data_parallel and as_count(config.get(MICRO)) not in (None, job.micro_batch):
+        return with_config_value(edited, TOTAL, micro * steps * job.data_parallel)  # it was another batch's total
+    return edited
+
+
+def _has_place_for_accumulation(job: JobConfig) -> bool:
+    """The job names its accumulation somewhere, or a total from which that follows."""
+    if job.framework.accumulation_flag or job.accelerate_value(STEPS):
+        return True
+    if not job.config:
+        return bool(job.count(job.framework.global_batch_flag))
+    steps = job.config.get(STEPS)
+    return bool(as_count(job.config.get(TOTAL) if steps is None else steps))
 
 
 def with_zero(job: JobConfig, wanted: Zero) -> JobConfig:
-    stack, edited = job.stack, job
-    for flag in stack.stages:
+    if edited := job.framework.with_zero(job, wanted):
+        return edited
+    edited = with_zero_flags(job, wanted)
+    if not job.config_path:
+        if _flags_can_say(job, wanted):
+            return edited
+        if job.accelerate_value("zero_stage"):
+            for key, value in _zero_values(wanted).items():
+                edited = _with_accelerate_value(edited, ACCELERATE_NAMES[key], value)
+            return edited
+        if config := job.framework.new_config(job):
+            edited = replace(edited, config=config)
+    return with_config_values(edited, _zero_values(wanted) | _values_that_zero_needs(job, wanted))
+
+
+def with_zero_flags(job: JobConfig, wanted: Zero) -> JobConfig:
+    """It sets the framework's flags for the stage and for offload, and lowers no stage."""
+    edited = job
+    for flag in job.framework.stage_flags:
         edited = with_option(edited, flag, max(wanted.stage, job.count(flag) or 0))
-    if wanted.offloaded and stack.offload:
-        edited = with_option(edited, stack.offload)
+    if wanted.offloaded and job.framework.offload_flag:
+        edited = with_option(edited, job.framework.offload_flag)
+    return edited
+
+
+def _flags_can_say(job: JobConfig, wanted: Zero) -> bool:
+    if wanted.offloaded and not job.framework.offload_flag:
+        return False
+    return bool(job.framework.stage_flags)
+
+
+def _zero_values(wanted: Zero) -> dict[str, object]:
     values: dict[str, object] = {STAGE: wanted.stage}
-    values |= dict.fromkeys((OPTIMIZER_DEVICE, PARAMETER_DEVICE)[: wanted.offloaded], "cpu")
-    if stack.name == CHAT or (stack.stages and not job.config_path and (stack.offload or not wanted.offloaded)):
-        return edited
-    if not job.config_path and job.accelerate_value("zero_stage"):
-        for key, value in values.items():
-            edited = _with_accelerate_value(edited, ACCELERATE_NAMES[key], value)
-        return edited
-    if stack.is_trainer and stack.config and not job.config_path and not job.accelerate:
-        edited = replace(edited, config=Document("ds_config.json", _TRAINER_CONFIG))
+    if wanted.offloaded >= 1:
+        values[OPTIMIZER_DEVICE] = "cpu"
+    if wanted.offloaded >= 2:
+        values[PARAMETER_DEVICE] = "cpu"
+    return values
+
+
+def _values_that_zero_needs(job: JobConfig, wanted: Zero) -> dict[str, object]:
+    values: dict[str, object] = {}
     if wanted.stage == 3 and job.setting(STAGE) != "3":  # or the saved model would hold no weights
         values["zero_optimization.stage3_gather_16bit_weights_on_model_save"] = True
-    if wanted.offloaded and not stack.is_trainer and job.config and not job.config.get("optimizer"):
-        values["zero_force_ds_cpu_optimizer"] = False  # the script brings its own optimizer
-    for key, value in values.items():
-        edited = with_config_value(edited, key, value)
-    return edited
+    script_brings_optimizer = job.config and not job.config.get("optimizer")
+    if wanted.offloaded and script_brings_optimizer and not job.framework.chooses_offload_optimizer:
+        values["zero_force_ds_cpu_optimizer"] = False
+    return values
 
 
 def _where_it_stands(job: JobConfig, key: str, value: int) -> JobConfig:
@@ -124,8 +158,8 @@ def _with_accelerate_value(job: JobConfig, name: str, value: object) -> JobConfi
 def with_config_path(job: JobConfig, path: str) -> JobConfig:
     if job.accelerate_value("deepspeed_config_file"):
         return _with_accelerate_value(job, "deepspeed_config_file", path)
-    assert job.stack.config
-    return with_option(job, job.stack.config, path)
+    assert job.framework.config_flag
+    return with_option(job, job.framework.config_flag, path)
 
 
 def with_arguments_path(job: JobConfig, path: str) -> JobConfig:

@@ -1,6 +1,6 @@
-"""The variables that a command sets with `env`."""
+"""This module edits the variables that a command sets with `env`."""
 
-import os
+import posixpath
 from collections.abc import Mapping, Sequence
 
 from dstui.common.tokens import Grammar, Kind, Option, switch, tokenise
@@ -21,7 +21,7 @@ _ENV = Grammar(
 
 
 def is_env(argv: Sequence[str]) -> bool:
-    return bool(argv) and os.path.basename(argv[0]) == "env"
+    return bool(argv) and posixpath.basename(argv[0]) == "env"
 
 
 def with_assignments(argv: Sequence[str], values: Mapping[str, str]) -> tuple[str, ...]:

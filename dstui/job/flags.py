@@ -1,4 +1,4 @@
-"""Read and edit the arguments of one program. An edit changes the option that it names and no other word."""
+"""This module reads and edits one program's arguments. An edit changes the option that it names and no other word."""
 
 import re
 from collections.abc import Sequence
@@ -17,14 +17,14 @@ class UnclearEditError(Exception):
 
 
 def as_count(value: object) -> int | None:
-    """A whole number from a command line or a configuration file."""
+    """It reads a whole number from a command line or a configuration file."""
     text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
 @frozen
 class Flags:
-    """The words after a program's name. The edits raise UnclearEditError."""
+    """Flags are the words after a program's name. The edits raise UnclearEditError."""
 
     words: tuple[str, ...] = ()
     grammar: Grammar = field(default_factory=Grammar)
@@ -39,16 +39,16 @@ class Flags:
 
     @cached_property
     def _declared_names(self) -> dict[str, str]:
-        """Each declared name, by itself and by its spelling with underscores."""
+        """This holds each declared name, by itself and by its spelling with underscores."""
         names = [name for option in self.grammar.options for name in option.names]
         return {_underscored(name): name for name in reversed(names)} | {name: name for name in names}
 
     def declared_name(self, flag: str) -> str | None:
-        """The flag as the program spells it, with dashes or with underscores."""
+        """It returns the flag as the program spells it, with dashes or with underscores."""
         return self._declared_names.get(flag) or self._declared_names.get(_underscored(flag))
 
     def uses(self, flag: str) -> list[Token]:
-        """The tokens that give the flag, under any of its names."""
+        """It returns the tokens that give the flag, under any of its names."""
         declared = self.declared_name(flag)
 
         def gives_it(token: Token) -> bool:
@@ -61,7 +61,7 @@ class Flags:
         return [token for token in self.options if gives_it(token)]
 
     def value(self, flag: str) -> str | None:
-        """The value of the flag's last use. It is empty for a switch, and None when the flag is absent."""
+        """It returns the value of the flag's last use. That is empty for a switch, and None when the flag is absent."""
         uses = self.uses(flag)
         if not uses:
             return None
@@ -74,7 +74,7 @@ class Flags:
         return bool(self.uses(flag))
 
     def override(self, key: str) -> str | None:
-        """The value of the last `key=value` word."""
+        """It returns the value of the last `key=value` word."""
         found = self._overrides(key)
         return self.words[found[-1][0]].partition("=")[2] if found else None
 
@@ -113,7 +113,7 @@ class Flags:
         return replace(self, words=tuple(words))
 
     def _overrides(self, key: str) -> list[tuple[int, Token]]:
-        """The places of the `key=value` words. The one value of a declared option is none of them."""
+        """It returns the places of the `key=value` words. The one value of a declared option is none of them."""
         found = []
         for token in self.tokens:
             is_single = token.option and token.option.most == 1 and not token.option.collects and not token.is_guess
@@ -126,8 +126,10 @@ class Flags:
         for word in self.words:
             if word.startswith(tuple(self.grammar.file_prefixes)):
                 raise UnclearEditError(f"it may also stand in {_shown(word)}")
-        if not self.grammar.abbreviates or as_count(value) is None:
-            return
+        if self.grammar.abbreviates and as_count(value) is not None:
+            self._check_no_abbreviation_follows(flag)
+
+    def _check_no_abbreviation_follows(self, flag: str) -> None:
         uses = self.uses(flag)
         for token in self.options:
             if token.option or (uses and token.start <= uses[-1].start) or as_count("".join(token.values)) is None:
@@ -136,9 +138,9 @@ class Flags:
                 raise UnclearEditError(f"{_shown(token.name)} may be short for it")
 
     def _rewritten(self, token: Token, value: object) -> list[str]:
-        word, option = self.words[token.start], token.option
-        if option and option.is_clear and option.most == 0:
-            return _switch_words(option, value, word if not _turns_off(token) else None)
+        word = self.words[token.start]
+        if token.option and _is_switch(token.option):
+            return _switch_words(token.option, value, None if _turns_off(token) else word)
         if len(token.values) > 1:
             raise UnclearEditError("it has a list of values")
         if token.prefix is not None:
@@ -147,9 +149,13 @@ class Flags:
             return [word]
         if isinstance(value, bool):
             _check_value_is_its_own(token)
-        elif token.is_guess and as_count("".join(self.words[token.end : token.end + 1])) is not None:
-            raise UnclearEditError("it may have a list of values")
+        else:
+            self._check_no_list_follows(token)
         return _valued_words(word, value)
+
+    def _check_no_list_follows(self, token: Token) -> None:
+        if token.is_guess and token.end < len(self.words) and as_count(self.words[token.end]) is not None:
+            raise UnclearEditError("it may have a list of values")
 
     def _with_replaced(self, token: Token, words: Sequence[str]) -> "Flags":
         if token.is_bundled and not (words and token.values):
@@ -171,7 +177,7 @@ class Flags:
     def _with_added(self, flag: str, value: object) -> "Flags":
         name = self.declared_name(flag) or flag
         subcommand, option = self._owner(name)
-        if option and option.is_clear and option.most == 0:
+        if option and _is_switch(option):
             words = _switch_words(option, value, None)
         elif value is True and not (option and option.least):
             words = [name]
@@ -185,7 +191,7 @@ class Flags:
         return edited
 
     def _owner(self, name: str) -> tuple[str, Option | None]:
-        """The subcommand among whose words the option belongs, and its declaration there."""
+        """It returns the subcommand among whose words the option belongs, and its declaration there."""
         chosen = [token.subcommand for token in self.tokens if token.kind is Kind.SUBCOMMAND]
         for subcommand in (*reversed(chosen), MAIN):
             option = self.grammar.option(name, subcommand)
@@ -199,22 +205,37 @@ class Flags:
         """A new option goes at the end, unless it would not be read as an option there."""
         if not self.tokens:
             return 0
-        last, grammar = self.tokens[-1], self.grammar
-        has_rest = last.kind in (Kind.SEPARATOR, Kind.REST) or bool(last.option and last.option.takes_rest)
-        # A parser that is partly built elsewhere may take all words from the first positional one.
-        is_unexplained = bool(option) and not grammar.is_complete and not grammar.has_positionals
-        may_start_rest = last.kind is Kind.POSITIONAL and (grammar.rest_after is not None or is_unexplained)
-        if last.subcommand == subcommand and not has_rest and not may_start_rest:
+        is_unclear = option is not None and self._ends_in_unexplained_word()
+        if self.tokens[-1].subcommand == subcommand and not self._ends_in_rest() and not is_unclear:
             return len(self.words)
         # Before another option it neither takes a positional word nor parts two of them.
         if own := [token for token in self.options if token.subcommand == subcommand]:
             return own[-1].start
-        if may_start_rest and is_unexplained:
+        if is_unclear:
             raise UnclearEditError(f"the script does not show whether it goes before or after {_shown(self.words[-1])}")
-        starts = [
-            token.end for token in self.tokens if token.kind is Kind.SUBCOMMAND and token.subcommand == subcommand
-        ]
-        return starts[0] if starts else 0
+        return self._start_of(subcommand)
+
+    def _ends_in_rest(self) -> bool:
+        """The last words are, or may be, ones that the program passes on unread."""
+        last = self.tokens[-1]
+        if last.kind in (Kind.SEPARATOR, Kind.REST) or (last.option and last.option.takes_rest):
+            return True
+        return last.kind is Kind.POSITIONAL and self.grammar.rest_after is not None
+
+    def _ends_in_unexplained_word(self) -> bool:
+        """A parser that is partly built elsewhere may take all words from the first positional one."""
+        is_explained = self.grammar.is_complete or self.grammar.has_positionals
+        return self.tokens[-1].kind is Kind.POSITIONAL and not is_explained
+
+    def _start_of(self, subcommand: str) -> int:
+        for token in self.tokens:
+            if token.kind is Kind.SUBCOMMAND and token.subcommand == subcommand:
+                return token.end
+        return 0
+
+
+def _is_switch(option: Option) -> bool:
+    return option.is_clear and option.most == 0
 
 
 def _switch_words(option: Option, value: object, typed: str | None) -> list[str]:

@@ -1,16 +1,10 @@
-"""A model's size, from its config.json or else from its name."""
+"""This module works out a model's size, from its config.json or else from its name."""
 
-import json
-import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from dstui.common.frozen import frozen
 from dstui.job.command import as_count
-from dstui.job.files import ANYWHERE, NEAR, Files
 
 _SIZE_IN_NAME = re.compile(
     r"(?<![a-z\d.])(?:(\d{1,2})x)?(\d{1,4}(?:[._]\d{1,2})?)([bm])(\d?)(?![a-z\d]|[-_]?tok)", re.IGNORECASE
@@ -29,8 +23,8 @@ _TWO_MATRIX_MLP = (
     "starcoder2",
     "bert",
     "roberta",
-    "megatron",
 )
+_LEARNED_POSITIONS = ("gpt2", "opt", "bert", "roberta")
 _TIED_BY_DEFAULT = (
     "gpt2",
     "gpt_neo",
@@ -58,62 +52,34 @@ class Model:
     guessed: bool = False
 
 
-def find_model(name: str, files: Files, variables: Mapping[str, str], cache_dir: str | None) -> Model | None:
-    # The cache is this user's own, and a log only names a model in it.
-    cached, folders = replace(files, reach=ANYWHERE) if files.reach == NEAR else files, [(files, name)]
-    for cache in _caches(variables, cache_dir if cached is files else None):
-        repository = f"{cache}/models--{name.replace('/', '--')}"
-        if revision := cached.optional_text(f"{repository}/refs/main"):
-            folders.append((cached, f"{repository}/snapshots/{revision.strip()}"))
-    for source, folder in folders:
-        with suppress(OSError, ValueError, RecursionError):
-            config = json.loads(source.text(f"{folder}/config.json").lstrip("\ufeff"))
-            if isinstance(config, dict) and (model := model_of(config, "its config.json")):
-                return model
-    return _from_name(name)
+def model_of(config: dict[str, Any], source: str, is_gated: bool | None = None) -> Model | None:
+    """It counts a transformer's matrices. Norms and biases are below 0.1%.
 
-
-def model_of(config: dict[str, Any], source: str) -> Model | None:
-    """Counts a transformer's matrices. Norms and biases are below 0.1%."""
+    `is_gated` says whether the MLP has a third matrix, for a config without a model type.
+    """
     if isinstance(config.get("text_config"), dict):
         config = config | config["text_config"]
-
-    def count(*names: str) -> int:
-        return next(filter(None, (as_count(config.get(name)) for name in names)), 0)
-
-    kind = config.get("model_type")
-    hidden = count("hidden_size", "n_embd", "d_model", "n_embed")
-    layers, vocabulary = (
-        count("num_hidden_layers", "n_layer", "num_layers", "n_layers"),
-        count("vocab_size", "padded_vocab_size"),
-    )
+    hidden = _count(config, "hidden_size", "n_embd", "d_model", "n_embed")
+    layers = _count(config, "num_hidden_layers", "n_layer", "num_layers", "n_layers")
+    vocabulary = _count(config, "vocab_size", "padded_vocab_size")
     if not (hidden and layers and vocabulary):
         return None
-    heads = count("num_attention_heads", "n_head", "num_heads", "n_heads") or 1
-    head = count("head_dim", "d_kv") or hidden // heads
-    shared = 1 if config.get("multi_query") and not config.get("new_decoder_architecture") else 0
-    queries, keys = (
-        heads * head,
-        (shared or count("num_key_value_heads", "num_kv_heads", "multi_query_group_num") or heads) * head,
-    )
-    inner = count("intermediate_size", "ffn_dim", "n_inner", "d_ff", "ffn_hidden_size") or 4 * hidden
-    gated = "gated" in str(config.get("feed_forward_proj")) if kind == "t5" else kind not in _TWO_MATRIX_MLP
-    attention, matrices = 2 * hidden * (queries + keys), 3 if gated else 2
-    mlp = matrices * hidden * inner
-    if experts := count("num_local_experts", "num_experts", "n_routed_experts"):
-        width = experts * (count("moe_intermediate_size") or inner) + count("shared_expert_intermediate_size")
-        mlp = matrices * hidden * width
+    inner = _count(config, "intermediate_size", "ffn_dim", "n_inner", "d_ff", "ffn_hidden_size") or 4 * hidden
+    if is_gated is None:
+        is_gated = _has_gated_mlp(config)
+    matrices = 3 if is_gated else 2
+    attention_width = _attention_width(config, hidden)
+    attention = 2 * hidden * attention_width
+    mlp = matrices * hidden * _mlp_width(config, inner)
     body = layers * (attention + mlp)
     if config.get("is_encoder_decoder"):
-        body += (count("num_decoder_layers", "decoder_layers") or layers) * (2 * attention + mlp)
-    embedding = vocabulary * hidden
-    copies = 1 if config.get("tie_word_embeddings", kind in _TIED_BY_DEFAULT) else 2
-    positions = hidden * count("n_positions", "max_position_embeddings") * (kind in ("gpt2", "opt", "bert", "roberta"))
-    adapters = layers * (4 * hidden + 2 * (queries + keys) + matrices * (hidden + inner))
-    return Model(body + copies * embedding + positions, source, max(embedding, hidden * inner), adapters)
+        body += (_count(config, "num_decoder_layers", "decoder_layers") or layers) * (2 * attention + mlp)
+    embeddings = hidden * _embedding_rows(config, vocabulary)
+    adapters = layers * (4 * hidden + 2 * attention_width + matrices * (hidden + inner))
+    return Model(body + embeddings, source, hidden * max(vocabulary, inner), adapters)
 
 
-def _from_name(name: str) -> Model | None:
+def model_from_name(name: str) -> Model | None:
     for part in reversed(name.split("/")[-4:]):
         if found := _SIZE_IN_NAME.search(part):
             experts, number, unit, tenths = found.groups()
@@ -123,7 +89,42 @@ def _from_name(name: str) -> Model | None:
     return None
 
 
-def _caches(variables: Mapping[str, str], cache_dir: str | None) -> list[str]:
-    home = variables.get("HF_HOME") or os.path.join(variables.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    named = (variables.get(name) for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"))
-    return list(filter(None, [cache_dir, *named, f"{home}/hub"]))
+def _count(config: dict[str, Any], *keys: str) -> int:
+    """It returns the first of these keys that holds a count, or 0."""
+    for key in keys:
+        if count := as_count(config.get(key)):
+            return count
+    return 0
+
+
+def _has_gated_mlp(config: dict[str, Any]) -> bool:
+    if config.get("model_type") == "t5":
+        return "gated" in str(config.get("feed_forward_proj"))
+    return config.get("model_type") not in _TWO_MATRIX_MLP
+
+
+def _attention_width(config: dict[str, Any], hidden: int) -> int:
+    """This is the width of the queries and the keys together."""
+    heads = _count(config, "num_attention_heads", "n_head", "num_heads", "n_heads") or 1
+    head_width = _count(config, "head_dim", "d_kv") or hidden // heads
+    if config.get("multi_query") and not config.get("new_decoder_architecture"):
+        key_heads = 1
+    else:
+        key_heads = _count(config, "num_key_value_heads", "num_kv_heads", "multi_query_group_num") or heads
+    return (heads + key_heads) * head_width
+
+
+def _mlp_width(config: dict[str, Any], inner: int) -> int:
+    experts = _count(config, "num_local_experts", "num_experts", "n_routed_experts")
+    if not experts:
+        return inner
+    each = _count(config, "moe_intermediate_size") or inner
+    return experts * each + _count(config, "shared_expert_intermediate_size")
+
+
+def _embedding_rows(config: dict[str, Any], vocabulary: int) -> int:
+    kind = config.get("model_type")
+    rows = vocabulary if config.get("tie_word_embeddings", kind in _TIED_BY_DEFAULT) else 2 * vocabulary
+    if kind in _LEARNED_POSITIONS:
+        rows += _count(config, "n_positions", "max_position_embeddings")
+    return rows

@@ -1,4 +1,4 @@
-"""What a training script's source shows: the flags that it declares, and the libraries that read its arguments."""
+"""A script's source shows the flags that it declares, and the libraries that read its arguments."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from dstui.common.frozen import frozen
 from dstui.common.tokens import Grammar
-from dstui.job.declarations import grammar_of, name_of
+from dstui.job.declarations import calls_in, grammar_of, name_of
 
 _TRAINER_CLASS = re.compile(r"TrainingArguments$|^(?:SFT|DPO|GRPO|KTO|ORPO|Reward)Config$")
 _READS_BATCH = re.compile(
@@ -37,40 +37,68 @@ def read_script(source: str) -> Script:
             nodes = list(ast.walk(ast.parse(source.lstrip("\ufeff"))))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Script(source)
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    calls = calls_in(nodes)
     classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
-    flags: dict[str, object] = {}
-    switches: set[str] = set()
-    for call in (call for call in calls if name_of(call.func) == "add_argument"):
-        names = [str(one.value) for one in call.args if isinstance(one, ast.Constant)]
-        default = _keyword(call, "default")
-        # Two subcommands may declare one flag, and then its default is known only if they agree.
-        flags |= {name: default if flags.get(name, default) == default else None for name in names if name[:2] == "--"}
-        switches |= set(names) if _keyword(call, "action") == "store_true" else set()
-    parsers = [
-        call
-        for call in calls
-        if name_of(call.func).endswith(("ArgumentParser", "TrlParser")) and name_of(call.func) != "ArgumentParser"
-    ]
-    parsed = [
-        name_of(node)
-        for call in parsers
-        for argument in call.args[:1]
-        for node in getattr(argument, "elts", [argument])
-    ]
-    own_classes = [classes[name] for name in parsed if name in classes]
-    fields = [line for own in own_classes for line in own.body if isinstance(line, ast.AnnAssign)]
-    flags |= {f"--{name_of(line.target)}": _default(line.value) for line in fields}
-    bases = [name_of(base) for name in parsed if name in classes for base in classes[name].bases]
-    is_trainer = any(
-        _TRAINER_CLASS.search(name) for name in [*bases, *(name for name in parsed if name not in classes)]
-    )
-    is_known = bool(flags) and not bases and all(name in classes for name in parsed)
-    takes_trainer_flags = is_trainer or (False if is_known else None)
-    grammar = grammar_of(nodes, fields, is_trainer)
+    flags, switches = _argparse_flags(calls)
+    parsers = [call for call in calls if _is_dataclass_parser(call)]
+    parsed = _parsed_classes(parsers)
+    fields = _fields([classes[name] for name in parsed if name in classes])
+    for line in fields:
+        flags[f"--{name_of(line.target)}"] = _default(line.value)
+    takes_trainer_flags = _takes_trainer_flags(parsed, classes, declares_flags=bool(flags))
+    grammar = grammar_of(nodes, fields, bool(takes_trainer_flags))
     if parsers:  # these declare further arguments of their own
         grammar = replace(grammar, is_complete=False)
-    return Script(source, flags, frozenset(switches), takes_trainer_flags, _batch_from_config(source, calls), grammar)
+    return Script(source, flags, switches, takes_trainer_flags, _batch_from_config(source, calls), grammar)
+
+
+def _argparse_flags(calls: list[ast.Call]) -> tuple[dict[str, object], frozenset[str]]:
+    """It returns the flags with their defaults, and the switches."""
+    flags: dict[str, object] = {}
+    switches: set[str] = set()
+    for call in calls:
+        if name_of(call.func) != "add_argument":
+            continue
+        names = [str(one.value) for one in call.args if isinstance(one, ast.Constant)]
+        default = _keyword(call, "default")
+        for name in names:
+            if name.startswith("--"):
+                # Two subcommands may declare one flag, and then its default is known only if they agree.
+                flags[name] = default if flags.get(name, default) == default else None
+        if _keyword(call, "action") == "store_true":
+            switches.update(names)
+    return flags, frozenset(switches)
+
+
+def _is_dataclass_parser(call: ast.Call) -> bool:
+    name = name_of(call.func)
+    return name.endswith(("ArgumentParser", "TrlParser")) and name != "ArgumentParser"
+
+
+def _parsed_classes(parsers: list[ast.Call]) -> list[str]:
+    """A parser's first argument is one dataclass, or a sequence of them."""
+    names: list[str] = []
+    for call in parsers:
+        if call.args:
+            first = call.args[0]
+            names += map(name_of, getattr(first, "elts", [first]))
+    return names
+
+
+def _fields(classes: list[ast.ClassDef]) -> list[ast.AnnAssign]:
+    return [line for one in classes for line in one.body if isinstance(line, ast.AnnAssign)]
+
+
+def _takes_trainer_flags(parsed: list[str], classes: dict[str, ast.ClassDef], declares_flags: bool) -> bool | None:
+    imported: list[str] = []  # parsed classes from other files, and the bases of the script's own
+    for name in parsed:
+        if name in classes:
+            imported += map(name_of, classes[name].bases)
+        else:
+            imported.append(name)
+    if any(_TRAINER_CLASS.search(name) for name in imported):
+        return True
+    return False if declares_flags and not imported else None
 
 
 def _batch_from_config(source: str, calls: list[ast.Call]) -> bool:

@@ -1,4 +1,4 @@
-"""What is known of a job, in one sentence."""
+"""This module says in one sentence what is known of a job."""
 
 from dstui.common import words
 from dstui.job.config import JobConfig
@@ -7,7 +7,7 @@ from dstui.job.config import JobConfig
 def summary_of(job: JobConfig) -> str | None:
     model = job.model
     facts = [
-        job.stack.name,
+        job.framework.name,
         words.plural(job.world_size, "rank") if job.world_size else None,
         f"micro batch {job.micro_batch} x {job.accumulation or '?'} accumulation" if job.micro_batch else None,
         f"{job.sequence_length} tokens" if job.sequence_length else None,
@@ -16,5 +16,5 @@ def summary_of(job: JobConfig) -> str | None:
         f"LoRA rank {job.lora_rank}" if job.lora_rank else None,
         f"{words.count(model.parameters)} parameters (from {model.source})" if model else None,
     ]
-    known = list(filter(None, facts))
+    known = [fact for fact in facts if fact]
     return f"The job: {'; '.join(known)}." if len(known) > 1 else None

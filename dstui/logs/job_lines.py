@@ -1,29 +1,39 @@
-"""What libraries print about the job itself: its batch, its size, DeepSpeed's config and its checkpoints."""
+"""This module reads what libraries print about the job: its batch, size, config, checkpoints and end."""
 
 import re
 
-from dstui.common.clues import Clue, Location, PrintedConfig, Saving, Stated
+from dstui.common.clues import Clue, Location, Notice, PrintedConfig, Saving, Stated
+from dstui.job.config import MICRO, STEPS
+from dstui.job.framework import STATED_NUMBER, Statement
+from dstui.job.frameworks import from_all
 
-_NUMBER = r"(\d[\d,]{0,20}(?:\.\d{1,4})?B?)"
-_MICRO, _STEPS = "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
-# A literal, the pattern that follows it, and the names of its numbers.
 _STATEMENTS = (
-    ("finished initializing model", rf"(?: with | - num_params = \d+, num_elems = ){_NUMBER}", ("parameters",)),
-    ("Number of trainable parameters", rf" = {_NUMBER}", ("trainable",)),
-    ("trainable params: ", rf"{_NUMBER} \|\| all params: {_NUMBER}", ("trainable", "parameters")),
-    ("number of parameters on (tensor", rf"[^:]{{1,80}}\(0, 0\): {_NUMBER}", ("shard",)),
-    ("Instantaneous batch size per device", rf" = {_NUMBER}", (_MICRO,)),
-    ("Gradient Accumulation steps", rf" = {_NUMBER}", (_STEPS,)),
-    ("  train_micro_batch_size_per_gpu  ", _NUMBER, (_MICRO,)),
-    ("  gradient_accumulation_steps ..", rf"\.* {_NUMBER}", (_STEPS,)),
-    ("  world_size ...", rf"\.* {_NUMBER}", ("world_size",)),
+    Statement(
+        "finished initializing model", rf"(?: with | - num_params = \d+, num_elems = ){STATED_NUMBER}", ("parameters",)
+    ),
+    Statement("trainable params: ", rf"{STATED_NUMBER} \|\| all params: {STATED_NUMBER}", ("trainable", "parameters")),
+    *from_all(lambda framework: framework.statements),
+    Statement("  train_micro_batch_size_per_gpu  ", STATED_NUMBER, (MICRO,)),
+    Statement("  gradient_accumulation_steps ..", rf"\.* {STATED_NUMBER}", (STEPS,)),
+    Statement("  world_size ...", rf"\.* {STATED_NUMBER}", ("world_size",)),
 )
 _CONFIG = "  json = {"
-_SAVING = ("aving model checkpoint", "aving checkpoint", "is about to be saved", "Saving current state")
-_SAVED = ("aved checkpoint", "is ready now", "heckpoint saved")
-_SAVED_STEP = re.compile(r"(?:checkpoint-|global_step|iteration +|step[ _=-]?)(\d{1,12})\b")
+_FINISHED = ("`Trainer.fit` stopped: `max_", *from_all(lambda framework: framework.finished_texts))  # Lightning's first
+_SAVING = (
+    "aving model checkpoint",
+    "aving checkpoint",
+    "is about to be saved",
+    "Saving current state",
+    *from_all(lambda framework: framework.saving_texts),
+)
+_READY = "is ready now"
+_SAVED = ("aved checkpoint", _READY, "heckpoint saved", *from_all(lambda framework: framework.saved_texts))
+_SAVING_OR_SAVED = (*_SAVING, *_SAVED)
+_STEP_LABELS = ("checkpoint-", "global_step", "step[ _=-]?", *from_all(lambda framework: framework.saved_step_patterns))
+_SAVED_STEP = re.compile(rf"(?:{'|'.join(_STEP_LABELS)})(\d{{1,12}})\b")
 _SAVED_PATH = re.compile(r"(?:\bto|checkpoint:|\bin) (\S{1,500})")
-LITERALS = (_CONFIG, *_SAVING, *_SAVED, *(literal for literal, _, _ in _STATEMENTS))
+END_LITERALS = (*_FINISHED, *from_all(lambda framework: framework.summary_texts))
+LITERALS = (_CONFIG, *END_LITERALS, *_SAVING_OR_SAVED, *(statement.literal for statement in _STATEMENTS))
 _OF_JSON = re.compile(r'["{}\]]|\[$|[-\d][\d.e+-]*,?$|(?:true|false|null),?$')
 _LONGEST_CONFIG = 600  # lines, with other ranks' lines between them
 
@@ -39,33 +49,62 @@ class JobLines:
 
     def fork(self) -> "JobLines":
         twin = JobLines()
-        twin._config, twin._depth, twin._lines = list(self._config), self._depth, self._lines
+        twin._config = list(self._config)
+        twin._depth = self._depth
+        twin._lines = self._lines
         return twin
 
     def read(self, content: str, at: Location) -> Clue | None:
+        if _first_in(content, _FINISHED):
+            return Notice(at, "trained")
         if content.endswith(_CONFIG):
-            self._config, self._depth, self._lines = ["{"], 1, 0
-        elif self.reading:
-            self._lines += 1
-            if _OF_JSON.match(content):
-                self._config.append(content[:1000])
-                self._depth += content.rstrip(", ").endswith("{") - content.startswith("}")
-                if not self._depth:
-                    return PrintedConfig(at, "\n".join(self._config))
-            self._depth *= self._lines < _LONGEST_CONFIG
-        for literal, pattern, names in _STATEMENTS:
-            if literal in content and (found := re.search(re.escape(literal) + pattern, content)):
-                numbers = (float(text.replace(",", "").replace("B", "e9")) for text in found.groups())
-                return Stated(at, dict(zip(names, map(int, numbers), strict=True)))
-        return _saving(content, at)
+            self._config = ["{"]
+            self._depth = 1
+            self._lines = 0
+        elif self.reading and (config := self._read_config_line(content, at)):
+            return config
+        return _stated(content, at) or _saving(content, at)
+
+    def _read_config_line(self, content: str, at: Location) -> PrintedConfig | None:
+        """It returns the config at its last line."""
+        self._lines += 1
+        if _OF_JSON.match(content):
+            self._config.append(content[:1000])
+            if content.rstrip(", ").endswith("{"):
+                self._depth += 1
+            if content.startswith("}"):
+                self._depth -= 1
+            if not self._depth:
+                return PrintedConfig(at, "\n".join(self._config))
+        if self._lines >= _LONGEST_CONFIG:
+            self._depth = 0
+        return None
+
+
+def _first_in(content: str, literals: tuple[str, ...]) -> str | None:
+    for literal in literals:
+        if literal in content:
+            return literal
+    return None
+
+
+def _stated(content: str, at: Location) -> Stated | None:
+    for statement in _STATEMENTS:
+        if statement.literal not in content:
+            continue
+        if found := re.search(re.escape(statement.literal) + statement.pattern, content):
+            numbers = [int(float(text.replace(",", "").replace("B", "e9"))) for text in found.groups()]
+            return Stated(at, dict(zip(statement.names, numbers, strict=True)))
+    return None
 
 
 def _saving(content: str, at: Location) -> Saving | None:
-    literal = next((literal for literal in (*_SAVING, *_SAVED) if literal in content), None)
-    if not literal or ("ready" in literal and "heckpoint" not in content):
+    literal = _first_in(content, _SAVING_OR_SAVED)
+    if not literal or (literal == _READY and "heckpoint" not in content):
         return None
     if re.search(r"Error|Exception|[Ff]ail|[\"'(]", content[: content.find(literal)][-200:]):
         return None
-    step, path = _SAVED_STEP.search(content), _SAVED_PATH.search(content, content.find(literal))
+    step = _SAVED_STEP.search(content)
+    path = _SAVED_PATH.search(content, content.find(literal))
     folder = re.sub(r"/[^/]*_states\.pt$", "", path[1].rstrip(".,")) if path else None
     return Saving(at, folder, int(step[1]) if step else at.step, done=literal in _SAVED)

@@ -227,7 +227,9 @@ class LogParser:
 @cache
 def _phrase_scanner(catalog: Catalog) -> Scanner:
     phrases = [literal for signature in catalog.signatures for literal in signature.literal]
-    return Scanner([*phrases, *launcher_lines.LITERALS, *tracebacks.LITERALS, "return code = -"])
+    return Scanner(
+        [*phrases, *launcher_lines.LITERALS, *job_lines.END_LITERALS, *tracebacks.LITERALS, "return code = -"]
+    )
 
 
 def unwrapped(log: ParsedLog, catalog: Catalog) -> ParsedLog:

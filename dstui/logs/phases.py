@@ -1,12 +1,32 @@
-"""What a job says that it is busy with, apart from training."""
+"""A phase is what a job says that it is busy with."""
 
 import re
+from typing import Final, Literal
 
-DOWNLOADING, LOADING, PREPARING, COMPILING = "downloading", "loading the model", "preparing data", "compiling ops"
-SETTING_UP, RESUMING, TRAINING = "setting up the optimizer", "loading a checkpoint", "training"
-EVALUATING, SAVING = "evaluating", "saving a checkpoint"
+from dstui.job.frameworks import from_all
 
-_ANNOUNCEMENTS = (
+Phase = Literal[
+    "downloading",
+    "loading the model",
+    "preparing data",
+    "compiling ops",
+    "setting up the optimizer",
+    "loading a checkpoint",
+    "training",
+    "evaluating",
+    "saving a checkpoint",
+]
+DOWNLOADING: Final = "downloading"
+LOADING: Final = "loading the model"
+PREPARING: Final = "preparing data"
+COMPILING: Final = "compiling ops"
+SETTING_UP: Final = "setting up the optimizer"
+RESUMING: Final = "loading a checkpoint"
+TRAINING: Final = "training"
+EVALUATING: Final = "evaluating"
+SAVING: Final = "saving a checkpoint"
+
+_ANNOUNCEMENTS: tuple[tuple[Phase, str], ...] = (
     (SAVING, r"\b[Ss]aving\b|is about to be saved|\bWriting (?:model|checkpoint)|^\W{0,9}[Cc]heckpointing\b"),
     (
         EVALUATING,
@@ -18,8 +38,7 @@ _ANNOUNCEMENTS = (
     (DOWNLOADING, r"\bDownloading\b|Fetching \d+ files|\d%\|.{0,200}B/s\]"),
     (
         PREPARING,
-        r"\b(?:Map|Filter)(?: \(num_proc=\d+\))?: |Running tokenizer|Tokenizing|Generating \w+ split|Grouping texts"
-        r"|Converting format",
+        r"\b(?:Map|Filter)(?: \(num_proc=\d+\))?: |Running tokenizer|Tokenizing|Generating \w+ split|Grouping texts",
     ),
     (COMPILING, r"Building extension module|Emitting ninja build file"),
     (
@@ -28,15 +47,28 @@ _ANNOUNCEMENTS = (
         r"|Stage 3 initialize beginning",
     ),
 )
-_ENDING = re.compile(
-    r"'eval_(?:loss|runtime)':|\bppl: |validation loss at|is ready now|successfully saved|[Cc]heckpoint (?:\S+ )?saved"
-    r"|\b[Ss]aved (?:the )?(?:checkpoint|model|state)|(?:[Dd]one|[Ff]inished) (?:saving|eval)"
+_FRAMEWORKS_ANNOUNCEMENTS = {
+    SAVING: [re.escape(text) for text in from_all(lambda framework: framework.saving_texts)],
+    PREPARING: list(from_all(lambda framework: framework.preparing_patterns)),
+}
+_ENDINGS = (
+    r"is ready now|[Cc]heckpoint (?:\S+ )?saved",
+    r"\b[Ss]aved (?:the )?(?:checkpoint|model|state)|(?:[Dd]one|[Ff]inished) (?:saving|eval)",
+    *from_all(lambda framework: framework.phase_end_patterns),
+    *map(re.escape, from_all(lambda framework: framework.saved_texts)),
 )
-_PATTERNS = [(phase, re.compile(pattern)) for phase, pattern in _ANNOUNCEMENTS]
+_ENDING = re.compile("|".join(_ENDINGS))
+_PATTERNS = [
+    (phase, re.compile("|".join([pattern, *_FRAMEWORKS_ANNOUNCEMENTS.get(phase, [])])))
+    for phase, pattern in _ANNOUNCEMENTS
+]
 
 
-def phase_in(text: str) -> str | None:
-    return next((phase for phase, pattern in _PATTERNS if pattern.search(text)), None)
+def phase_in(text: str) -> Phase | None:
+    for phase, pattern in _PATTERNS:
+        if pattern.search(text):
+            return phase
+    return None
 
 
 def ends_a_phase(text: str) -> bool:

@@ -1,12 +1,11 @@
-"""Note each finished checkpoint on disk, and whether there is room for the next."""
+"""This module notes each finished checkpoint on disk, and whether there is room for the next."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from dstui.common import words
-from dstui.control.checkpoints import checkpoints_below
+from dstui.control.checkpoints import checkpoints_below, step_of_checkpoint
 from dstui.probes import host
 from dstui.records.events import Event
 from dstui.records.watch import CheckpointSeen
@@ -17,29 +16,38 @@ _KIND = "checkpoint_room"
 
 class CheckpointWatch:
     def __init__(self, write: Callable[[Event], None], board: WarningBoard, last: CheckpointSeen | None) -> None:
-        self._write, self._board, self._last = write, board, last
+        self._write = write
+        self._board = board
+        self._last = last
 
     def look(self, folders: Iterable[str], named: Iterable[str], began: float, trained_on: float) -> None:
-        """One counts as finished if the job has trained on since its last write. `named` are those in the log."""
-        paths = {*named, *(entry.path for folder in folders for entry in checkpoints_below(folder))}
-        newest = max(paths - {path for path in paths if "latest" in os.path.basename(path)}, key=_changed, default=None)
-        if newest and began <= _changed(newest) and (not self._last or _changed(newest) > self._last.time + 0.001):
+        """A checkpoint is finished if the job has trained on since its last write. `named` are those in the log."""
+        newest = _newest(folders, named)
+        if newest and began <= _changed(newest) and self._is_new(newest):
             size, written = _measured(newest)
             if size and written < trained_on:
-                step = re.search(r"(?:checkpoint|ckpt|step|iter)[-_=]?(\d{1,12})", os.path.basename(newest))
-                self._last = CheckpointSeen(written, newest, size, int(step[1]) if step else None)
+                self._last = CheckpointSeen(written, newest, size, step_of_checkpoint(newest))
                 self._write(self._last)
-        for disk in host.disks([os.path.dirname(self._last.path)]) if self._last else ():
-            assert self._last
-            if disk.free >= self._last.size:
+        if self._last:
+            self._check_room(self._last, newest)
+
+    def _is_new(self, path: str) -> bool:
+        return not self._last or _changed(path) > self._last.time + 0.001
+
+    def _check_room(self, last: CheckpointSeen, newest: str | None) -> None:
+        for disk in host.disks([os.path.dirname(last.path)]):
+            if disk.free >= last.size:
                 self._board.clear(_KIND)
-            elif not newest or _changed(newest) <= self._last.time + 0.001:  # or the next is under way
-                evidence = (
-                    f"{self._last.path} took {words.size(self._last.size)}, and {words.size(disk.free)} are free."
-                )
+            elif not newest or not self._is_new(newest):  # or the next is under way
+                evidence = f"{last.path} took {words.size(last.size)}, and {words.size(disk.free)} are free."
                 self._board.warn(
                     _KIND, "There is too little disk for the next checkpoint.", evidence, "Delete older ones now."
                 )
+
+
+def _newest(folders: Iterable[str], named: Iterable[str]) -> str | None:
+    paths = {*named, *(entry.path for folder in folders for entry in checkpoints_below(folder))}
+    return max((path for path in paths if "latest" not in os.path.basename(path)), key=_changed, default=None)
 
 
 def _changed(path: str) -> float:
@@ -49,10 +57,14 @@ def _changed(path: str) -> float:
 
 
 def _measured(path: str) -> tuple[int, float]:
-    """Its size, and when it was last written to."""
-    size, written = 0, _changed(path)
-    for file in [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names][:20_000] or [path]:
+    """It returns the checkpoint's size, and when it was last written to."""
+    files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    size = 0
+    written = _changed(path)
+    for file in files[:20_000] or [path]:
         with suppress(OSError):
             found = os.stat(file)
-            size, written = size + found.st_size * os.path.isfile(file), max(written, found.st_mtime)
+            written = max(written, found.st_mtime)
+            if os.path.isfile(file):
+                size += found.st_size
     return size, written

@@ -182,9 +182,9 @@ CALLER = """
 import signal, sys
 from pathlib import Path
 from dstui.ui.pager.worker import PagerThread
-from dstui.control.reviver import Keeper
+from dstui.control.reviver import Reviver
 from dstui.session.session import Session
-from dstui.ui.app import Habits, Monitor, run_screen
+from dstui.ui.app import ScreenOptions, Monitor, run_screen
 from dstui.ui.feed import Feed
 from dstui.ui.themes import load_themes
 from dstui.ui.widgets.log import LogPane
@@ -199,7 +199,7 @@ def handlers():
 before = handlers()
 session = Session.open([Path("a.log")], keep_lines=True)
 try:
-    print("returned", run_screen(session, Keeper(session.paths, None), load_themes(None), Habits()))
+    print("returned", run_screen(session, Reviver(session.paths, None), load_themes(None), ScreenOptions()))
 except Exception as error:
     print("raised", repr(error))
 print("same handlers:", handlers() == before)

@@ -12,7 +12,7 @@ from dstui.fixes.port import another_port
 from dstui.job.config import JobConfig
 from dstui.job.files import Files
 from dstui.job.launchers import split_command
-from dstui.job.reading import understood
+from dstui.job.reading import read_config
 from dstui.records.diagnosis import Fix
 
 PARSER = "p = argparse.ArgumentParser()\np.add_argument('-j', '--num_workers', '--workers', default=2)\n"
@@ -32,7 +32,7 @@ def job_of(line, source="", **files):
     typed = tuple(shlex.split(line))
     copies = {"/w/t.py": source} | {f"/w/{name.replace('_', '.')}": text for name, text in files.items()}
     job = JobConfig(split_command(typed), typed, world_size=1, local_size=1, fix_folder="/fixes")
-    return understood(job, Files(["/w"], copies))
+    return read_config(job, Files(["/w"], copies))
 
 
 def without_workers(line, source):

@@ -6,9 +6,10 @@ from dstui.fixes.model_states import Hardware, state_fixes
 from dstui.job.config import JobConfig, Zero
 from dstui.job.edits import with_batch, with_zero
 from dstui.job.files import Files
+from dstui.job.frameworks import is_pipeline_step, own_command
 from dstui.job.launchers import asked_port, asked_ranks, split_command
 from dstui.job.memory import Workload, estimate
-from dstui.job.reading import understood
+from dstui.job.reading import read_config
 
 GIB = 1 << 30
 
@@ -16,7 +17,7 @@ GIB = 1 << 30
 def job_of(line, ranks=2, **files):
     copies = {f"/w/{name.replace('_', '.')}": text for name, text in files.items()}
     job = JobConfig(split_command(shlex.split(line)), world_size=ranks, local_size=ranks)
-    return understood(job, Files(["/w"], copies))
+    return read_config(job, Files(["/w"], copies))
 
 
 @pytest.mark.parametrize(
@@ -82,9 +83,29 @@ def test_accelerates_yaml_holds_the_stage_and_the_accumulation():
     ],
 )
 def test_chats_third_step_has_two_generations_of_flags(flag, batch):
-    assert job_of(f"deepspeed main.py --actor_model_name_or_path a {flag}").stack.batch == batch
+    assert job_of(f"deepspeed main.py --actor_model_name_or_path a {flag}").framework.batch_flag == batch
 
 
 def test_a_yaml_that_grows_without_end_is_refused():
     job = job_of("llamafactory-cli train a.yaml", a_yaml="a: &a [*a]")
     assert job.problems == ("a.yaml:1: it is nested too deeply",)
+
+
+@pytest.mark.parametrize(
+    ("flags", "folders"),
+    [("--resume_from_checkpoint a --output_dir b", ("a", "b")), ("--load a --save b", ("a", "b")), ("", (None, None))],
+)
+def test_a_frameworks_folder_flags_are_read_in_any_script(flags, folders):
+    job = job_of(f"deepspeed t.py {flags}")
+    assert (job.resume_folder, job.output_folder) == folders
+
+
+def test_a_program_that_starts_its_own_launcher_is_the_script():
+    command = own_command(("env", "A=1", "bin/lmf", "train", "a.yaml"))
+    assert (command.launcher, command.script) == (("env", "A=1"), ("bin/lmf", "train", "a.yaml"))
+    assert own_command(("deepspeed", "t.py")) is None
+
+
+def test_a_pipelines_step_is_known_by_the_pipelines_own_log():
+    assert is_pipeline_step("actor/training.log", [b"---=== Running Step 2 ===---"])
+    assert not is_pipeline_step("actor/training.log", [b"step 2"])

@@ -6,7 +6,15 @@ from dstui.common.clues import Error
 from dstui.common.words import size
 from dstui.diagnose.case import Case
 from dstui.diagnose.causes.gpu_neighbours import neighbours
-from dstui.fixes.gpu_memory import ACTIVATIONS, ESTIMATED_STATES, EVALUATION, STATES, gpu_memory_fixes, is_fragmented
+from dstui.fixes.gpu_memory import (
+    ACTIVATIONS,
+    ESTIMATED_STATES,
+    EVALUATION,
+    STATES,
+    FilledBy,
+    gpu_memory_fixes,
+    is_fragmented,
+)
 from dstui.fixes.model_states import Hardware, current_estimate
 from dstui.logs import phases
 from dstui.logs.oom_message import OomMessage, read_oom
@@ -56,7 +64,9 @@ def gpu_oom(case: Case) -> Finding:
     return Finding("gpu_oom", error.signature.confidence, summary, tuple(evidence), fixes=tuple(fixes))
 
 
-def _filled_by(case: Case, error: Error, message: OomMessage, hardware: Hardware) -> tuple[str, list[EvidenceLine]]:
+def _filled_by(
+    case: Case, error: Error, message: OomMessage, hardware: Hardware
+) -> tuple[FilledBy, list[EvidenceLine]]:
     for frame in error.frames:
         if _MODEL_STATE.search(frame.function) or _OPTIMIZER_FILE.search(frame.path):
             note = f"It failed in {frame.function}, on weights or optimizer state, so a smaller batch will not help."

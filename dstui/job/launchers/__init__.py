@@ -5,7 +5,6 @@ The modules that read commands import the registry, and this file with it, so it
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -65,12 +64,3 @@ def _launcher(command: JobCommand) -> Launcher | None:
     from dstui.job.launcher_options import launcher_among
 
     return launcher_among(command.launcher)
-
-
-FACTORY_PROGRAMS = ("llamafactory-cli", "lmf")
-
-
-def is_factory(command: JobCommand) -> bool:
-    """LLaMA-Factory, which starts torchrun itself."""
-    program = command.script[0] if command.script else ""
-    return os.path.basename(program) in FACTORY_PROGRAMS or "llamafactory" in program

@@ -1,0 +1,84 @@
+"""This is the registry of frameworks. A new one takes a file in this folder and a line in FRAMEWORKS."""
+
+import posixpath
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import TypeVar
+
+from dstui.job.command import JobCommand
+from dstui.job.config import JobConfig
+from dstui.job.framework import Framework, Hints, SharedFlags
+from dstui.job.frameworks.deepspeed_chat import DeepSpeedChat, DeepSpeedChatStep3
+from dstui.job.frameworks.llama_factory import LlamaFactory
+from dstui.job.frameworks.megatron import Megatron, MegatronDeepSpeed
+from dstui.job.frameworks.own_script import AccelerateScript, OwnScript
+from dstui.job.frameworks.trainer import TrainerScript
+
+T = TypeVar("T")
+
+# The first that recognises a job has it, so each stands before any that it is built on.
+FRAMEWORKS: tuple[type[Framework], ...] = (
+    DeepSpeedChatStep3,
+    LlamaFactory,
+    TrainerScript,
+    MegatronDeepSpeed,
+    Megatron,
+    DeepSpeedChat,
+    AccelerateScript,
+    OwnScript,  # recognises every job
+)
+
+
+def from_all(values_of: Callable[[type[Framework]], Iterable[T]]) -> tuple[T, ...]:
+    """It gathers one attribute from all frameworks, in order and without repeats."""
+    return tuple(dict.fromkeys(value for framework in FRAMEWORKS for value in values_of(framework)))
+
+
+# These programs start their own launcher.
+PROGRAMS = from_all(lambda framework: framework.programs)
+
+
+def framework_of(hints: Hints) -> Framework:
+    kind = next(kind for kind in FRAMEWORKS if kind.recognises(hints))
+    framework = kind()
+    framework.adapt(hints)
+    return framework
+
+
+def launching_framework(command: JobCommand) -> type[Framework] | None:
+    """It returns the framework whose program the command runs, if that starts its own launcher."""
+    return next((framework for framework in FRAMEWORKS if framework.is_program(command)), None)
+
+
+def own_command(typed: Sequence[str]) -> JobCommand | None:
+    """It returns the typed command of a framework that starts its own launcher, and None for any other."""
+    for index, word in enumerate(typed):
+        if posixpath.basename(word) in PROGRAMS:
+            return JobCommand(tuple(typed[:index]), tuple(typed[index:]))
+    return None
+
+
+@cache
+def shared_flags() -> SharedFlags:
+    flags = SharedFlags()
+    for framework in FRAMEWORKS:
+        flags = flags.joined(framework.shared_flags)
+    return flags
+
+
+def owns_arguments_file(job: JobConfig) -> bool:
+    return any(framework.owns_arguments_file(job) for framework in FRAMEWORKS)
+
+
+def describing_model(job: JobConfig) -> type[Framework] | None:
+    """It returns the framework in whose flags the job describes its model."""
+    return next((framework for framework in FRAMEWORKS if job.given(framework.shape_flag)), None)
+
+
+def resumes_by_itself(job: JobConfig) -> bool:
+    return any(framework.resumes_by_itself(job) for framework in FRAMEWORKS)
+
+
+def is_pipeline_step(log_name: str, tails_of_recent_logs: Sequence[bytes]) -> bool:
+    """A pipeline's first step may be days older than the rest of its run."""
+    return any(framework.is_pipeline_step(log_name, tails_of_recent_logs) for framework in FRAMEWORKS)

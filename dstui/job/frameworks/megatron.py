@@ -1,0 +1,94 @@
+"""This module knows Megatron, and its fork Megatron-DeepSpeed."""
+
+from collections.abc import Mapping
+
+from dstui.job.command import as_count
+from dstui.job.config import JobConfig, Zero
+from dstui.job.framework import STATED_NUMBER, Framework, Hints, NumberName, SharedFlags, Statement
+from dstui.job.models import Model, model_of
+
+# These are the keys of a config.json, and the flags that stand for them.
+_SHAPE_FLAGS = {
+    "num_layers": "--num-layers",
+    "hidden_size": "--hidden-size",
+    "ffn_hidden_size": "--ffn-hidden-size",
+    "num_heads": "--num-attention-heads",
+    "num_key_value_heads": "--num-key-value-heads",
+}
+_USUAL_VOCABULARY = 50_304
+
+
+class Megatron(Framework):
+    name = "Megatron"
+
+    defaults: Mapping[str, object] = {"--num-workers": 2}
+    batch_flag = "--micro-batch-size"
+    global_batch_flag = "--global-batch-size"
+    checkpointing_flags: tuple[str, ...] = ("--recompute-activations",)
+    length_flags = ("--seq-length",)
+    workers_flag = "--num-workers"
+    shape_flag = "--num-layers"
+    shared_flags = SharedFlags(
+        tensor_parallel=("--tensor-model-parallel-size",),
+        pipeline_parallel=("--pipeline-model-parallel-size",),
+        sequence_parallel=("--ds-sequence-parallel-size", "--context-parallel-size"),
+        checkpointing=("--recompute-granularity",),
+        resume_folder=("--load",),
+        output_folder=("--save",),
+    )
+
+    step_text = "iteration "
+    step_pattern = r"\biteration +\d+/"
+    loss_prefix_texts = ("lm_",)
+    number_patterns: Mapping[NumberName, str] = {"milliseconds_per_step": r"elapsed time per iteration \(ms\)"}
+    phase_end_patterns = ("validation loss at", "successfully saved")
+    statements = (Statement("number of parameters on (tensor", rf"[^:]{{1,80}}\(0, 0\): {STATED_NUMBER}", ("shard",)),)
+    finished_texts = ("[after training is done]",)
+
+    saved_step_patterns = ("iteration +",)
+    checkpoint_name_patterns = (r"latest_checkpointed_iteration\.txt",)
+
+    @classmethod
+    def recognises(cls, hints: Hints) -> bool:
+        command = hints.command
+        return command.has("--micro-batch-size") and (hints.has_path("/megatron/") or command.has("--num-layers"))
+
+    def may_freeze_model(self, job: JobConfig) -> bool:
+        return False
+
+    def allows_zero(self, job: JobConfig, zero: Zero) -> bool:
+        return False
+
+    @staticmethod
+    def model_from_flags(job: JobConfig) -> Model | None:
+        shape: dict[str, object] = {key: as_count(job.given(flag)) for key, flag in _SHAPE_FLAGS.items()}
+        shape["vocab_size"] = job.count("--vocab-size") or _USUAL_VOCABULARY
+        shape["tie_word_embeddings"] = not job.is_on("--untie-embeddings-and-output-weights")
+        return model_of(shape, "the command", is_gated=job.is_on("--swiglu"))
+
+    @staticmethod
+    def resumes_by_itself(job: JobConfig) -> bool:
+        folder = job.given("--save")
+        return bool(folder) and folder == job.given("--load") and not job.is_on("--finetune")
+
+
+class MegatronDeepSpeed(Megatron):
+    name = "Megatron-DeepSpeed"
+
+    checkpointing_flags = ("--checkpoint-activations", "--deepspeed-activation-checkpointing")
+    stage_flags = ("--zero-stage",)
+    offload_flag = "--cpu-optimizer"
+    config_flag = "--deepspeed_config"
+
+    passes_config_unchanged = True
+
+    @classmethod
+    def recognises(cls, hints: Hints) -> bool:
+        command = hints.command
+        return super().recognises(hints) and (command.has("--deepspeed") or command.has("--deepspeed_config"))
+
+    def uses_pipeline(self, job: JobConfig) -> bool:
+        return not job.is_on("--no-pipeline-parallel")
+
+    def allows_zero(self, job: JobConfig, zero: Zero) -> bool:
+        return True
