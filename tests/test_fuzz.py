@@ -75,10 +75,10 @@ def use(path):
     try:
         session = Session.open([path], keep_lines=True)
         session.poll()
-        session.require_logs()
+        session.home.require_logs()
     except InputError:
         return False
-    assert json.loads(to_json(session.verdict().diagnosis))["summary"]
+    assert json.loads(to_json(session.diagnose()))["summary"]
     timeline = take_snapshot(session).timeline
     take_snapshot(session, (timeline.start + timeline.end) / 2)
     pager = Pager(lambda _: None)

@@ -5,7 +5,6 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from dstui.cli.output import STDOUT, print_diagnosis, write_line
@@ -15,7 +14,7 @@ from dstui.recorder import membership
 from dstui.records.diagnosis import Diagnosis
 from dstui.report.as_json import to_json
 from dstui.session.session import Session
-from dstui.views.take_snapshot import notices
+from dstui.views.notices import notices
 
 
 def diagnose_command(paths: Sequence[Path], as_json: bool) -> int:
@@ -38,7 +37,7 @@ def open_session(paths: Sequence[Path], keep_lines: bool = False) -> Iterator[Se
     with tempfile.TemporaryDirectory() as folder:
         copies = {path: _spool(path, Path(folder, str(number))) for number, path in enumerate(streams)}
         session = Session.open([copies.get(path, path) for path in paths], keep_lines=keep_lines)
-        session.names = {copy: "stdin" if str(path) == "-" else str(path) for path, copy in copies.items()}
+        session.home.names = {copy: "stdin" if str(path) == "-" else str(path) for path, copy in copies.items()}
         yield session
 
 
@@ -47,16 +46,15 @@ def streams_among(paths: Sequence[Path]) -> list[Path]:
 
 
 def final_diagnosis(session: Session) -> Diagnosis:
-    diagnosis = session.verdict().diagnosis
-    return replace(diagnosis, notes=(*diagnosis.notes, *notices(session)))
+    return session.diagnose(reading_notes=notices(session))
 
 
 def read_and_diagnose(session: Session) -> Diagnosis:
     session.poll()
-    session.require_logs()
-    if not session.recording and not session.verdict().launch.reports and not session.names:
-        session.writers_alive = bool(membership.writing(session.found))
-    if not session.recording and not session.alive and not any(log.last_line for log in session.state().logs):
+    session.home.require_logs()
+    if not session.recording and not session.verdict().launch.reports and not session.home.names:
+        session.home.writers_alive = bool(membership.writing(session.home.found))
+    if not session.recording and not session.alive and not any(log.last_line for log in session.merged_evidence().logs):
         names = [reader.source.name for reader in session.readers]
         raise InputError(f"{names[0]} is empty" if len(names) == 1 else f"all {len(names)} logs are empty")
     return final_diagnosis(session)

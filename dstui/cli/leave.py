@@ -94,11 +94,11 @@ def _print(session: Session, diagnosis: Diagnosis, descriptor: int) -> None:
 
 def _is_own_failure(session: Session) -> bool:
     """Another host's failure is not this command's, unless this command started that host."""
-    return not session.hosts or bool(session.watch.spread) or session.own()[1].diagnosis.failed
+    return not session.hosts or bool(session.watch.spread) or session.home.verdict().failure is not None
 
 
 def _runs_on(session: Session, recording: Recording) -> bool:
-    if not session.liveness.job or not_worth_waiting_for(recording):
+    if not session.home.liveness.job or not_worth_waiting_for(recording):
         return False
     if not is_local(recording) or not recording.job:
         return True
@@ -106,11 +106,11 @@ def _runs_on(session: Session, recording: Recording) -> bool:
 
 
 def _was_stopped_for_a_hang(session: Session) -> bool:
-    return any(host.watch.stopped_hang for host in session.members)
+    return any(host.watch.stopped_hang for host in session.host_sessions)
 
 
 def _has_leftovers(session: Session, attempt: Attempt, recording: Recording) -> bool:
-    if not session.liveness.job:
+    if not session.home.liveness.job:
         return False
     return not_worth_waiting_for(recording) or bool(membership.marked(attempt))
 
@@ -125,14 +125,14 @@ def _may_be_run_again(watch: Watch) -> bool:
 def _is_the_latest(attempt: Attempt, session: Session) -> bool:
     """It returns whether the run directory alone means this job."""
     with suppress(InputError):
-        return first_attempt(attempt.run) in [host.attempt for host in session.members]
+        return first_attempt(attempt.run) in [host.attempt for host in session.host_sessions]
     return True
 
 
 def announce_rerun(session: Session, later: Attempt) -> None:
     with suppress(Exception):  # the next attempt is running, and matters more
         session.poll()
-        diagnosis = session.verdict().diagnosis
+        diagnosis = session.diagnose()
         started = read_recording(later.events, processes_only=True)
         say(f"{diagnosis.summary} [{diagnosis.confidence}]")
         say(f"attempt {later.number}: {session.watch.retried and session.watch.retried.fix}")

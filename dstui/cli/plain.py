@@ -13,7 +13,8 @@ from dstui.cli.passthrough import Passthrough
 from dstui.cli.signals import reap_orphans
 from dstui.common import words
 from dstui.control.reviver import Reviver, resume_watcher
-from dstui.diagnose.stack_groups import compare
+from dstui.diagnose.causes.standstill import sentence
+from dstui.diagnose.incidents.stacks import compare
 from dstui.files.discovery import find_logs
 from dstui.job.command import quoted
 from dstui.records.events import Event
@@ -48,7 +49,7 @@ class _News:
         watch = self._reader.watch
         lines: dict[Event, str] = {one: f"warning: {one.text} {one.evidence}" for one in watch.warnings.values()}
         if watch.hung:
-            stacks = f": {compare(watch.stacks.stacks).sentence}" if watch.stacks else ""
+            stacks = f": {sentence(compare(watch.stacks.stacks))}" if watch.stacks else ""
             lines[watch.hung] = f"no progress for {words.roughly(watch.hung.time - watch.hung.since)}{stacks}"
         for event, line in lines.items():
             if event not in self._told:

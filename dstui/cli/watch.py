@@ -135,7 +135,7 @@ def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> 
     if pid:
         session.show(reviver.attach_to(pid))
     session.poll(seconds=0)
-    session.require_logs()
+    session.home.require_logs()
     if options.given != WatchOptions() and not _runs_here(session):
         say("warning: no process of this job runs here now, so --notify and the hang options wait for one")
     if themes and _show_screen(session, reviver, themes, None, options):
@@ -148,7 +148,7 @@ def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> 
 def _runs_here(session: Session) -> bool:
     if session.recording:
         return is_local(session.recording) and session.alive
-    return bool(membership.writing(session.found))
+    return bool(membership.writing(session.home.found))
 
 
 def _follow_attached(session: Session, reviver: Reviver, options: Options) -> None:
@@ -161,7 +161,7 @@ def _follow_attached(session: Session, reviver: Reviver, options: Options) -> No
     if attempt and options.watch_options.notify:
         plain.next_attempt(attempt, told_to_leave, stay=False)
     session = Session(session.paths, attempt)
-    session.writers_alive = reviver.writers_alive and not attempt
+    session.home.writers_alive = reviver.writers_alive and not attempt
     leave(session, STDERR)
 
 

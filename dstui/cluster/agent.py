@@ -130,7 +130,7 @@ def _in_background(work: Callable[[], object]) -> None:
 
 
 def _attempt_for(name: str) -> Attempt:
-    folder = run_directory.nodes_folder()
+    folder = run_directory.remote_runs_folder()
     for old in folder.glob("*"):
         with suppress(OSError, ValueError):
             last_written = max(path.stat().st_mtime for path in (old, *old.glob("hosts/*/*/*.jsonl")))

@@ -136,7 +136,7 @@ class Link(threading.Thread):
         node_rank = pdsh.hosts.index(self._host) if self._host in pdsh.hosts else "none"
         launcher = {"words": [*pdsh.words, f"--node_rank={node_rank}"], "age": time.time() - pdsh.began}
         send(out, ping=clock.now(), launcher=launcher)
-        for what, seconds in requests.take_asks(self.mirror.attempt).items():
+        for what, seconds in requests.take(self.mirror.attempt).items():
             send(out, **{what: seconds})
 
     def _measure(self, pong: dict[str, Any]) -> None:

@@ -67,6 +67,6 @@ class Links:
         started = self._recording.started
         checksum = zlib.crc32(bytes(self._attempt.folder) + started.host.encode())
         name = f"{started.time:.0f}_{checksum:08x}_{host}"
-        mirror = Mirror(self._attempt.mirror(host), host, started)
+        mirror = Mirror(self._attempt.remote_host(host), host, started)
         self._links[host] = Link(host, name, pdsh, mirror, self._write)
         self._links[host].start()

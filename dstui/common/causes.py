@@ -1,6 +1,8 @@
-"""The ids of the causes. They are public: docs/causes.md describes each."""
+"""These are the words of a verdict. They are public: docs/causes.md describes each cause."""
 
-CAUSE_IDS = (
+from typing import Literal, get_args
+
+Cause = Literal[
     "shm_exhausted",
     "host_oom",
     "gpu_oom",
@@ -27,4 +29,11 @@ CAUSE_IDS = (
     "scheduler_kill",
     "user_exception",
     "unknown",
-)
+]
+Confidence = Literal["certain", "likely", "possible"]
+Outcome = Literal["running", "succeeded", "incomplete", "failed", "hung"]
+Effect = Literal["none", "speed", "result"]  # of a fix, on the training
+
+CAUSE_IDS: tuple[Cause, ...] = get_args(Cause)
+CONFIDENCES: tuple[Confidence, ...] = get_args(Confidence)
+FOLLOW_ONS: tuple[Cause, ...] = ("network_error", "rendezvous_failed")  # a victim can have these too

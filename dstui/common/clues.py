@@ -1,8 +1,11 @@
 """What the parser finds in a log."""
 
+import re
 from dataclasses import field
 from datetime import datetime
+from typing import Final, Literal
 
+from dstui.common.causes import Cause, Confidence, Effect
 from dstui.common.frozen import frozen
 
 
@@ -95,25 +98,53 @@ class WorkerSucceeded(Clue):
     pid: int
 
 
-ROLES = ("harmless", "relay", "cause", "symptom")
-CONFIDENCES = ("certain", "likely", "possible")
-COUNTS = ANYWHERE, AT_ANY_LEVEL, IN_AN_EXCEPTION, AS_A_HINT = "anywhere", "at any level", "in an exception", "as a hint"
+Role = Literal["harmless", "relay", "cause", "symptom"]  # in the order in which signatures are tried
+Counts = Literal["anywhere", "at any level", "in an exception", "as a hint"]
+Source = Literal["job", "system", "slurm"]
+ANYWHERE: Final = "anywhere"
+AT_ANY_LEVEL: Final = "at any level"
+IN_AN_EXCEPTION: Final = "in an exception"
+AS_A_HINT: Final = "as a hint"
+PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]\w*)\}")  # in a headline or a fix; ${name} is the shell's
+
+
+@frozen
+class SignatureFix:
+    """Its texts may name the groups of the signature's regex, as in {path}."""
+
+    title: str
+    detail: str = ""
+    effect: Effect = "none"
+    command: str | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    options: tuple[tuple[str, str | bool], ...] = ()
+    config: tuple[tuple[str, object], ...] = ()
+
+    @property
+    def texts(self) -> list[str]:
+        values = [str(value) for _, value in (*self.variables, *self.options, *self.config)]
+        return [self.title, self.detail, self.command or "", *values]
 
 
 @frozen
 class Signature:
-    """A known message. docs/signatures.md describes the fields."""
+    """It describes a known message. docs/signatures.md explains the fields."""
 
     id: str
-    role: str
+    role: Role
     literal: tuple[str, ...]
-    cause: str | None = None
+    cause: Cause | None = None
     regex: str | None = None
     means: str = ""
+    headline: str | None = None
     advice: str | None = None
-    confidence: str = "certain"
-    counts: str = ANYWHERE
+    fixes: tuple[SignatureFix, ...] = ()
+    confidence: Confidence = "certain"
+    counts: Counts = ANYWHERE
     vague: bool = False
+    source: Source = "job"
+    only_from: tuple[tuple[str, str], ...] = ()  # an exception's class, and a regex that one of its frames must match
+    yields_to: tuple[Cause, ...] = ()
     examples: tuple[str, ...] = ()
     counter_examples: tuple[str, ...] = ()
     own: bool = False  # the user's
@@ -150,6 +181,38 @@ class Error(Clue):
     fields: dict[str, str] = field(default_factory=dict)
     handled: bool = False  # the log itself says that it was ignored or retried
     uncaught: bool = False  # printed by torch's excepthook, so it ended the rank
+
+    @property
+    def role(self) -> Role:
+        """An unknown exception is its rank's own."""
+        return self.signature.role if self.signature else "cause"
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.signature.cause if self.signature else None
+
+    @property
+    def is_vague(self) -> bool:
+        return self.signature is not None and self.signature.vague
+
+    @property
+    def is_hint(self) -> bool:
+        """It can explain a failure, but shows none."""
+        return not self.exception and self.signature is not None and self.signature.counts == AS_A_HINT
+
+    @property
+    def is_explained_kill(self) -> bool:
+        """The scheduler says why it ended the job."""
+        return self.cause == "scheduler_kill" and not self.is_vague
+
+    @property
+    def is_from_the_system(self) -> bool:
+        return self.signature is not None and self.signature.source == "system"
+
+    @property
+    def ended_its_process(self) -> bool:
+        """A traceback that was caught and printed starts at the `except`, not at the top of the script."""
+        return self.uncaught or (bool(self.frames) and self.frames[0].function in ("<module>", "_run_module_as_main"))
 
 
 @frozen

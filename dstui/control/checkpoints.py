@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dstui.common.clues import Saving
-from dstui.diagnose.case import Case
+from dstui.diagnose.launches.launch import Launch
 from dstui.job.command_lines import values_in
 from dstui.job.config import JobConfig
 from dstui.job.frameworks import from_all, resumes_by_itself
@@ -22,16 +22,15 @@ _DEEPEST = 5
 _MOST_ENTRIES = 20_000
 
 
-def checkpoint_at_risk(case: Case, recording: Recording) -> str | None:
+def checkpoint_at_risk(job: JobConfig, launch: Launch, recording: Recording) -> str | None:
     """It returns one in the job's output folder, or one that this attempt wrote in any folder that the job uses."""
-    job = case.job
     if resumes_by_itself(job):
         return None
     cwd = (job.command and job.command.directory) or recording.started.cwd
     for folder in job.output_folders:
         if found := next(checkpoints_below(os.path.join(cwd, folder)), None):
             return found.path
-    if lines := case.launch.all(Saving):
+    if lines := launch.all(Saving):
         last = lines[-1]
         return last.path or f"of {last.at.file}:{last.at.line}"
     return _written_since(recording.started.time - 0.05, _used_folders(job, recording, cwd))

@@ -9,7 +9,6 @@ from dstui.common import words
 from dstui.common.errors import InputError
 from dstui.control.reviver import resume_watcher
 from dstui.control.stop import GRACE, stop_job, what_would_stop
-from dstui.diagnose.silence import is_unheard
 from dstui.probes.stacks import take_stacks
 from dstui.records.watch import LOST, Stack
 from dstui.rundir import requests
@@ -30,7 +29,7 @@ def stacks_everywhere(session: Session, meanwhile: Callable[[], None] = lambda: 
         others = pool.submit(requests.gather_stacks, _attempts_with_stacks(session), meanwhile)
         own = take_stacks(ranks)
     if session.hosts:
-        own = tuple(replace(stack, host=_name(session)) for stack in own)
+        own = tuple(replace(stack, host=_name(session.home)) for stack in own)
     return (*own, *others.result())
 
 
@@ -65,7 +64,7 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = Fa
         resume_watcher(attempt, session.recording)  # it holds the links
     requested = _attempts_of(others)
     _request_stop(requested, grace)  # they hear it first, or their ranks would fail for the loss of this host's
-    count = 0 if session in others else stop_job(attempt, grace)
+    count = 0 if session.home in others else stop_job(attempt, grace)
     left = _wait_for_end(session, others, grace + _TO_END)
     for other in requested:  # or it could fire when nobody expects it any more
         requests.withdraw(other, requests.STOP)
@@ -81,7 +80,7 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = Fa
 def _request_stop(attempts: list[Attempt], grace: float) -> None:
     """It returns when every host has taken its request, or has had the time to."""
     for attempt in attempts:
-        requests.ask(attempt, requests.STOP, grace)
+        requests.send(attempt, requests.STOP, grace)
     deadline = time.monotonic() + _TO_BE_HEARD
     while time.monotonic() < deadline and any((attempt.folder / requests.STOP).exists() for attempt in attempts):
         time.sleep(0.05)
@@ -99,24 +98,28 @@ def _wait_for_end(session: Session, hosts: list[HostSession], seconds: float) ->
 
 
 def _silent_hosts(session: Session) -> list[str]:
-    return [host.name for host in session.hosts if not host.recording.ended and not host.state.alive and host.quiet]
+    return [
+        host.name
+        for host in session.hosts
+        if not host.recording.ended and not host.evidence.alive and host.contact.quiet
+    ]
 
 
 def _to_stop(session: Session, whole_run: bool) -> list[HostSession]:
     """A host that only shares the run directory and the time is stopped only if the whole run is meant."""
-    jobs = session.peers.fellows
+    jobs = session.other_hosts.finder
     spared = jobs.in_doubt(session.attempt) if jobs and session.attempt and not whole_run else []
     return [host for host in _elsewhere(session) if host.attempt not in spared]
 
 
 def _elsewhere(session: Session) -> list[HostSession]:
     """It returns the live hosts whose processes this one cannot signal."""
-    unheard = [session.member(host) for host in session.hosts if is_unheard(host)]
+    unheard = [session.session_of(host) for host in session.hosts if host.is_unheard]
     found = []
-    for host in session.members:
+    for host in session.host_sessions:
         if not host.recording or not host.recording.trusted:
             continue
-        if host is session and is_local(host.recording):
+        if host is session.home and is_local(host.recording):
             continue
         if host.is_alive_here or host in unheard:
             found.append(host)
@@ -124,7 +127,7 @@ def _elsewhere(session: Session) -> list[HostSession]:
 
 
 def _only_starts_others(session: Session) -> bool:
-    return bool(session.watch.spread and not session.own()[1].launch.ranks)
+    return bool(session.watch.spread and not session.home.verdict().launch.ranks)
 
 
 def _attempts_of(hosts: list[HostSession]) -> list[Attempt]:

@@ -59,7 +59,7 @@ def rerun(
     stdin = standard_input.rewound(started.stdin, held_stdin)
     try:
         attempt = unmarked(new_attempt_in(old.folder.parent))
-        story = f"Attempt {old.number} failed ({session.verdict().diagnosis.cause}), and was run again: {fix.title}."
+        story = f"Attempt {old.number} failed ({session.diagnose().cause}), and was run again: {fix.title}."
         append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story)))
         append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
         cwd = fix.rerun.directory or started.cwd
@@ -74,15 +74,15 @@ def rerun(
 
 def rerun_warnings(session: Session) -> list[str]:
     """It returns lines for the question before a rerun, and raises InputError where none is possible."""
-    case = session.verdict().case
+    ending = session.verdict().ending
     recording = _check_rerun(session)
     warnings = []
-    if case and (checkpoint := checkpoint_at_risk(case, recording)):
+    if ending and (checkpoint := checkpoint_at_risk(session.job(), ending.launch, recording)):
         warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
     if session.watch.spread:
-        if any(fix.files for fix in session.verdict().diagnosis.fixes):
+        if any(fix.files for fix in session.diagnose().fixes):
             warnings.append("A changed config is a new file on this host. If the others cannot see it, copy it first.")
-    elif case and case.job.nodes > 1:
+    elif ending and session.job().nodes > 1:
         warnings.append("This starts the command on this node only.")
     if not _was_started_by_this_viewer(recording):
         warnings.append("It gets this terminal's environment, not the one that it first had.")
@@ -100,7 +100,7 @@ def _check_rerun(session: Session) -> Recording:
         raise InputError("it is being run again already")
     if left := ranks_left(session):
         raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
-    if any(host.is_alive_here for host in session.peers.sessions):
+    if any(host.is_alive_here for host in session.other_hosts.sessions):
         raise InputError("the job still runs on other hosts: stop it first")
     stdin = standard_input.rewound(recording.started.stdin, None)  # it raises for input that cannot be read again
     if stdin is not None:

@@ -67,7 +67,7 @@ def _in_order(found: list[Entry]) -> list[Entry]:
 def _recorded_in(run: Path, only_watched: bool) -> Iterator[tuple[Entry, Attempt, Recording]]:
     attempts = _jobs_in(run)
     for attempt in attempts:
-        if only_watched and not attempt.orders.exists():  # which it does while it is watched
+        if only_watched and not attempt.watch_options.exists():  # which it does while it is watched
             continue
         if recording := read_recording(attempt.events, processes_only=True):
             yield replace(entry_of(attempt, recording), shares_its_run=len(attempts) > 1), attempt, recording
@@ -98,7 +98,7 @@ def _jobs_in(run: Path) -> list[Attempt]:
 def _relayed_pids() -> set[int]:
     """It returns those that are recorded here for a dstui that has come over ssh."""
     pids: set[int] = set()
-    for path in run_directory.nodes_folder().glob(f"*/hosts/{run_directory.host_name()}/*/events.jsonl"):
+    for path in run_directory.remote_runs_folder().glob(f"*/hosts/{run_directory.host_name()}/*/events.jsonl"):
         recording = read_recording(path, processes_only=True)
         if recording and is_local(recording):
             pids.update(process.pid for process in recording.unfinished)
@@ -140,7 +140,7 @@ def _fresh_status(attempt: Attempt) -> Status:
     from dstui.session.session import Session
     from dstui.views.status import status_of
 
-    session = Session(attempt=attempt, metered=True)
+    session = Session(attempt=attempt, tracks_progress=True)
     session.poll(seconds=2)
     return status_of(session)
 

@@ -119,7 +119,7 @@ class Reviver:
         if self._options_written_for == attempt or not is_local(recording):
             return
         self._options_written_for = attempt
-        is_new = not attempt.orders.exists()
+        is_new = not attempt.watch_options.exists()
         if not is_new and self._given == WatchOptions():
             return
         with suppress(OSError):

@@ -1,29 +1,27 @@
-"""All that has been read about a run. The diagnosis is a function of this, and of the files that the job names."""
+"""Evidence is all that has been read about a job. The diagnosis is a function of this alone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import field
 from functools import cached_property
 
-from dstui.common.clues import Error, Location, ParsedLog
+from dstui.common.clues import Location, ParsedLog
 from dstui.common.frozen import frozen
+from dstui.job.config import JobConfig
 from dstui.records.recording import Process, RecordedLog, Recording
-from dstui.records.watch import Watch
+from dstui.records.watch import Accounted, Linked, Watch
 
 
 @frozen
 class HostEvidence:
+    """One host's logs and recording. Logs without a recording count as one host."""
+
     logs: tuple[ParsedLog, ...]
     recording: Recording | None = None
     alive: bool = False  # a process of the job is known to run
     output_disk_full: bool = False
     watch: Watch = field(default_factory=Watch)
     run: str | None = None  # the run directory
-    folders: tuple[str, ...] = ()  # where the job's files may lie, when no recording says so
-    fix_folder: str | None = None  # where a changed configuration can be written
-    busy_ports: Callable[[], Collection[int]] = frozenset
     recorded_elsewhere: dict[str, RecordedLog] = field(default_factory=dict)  # those of `logs` that another host timed
-    errors_elsewhere: tuple[Error, ...] = ()  # of the job's other hosts
-    step_elsewhere: int | None = None  # often only one host prints it
     runner: Process | None = None  # on another host, which started this one's launcher
 
     @cached_property
@@ -36,10 +34,32 @@ class HostEvidence:
         return self._recorded.get(name)
 
     def time_of(self, at: Location) -> float | None:
-        """When the recorder saw this line arrive."""
+        """It returns when the recorder saw this line arrive."""
         log = self._recorded.get(at.file)
         return log.time_at(at.offset) if log else None
 
     def predates_recording(self, at: Location) -> bool:
         log = self._recorded.get(at.file)
         return log is not None and at.offset <= log.found.earlier
+
+
+@frozen
+class Contact:
+    """How one of several hosts is heard from."""
+
+    quiet: float = 0  # seconds since an unfinished recording last grew
+    links: tuple[Linked, ...] = ()  # for one that was recorded over ssh, and so on the starting host's clock
+    ssh_options: tuple[str, ...] = ()
+
+
+@frozen
+class Evidence:
+    hosts: tuple[HostEvidence, ...]  # the first is the one that the user came through
+    contacts: tuple[Contact, ...] = ()  # one for each host, in a job on several
+    unrecorded: tuple[Linked, ...] = ()  # the hosts that are known from the log only
+    account: Accounted | None = None  # what Slurm says
+    # The rest is only needed for the fixes, and is read for the launch that the verdict is about.
+    job: JobConfig | None = None
+    busy_ports: Collection[int] = ()
+    write_problem: str | None = None  # why a changed configuration cannot be written
+    reading_notes: tuple[str, ...] = ()  # what the reader has to say about its own work

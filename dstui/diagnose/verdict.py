@@ -1,188 +1,241 @@
-"""The verdict on a whole run, which may hold several launches."""
+"""A verdict is all that has been decided about a host or a whole job. It holds no sentences."""
 
-import os
-from dataclasses import replace
-from itertools import pairwise
+import shlex
+from dataclasses import field
+from functools import cached_property
+from typing import Literal
 
-from dstui.common import words
-from dstui.common.clues import Launched, Layout, Notice, Spawned
+from dstui.common.causes import Confidence, Outcome
+from dstui.common.clues import Error, Saving
 from dstui.common.frozen import frozen
-from dstui.diagnose.case import Case
-from dstui.diagnose.commands import same_work
-from dstui.diagnose.errors import cause_of
-from dstui.diagnose.evidence import HostEvidence
-from dstui.diagnose.explain import explain
-from dstui.diagnose.fault import first_fault
-from dstui.diagnose.hang import hang_diagnosis, with_stacks
-from dstui.diagnose.health import passed_over, without_failure
-from dstui.diagnose.launch import Launch
-from dstui.diagnose.logged_launches import SAME_RUN, latest_run, logged_launches
-from dstui.diagnose.lost_work import last_checkpoint
-from dstui.diagnose.proof import is_helper
-from dstui.diagnose.ranking import FOLLOW_ONS
-from dstui.diagnose.recorded_launches import recorded_launches, span
-from dstui.diagnose.runs import latest_files
-from dstui.records.diagnosis import Diagnosis
+from dstui.diagnose import thresholds
+from dstui.diagnose.ending import Ending
+from dstui.diagnose.evidence import Contact, HostEvidence
+from dstui.diagnose.failure import Failure
+from dstui.diagnose.incidents import silence
+from dstui.diagnose.incidents.incident import SilentHost
+from dstui.diagnose.launches.launch import Launch
+from dstui.records.clocks import Offset, offset_between
+from dstui.records.diagnosis import Checkpoint
+from dstui.records.events import Sample
+from dstui.records.recording import Process, Recording
+from dstui.records.watch import Linked, Warned
 
-_WENT_WELL = 2400  # seconds: longer than a timeout, so that a second try which lasts so long has trained
+# What is known of a run that shows no failure.
+State = Literal["running", "finished", "ranks finished", "ranks unread", "traceback unread", "incomplete"]
+
+
+@frozen
+class Health:
+    state: State
+    step: int | None = None  # at which an incomplete run stops
+    traceback: Error | None = None  # which may or may not have been caught
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.state == "running" or self.state == "incomplete":
+            return self.state
+        return "succeeded"
+
+    @property
+    def confidence(self) -> Confidence:
+        return "certain" if self.state in ("running", "finished", "ranks finished") else "likely"
+
+
+@frozen
+class Saves:
+    last_whole: Checkpoint | None = None
+    saved_at: float | None = None
+    unfinished: Saving | None = None
+
+
+@frozen
+class HostVerdict:
+    """This is what one host alone shows. It has either a failure or a health."""
+
+    evidence: HostEvidence
+    launch: Launch  # the one that failed, or else the current one
+    failure: Failure | None = None
+    health: Health | None = None
+    saves: Saves = field(default_factory=Saves)
+    # What was seen besides.
+    failed_launches: tuple[Failure, ...] = ()  # the first one first
+    tried_again: tuple[Failure, ...] = ()
+    earlier: tuple[tuple[Launch, Failure | None], ...] = ()  # of earlier runs
+    earlier_files: tuple[str, ...] = ()
+    passed_over: tuple[Process, ...] = ()  # they ended badly, and were no training
+
+    @property
+    def outcome(self) -> Outcome:
+        return _outcome(self.failure, self.health)
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.failure.ending if self.failure else None
+
+
+@frozen
+class Host:
+    """It is one host of a job on several."""
+
+    verdict: HostVerdict
+    recording: Recording
+    contact: Contact
+
+    @property
+    def evidence(self) -> HostEvidence:
+        return self.verdict.evidence
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.verdict.failure
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.verdict.ending
+
+    @property
+    def links(self) -> tuple[Linked, ...]:
+        return self.contact.links
+
+    @property
+    def name(self) -> str:
+        return self.recording.started.host
+
+    @property
+    def label(self) -> str:
+        """Several tasks of one host share its name."""
+        task = self.recording.started.task
+        return f"{self.name} task {task.number}" if task and task.number_on_host and task.number else self.name
+
+    @property
+    def is_silent(self) -> bool:
+        return silence.is_silent(self.recording, self.contact)
+
+    @property
+    def is_unheard(self) -> bool:
+        return silence.is_unheard(self.recording, self.contact)
+
+    @cached_property
+    def ranks(self) -> tuple[int, ...]:
+        return tuple(sorted(rank.seen.rank for rank in self.verdict.launch.ranks if rank.seen.rank is not None))
+
+    @property
+    def warning(self) -> Warned | None:
+        """It is the oldest that stands, on a host that has ranks."""
+        return next(iter(self.evidence.watch.warnings.values()), None) if self.ranks else None
+
+    @property
+    def last_sample(self) -> Sample | None:
+        """It is the last before its own failure, if it has one."""
+        if self.ending and self.ending.lead_up:
+            return self.ending.lead_up[-1]
+        return self.recording.samples[-1] if self.recording.samples else None
+
+    @property
+    def failed_at(self) -> float | None:
+        if self.failure:
+            return self.failure.time
+        hung = self.evidence.watch.hung
+        return hung.since if hung else None
+
+    def offset_from(self, other: "Host") -> Offset:
+        if self is other:
+            return Offset(0, 0)
+        if self.links or other.links:
+            return Offset(0, self._measured_error + other._measured_error, "measured over ssh")
+        return offset_between(self.recording.started, other.recording.started)
+
+    def lead_over(self, other: "Host") -> float:
+        """Its failure is sure to have come so many seconds before the other's. Where that is not sure, it is 0."""
+        if self.failed_at is None or other.failed_at is None:
+            return 0
+        apart = self.offset_from(other)
+        error = apart.error
+        if any(host.ending and host.ending.error for host in (self, other)):
+            error += thresholds.LINE_ORDER_ERROR
+        return max(0, other.failed_at - (self.failed_at - apart.seconds) - error)
+
+    @cached_property
+    def _measured_error(self) -> float:
+        return next((link.clock_error for link in reversed(self.links) if link.clock_error is not None), 0)
+
+
+@frozen
+class HostOrder:
+    """This is how the other hosts stand to the one whose failure was chosen."""
+
+    first: Host
+    is_own: bool  # its failure is a rank's own error or fatal signal
+    named: tuple[Host, ...] = ()  # where the failure lies
+    ranks: tuple[int, ...] = ()  # that failed there
+    further_ranks: tuple[int, ...] = ()  # that have raised the very same error on other hosts
+    earlier: Host | None = None  # it failed well before, in a way that tells less
+    killed_at_once: tuple[Host, ...] = ()
+    tied: tuple[Host, ...] = ()
+    runner_up: Host | None = None
+    consequences: tuple[Host, ...] = ()
+    silent: tuple[SilentHost, ...] = ()
 
 
 @frozen
 class Verdict:
-    diagnosis: Diagnosis
-    launch: Launch  # the one that failed, or else the current one
-    case: Case | None = None
+    """This is what the whole job shows."""
+
+    source: HostVerdict  # of the host whose failure was chosen, or else of the one that the user came through
+    described: HostVerdict  # whose state and notes stand for the job's
+    failure: Failure | None = None
+    hosts: tuple[Host, ...] = ()  # empty for a job that one host has recorded
+    order: HostOrder | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return _outcome(self.failure, self.described.health)
+
+    @property
+    def confidence(self) -> Confidence:
+        known = self.failure or self.described.health
+        assert known
+        return known.confidence
+
+    @property
+    def launch(self) -> Launch:
+        return self.source.launch
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.source.ending
+
+    @property
+    def step(self) -> int | None:
+        """It is the failure's, or the one at which an incomplete run stops."""
+        if not self.failure:
+            return self.described.health.step if self.described.health else None
+        return highest_step(self.hosts) if self.failure.step is None else self.failure.step
+
+    def host_to_show(self, chosen: str | None) -> Host | None:
+        """It is the one with that label, the one that failed, or else the first with ranks."""
+        hosts = (self.order.first, *self.hosts) if self.order else self.hosts
+        with_ranks = [host for host in hosts if host.ranks]
+        labelled = [host for host in (*with_ranks, *hosts) if host.label == chosen]
+        named = self.order.named if self.order else ()
+        return next(iter((*labelled, *named, *with_ranks, *hosts)), None)
 
 
-def diagnose(state: HostEvidence) -> Verdict:
-    earlier_files: list[str] = []
-    if not state.recording:
-        latest, earlier_files = latest_files(state.logs)
-        state = replace(state, logs=latest)
-    everything = recorded_launches(state, state.recording) if state.recording else logged_launches(state.logs)
-    helpers = [launch for launch in everything if is_helper(launch, state)]
-    everything = [launch for launch in everything if launch not in helpers]
-    launches = _latest(everything, state)
-    cases = [Case(state, launch, fault) for launch in launches if (fault := first_fault(launch, state))]
-    open_cases = [case for case in cases if not _tried_again(case, launches, cases)]
-    notes = [_earlier(state, launch) for launch in everything if launch not in launches][-10:]
-    if earlier_files:
-        notes.append(f"Not diagnosed, as they are of earlier runs: {words.shortened(', '.join(earlier_files), 300)}")
-    cleared = [case for case in cases if case not in open_cases][-3:]
-    notes += [f"An earlier try failed and was run again: {explain(case).summary}" for case in cleared]
-    if open_cases:
-        beside = (case for case in open_cases[1:] if case.launch.ranks or case.launch.reports)  # and no mere wrapper
-        case = next((case for case in (open_cases[0], *beside) if not _may_follow_from_another(case)), open_cases[0])
-        joint = replace(case.fault, errors=case.fault.errors + state.errors_elsewhere)
-        cases = [other for other in open_cases if other is not case]
-        case = replace(case, fault=joint) if state.errors_elsewhere else case
-        verdict = Verdict(explain(case), case.launch, case)
-        notes = ([] if state.watch.stopped_hang else _aftermath(case, cases)) + notes
-    else:
-        current = next((launch for launch in reversed(launches) if launch.ranks), launches[-1])
-        verdict = Verdict(without_failure(state, launches), current)
-    verdict = _with_the_watch(verdict, state)
-    notes += passed_over(state, helpers, verdict.launch.solo)
-    notes = [*verdict.diagnosis.notes, *notes, *about_the_attempts(state), *_about_the_recording(state)]
-    files = tuple(log.name for log in state.logs)
-    return replace(verdict, diagnosis=replace(verdict.diagnosis, notes=tuple(notes), files=files))
+def highest_step(hosts: tuple[Host, ...]) -> int | None:
+    """Often only one host prints the steps."""
+    steps = [Verdict(host.verdict, host.verdict, host.failure).step for host in hosts]
+    if all(step is None for step in steps):
+        steps = [log.progress.step for host in hosts for log in host.evidence.logs]
+    return max((step for step in steps if step is not None), default=None)
 
 
-def _with_the_watch(verdict: Verdict, state: HostEvidence) -> Verdict:
-    watch, recording, diagnosis, case = state.watch, state.recording, verdict.diagnosis, verdict.case
-    was_stopped = watch.stopped_hang or bool(case and case.fault.stop and not case.fault.stop.forwarded)
-    if recording and watch.hung and (was_stopped or diagnosis.outcome == "running"):
-        diagnosis, case = hang_diagnosis(state, recording, verdict.launch, watch.hung), None
-    elif recording and watch.stacks and case and (case.time or 0) >= watch.stacks.since:
-        diagnosis = with_stacks(diagnosis, recording, watch.stacks)
-    steps = [diagnosis.step] if diagnosis.failed else [log.progress.step for log in verdict.launch.logs]
-    checkpoint, lost = last_checkpoint(verdict.launch, state, max(filter(None, steps), default=None))
-    warnings = tuple(watch.warnings.values()) if diagnosis.outcome != "succeeded" else ()
-    notes = (*diagnosis.notes, *(lost if diagnosis.failed else ()))
-    return Verdict(replace(diagnosis, notes=notes, warnings=warnings, checkpoint=checkpoint), verdict.launch, case)
+def ssh_to(name: str, contact: Contact) -> str:
+    return shlex.join(["ssh", *contact.ssh_options, "--", name])
 
 
-def _may_follow_from_another(case: Case) -> bool:
-    """Such as on a node whose peer has died, and whose log lies beside that node's."""
-    error = case.fault.error
-    return case.fault.only_victims or (error is not None and cause_of(error) in (*FOLLOW_ONS, "terminated"))
-
-
-def _side_by_side(one: Launch, later: Launch) -> bool:
-    if one.ranks and later.ranks:
-        return any(process.exit is None or process.exit.time > span(later)[0] + 1 for process in one.ranks)
-    if not one.logs or not later.logs or one.logs[0] is later.logs[0]:
-        return False
-    # In another file it is another node of the same job, unless it is seen to start after this one's end.
-    starts = [clue.at.stamp for clue in later.clues if isinstance(clue, Launched | Layout | Spawned) and clue.at.stamp]
-    return not (starts and one.stamps and starts[0] >= one.stamps[-1])
-
-
-def _latest(launches: list[Launch], state: HostEvidence) -> list[Launch]:
-    if not state.recording:
-        return latest_run(launches)
-    if state.recording.started.command:
-        return launches
-    groups = [launch for launch in launches if launch.ranks]
-    for earlier, later in reversed(list(pairwise(groups))):
-        if span(later)[0] - span(earlier)[1] > SAME_RUN.total_seconds():
-            return launches[launches.index(later) :]
-    return launches
-
-
-def _tried_again(case: Case, launches: list[Launch], cases: list[Case]) -> bool:
-    """Within one command only a good second try clears a failure. A person's second try always replaces the first."""
-    launch, recording = case.launch, case.state.recording
-    failed = [other.launch for other in cases]
-    for later in launches[launches.index(launch) + 1 :]:
-        if recording and not later.ranks:
-            continue
-        if _side_by_side(launch, later):
-            continue
-        restarted = bool(later.launchers and launch.launchers) and later.launchers[-1] is launch.launchers[-1]
-        by_hand = not restarted and not (recording and recording.started.command)
-        lasted = min((p.exit.time for p in later.ranks if p.exit), default=0) - span(later)[0] if later.ranks else 0
-        if same_work(launch, later) and (later not in failed or by_hand or lasted > _WENT_WELL):
-            return True
-    return False
-
-
-def about_the_wrapper(state: HostEvidence) -> list[str]:
-    """For a job that has failed."""
-    job = state.recording.job if state.recording else None
-    notices = [clue for log in state.logs for clue in log.clues if isinstance(clue, Notice) and clue.kind == "finished"]
-    if state.recording and state.recording.started.relayed:  # its "job" is only the first launcher
-        return []
-    if job and job.status == 0:
-        printed = ' printed "Finished" and' if notices else ""
-        return [f"The command{printed} exited 0, which hid this failure."]
-    return [f'"Finished" at {one.at.file}:{one.at.line} only means that a wrapper went on.' for one in notices[:1]]
-
-
-def _aftermath(case: Case, cases: list[Case]) -> list[str]:
-    notes = about_the_wrapper(case.state)
-    later = [other for other in cases if other is not case and (other.launch.ranks or other.launch.reports)]
-    later = [other for other in later if not other.fault.stop]
-    notes += [f"Another launch failed too, perhaps as a result: {explain(other).summary}" for other in later[:3]]
-    return notes
-
-
-def _earlier(state: HostEvidence, launch: Launch) -> str:
-    fault = first_fault(launch, state)
-    ended = explain(Case(state, launch, fault)).cause if fault else "succeeded" if launch.succeeded else "incomplete"
-    where = f" in {launch.logs[0].name}" if launch.logs else ""
-    when = f" of {launch.stamps[0]:%Y-%m-%d %H:%M}" if launch.stamps else ""
-    return f"Not diagnosed: an earlier run{when}{where} ({ended})."
-
-
-def about_the_attempts(state: HostEvidence) -> list[str]:
-    watch = state.watch
-    notes = list(watch.earlier)
-    notes += [f"Run again as attempt {watch.retried.attempt}: {watch.retried.fix}."] if watch.retried else []
-    return notes + ([f"Not run again: {watch.declined}."] if watch.declined and not watch.retried else [])
-
-
-def _about_the_recording(state: HostEvidence) -> list[str]:
-    recording = state.recording
-    if not recording:
-        return []
-    notes = [
-        f"Nothing was recorded from {recording.moment(start):%H:%M:%S} to {recording.moment(end):%H:%M:%S}: "
-        "the recorder had died."
-        for start, end in recording.gaps[-3:]
-    ]
-    if recording.dropped:
-        notes.append(
-            f"To leave the job its disk, {words.size(recording.dropped)} from the middle of the output were given up."
-        )
-    if not recording.trusted and any(os.path.isabs(log.found.path) for log in recording.logs.values()):
-        notes.append("This run directory is a copy or another user's, so only the files in it were read.")
-    job = None if recording.started.relayed else recording.job
-    if state.alive and job and job.status == 0 and recording.unfinished:
-        notes.append("The command has exited, but processes that it started are still running.")
-    if state.alive and recording.runs_side_by_side():
-        notes.append("Several launchers run side by side here. The table and the gauges are those of one.")
-    if recording.ended and (left := recording.ended.leftovers):
-        pids = ", ".join(str(process.pid) for process in left[:8])
-        notes.append(f"It left {words.plural(len(left), 'process', 'processes')} behind ({pids}); see `dstui stop`.")
-    return notes
+def _outcome(failure: Failure | None, health: Health | None) -> Outcome:
+    if failure:
+        return "hung" if failure.is_hang else "failed"
+    assert health
+    return health.outcome

@@ -55,7 +55,7 @@ def collective(launcher: tuple[str, ...]) -> Outcome:
             time.sleep(0.2)
             session.poll()
         session.poll()
-        diagnosis = session.verdict().diagnosis
+        diagnosis = session.diagnose()
     finally:
         stop_job(attempt, grace=2)
     see = f"See `dstui {quoted(str(attempt.run))}`."
@@ -69,5 +69,5 @@ def collective(launcher: tuple[str, ...]) -> Outcome:
             "export NCCL_P2P_DISABLE=1 NCCL_DEBUG=INFO",
         )
         return Outcome(FAIL, f"It did not end within {_PATIENCE} s. {see}", [fix])
-    said = re.search(rb"An all-reduce of [ -~]+", b"".join(log.tail for log in session.state().logs))
+    said = re.search(rb"An all-reduce of [ -~]+", b"".join(log.tail for log in session.merged_evidence().logs))
     return Outcome(OK, said[0].decode() if said else "The all-reduce ended without a failure.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dstui.common import words
+from dstui.common.causes import Effect
 from dstui.common.frozen import frozen
 from dstui.fixes.change import changed
 from dstui.job.command import as_count
@@ -58,12 +59,12 @@ def batch_fixes(job: JobConfig, total: int, micro: int, steps: int, ranks: int) 
     return tuple(fixes)
 
 
-def _set(job: JobConfig, title: str, detail: str, effect: str, values: dict[str, object]) -> Fix:
+def _set(job: JobConfig, title: str, detail: str, effect: Effect, values: dict[str, object]) -> Fix:
     return changed(Fix(title, detail, effect=effect), job, with_config_values(job, values))
 
 
 def _conflict(
-    job: JobConfig, text: str, title: str, effect: str, values: dict[str, object], fatal: bool = True
+    job: JobConfig, text: str, title: str, effect: Effect, values: dict[str, object], fatal: bool = True
 ) -> Conflict:
     return Conflict(text, (_set(job, title, text, effect, values),), fatal)
 

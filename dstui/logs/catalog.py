@@ -1,19 +1,18 @@
-"""Load signatures from TOML, and match a line against them."""
+"""The Catalog holds the signatures, and matches a line against them."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
-from dstui.common import toml
-from dstui.common.causes import CAUSE_IDS
-from dstui.common.clues import CONFIDENCES, COUNTS, IN_AN_EXCEPTION, ROLES, Signature
-from dstui.common.errors import InputError, reason
+from dstui.common.causes import CONFIDENCES
+from dstui.common.clues import IN_AN_EXCEPTION, Role, Signature
 from dstui.logs.prefixes import split_speakers
+from dstui.logs.signature_file import read_signatures
 
-_SHORTEST_LITERAL = 3
+_ROLES = get_args(Role)
 _LONGEST_LINE = 4_000  # a regex sees no more than this, so that no line can make it slow
 
 
@@ -21,10 +20,9 @@ class Catalog:
     """The first signature that matches wins: the user's own, then by role, the specific before the vague."""
 
     def __init__(self, bundled: Iterable[Signature], own: Iterable[Signature] = ()) -> None:
-        own = list(own)
-        replaced = {signature.id for signature in own}
-        kept = (signature for signature in bundled if signature.id not in replaced)
-        self.signatures = [*sorted(own, key=_precedence), *sorted(kept, key=_precedence)]
+        kept = {signature.id: signature for signature in bundled}
+        own = [_in_place_of(kept.pop(signature.id, None), signature) for signature in own]
+        self.signatures = [*sorted(own, key=_precedence), *sorted(kept.values(), key=_precedence)]
         self._literals = [(literal, signature) for signature in self.signatures for literal in signature.literal]
 
     def match(self, text: str, raised: bool = True) -> tuple[Signature | None, dict[str, str]]:
@@ -42,64 +40,33 @@ class Catalog:
     def failed_examples(self, signature: Signature) -> list[str]:
         problems = [] if signature.examples else ["it has no examples"]
         for example in signature.examples:
-            if (winner := self._match_example(example)) != signature:
-                problems.append(f"{f'{winner.id} wins' if winner else 'no match for'} its example {example!r}")
-        wrongly = (example for example in signature.counter_examples if self._match_example(example) == signature)
-        return problems + [f"it matches its counter-example {example!r}" for example in wrongly]
+            winner = self._match_example(example)
+            if not winner:
+                problems.append(f"no match for its example {example!r}")
+            elif not _is_the_same(winner, signature):
+                problems.append(f"{winner.id} wins its example {example!r}")
+        for example in signature.counter_examples:
+            if (winner := self._match_example(example)) and _is_the_same(winner, signature):
+                problems.append(f"it matches its counter-example {example!r}")
+        return problems
 
     def _match_example(self, line: str) -> Signature | None:
-        """With its prefixes taken off, as in a log."""
+        """Its prefixes are taken off, as in a log."""
         return next(filter(None, (self.match(content)[0] for _, content in split_speakers(line))), None)
 
 
+def _in_place_of(replaced: Signature | None, own: Signature) -> Signature:
+    """The line still comes from where it came from."""
+    return replace(own, source=replaced.source) if replaced and own.source == "job" else own
+
+
+def _is_the_same(listed: Signature, signature: Signature) -> bool:
+    return listed == _in_place_of(listed, signature)
+
+
 def _precedence(signature: Signature) -> tuple[bool, int, int]:
-    return signature.vague, ROLES.index(signature.role), CONFIDENCES.index(signature.confidence) * signature.vague
-
-
-def read_signatures(path: Path) -> list[Signature]:
-    """Raises InputError, naming the file and the signature."""
-    try:
-        content = toml.loads(path.read_text(encoding="utf-8-sig"))
-        entries = content.get("signature")
-        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-            raise ValueError("it has no [[signature]] table")
-        return [_signature(entry, number) for number, entry in enumerate(entries, 1)]
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: {reason(error)}") from error
-
-
-def _signature(entry: dict[str, Any], number: int) -> Signature:
-    name = f"signature {entry.get('id', number)}"
-    values = dict(entry)
-    for key, value in entry.items():
-        if key not in _KEYS:
-            raise ValueError(f"{name} has an unknown key, {key}")
-        if key in ("literal", "examples", "counter_examples"):
-            values[key] = tuple(value) if isinstance(value, list) else (value,)
-        items = values[key] if isinstance(values[key], tuple) else [value]
-        if not all(isinstance(item, bool if key == "vague" else str) for item in items):
-            raise ValueError(f"{name}: {key} must be {'true or false' if key == 'vague' else 'text'}")
-    if missing := [key for key in ("id", "role", "literal") if not values.get(key)]:
-        raise ValueError(f"{name} lacks {' and '.join(missing)}")
-    signature = Signature(**values)
-    choices = {"role": ROLES, "confidence": CONFIDENCES, "counts": COUNTS}
-    for key, allowed in (choices | {"cause": CAUSE_IDS} if signature.role in ("cause", "symptom") else choices).items():
-        if getattr(signature, key) not in allowed:
-            raise ValueError(f"{name}: {key} must be one of {', '.join(allowed)}")
-    if any(len(literal) < _SHORTEST_LITERAL or "\n" in literal for literal in signature.literal):
-        raise ValueError(f"{name}: a literal must be one line of at least {_SHORTEST_LITERAL} characters")
-    return signature
-
-
-def check_regex(signature: Signature) -> None:
-    """Apart from loading, because the bundled ones are compiled only when their literal is found."""
-    try:
-        re.compile(signature.regex or "")
-    except re.error as error:
-        raise ValueError(f"signature {signature.id}: its regex is wrong: {error}") from error
-
-
-_KEYS = {field.name for field in fields(Signature)} - {"own"}
+    doubt = CONFIDENCES.index(signature.confidence) if signature.vague else 0
+    return signature.vague, _ROLES.index(signature.role), doubt
 
 
 @cache

@@ -7,6 +7,7 @@ from dstui.common.clues import Signature
 from dstui.common.errors import InputError
 from dstui.common.home import configuration_folder
 from dstui.logs import catalog
+from dstui.logs.signature_file import check_regex, read_signatures
 
 
 def signature_files() -> list[Path]:
@@ -14,10 +15,10 @@ def signature_files() -> list[Path]:
 
 
 def read_own(path: Path) -> list[Signature]:
-    signatures = catalog.read_signatures(path)
+    signatures = read_signatures(path)
     try:
         for signature in signatures:
-            catalog.check_regex(signature)
+            check_regex(signature)
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
     return [replace(signature, own=True) for signature in signatures]

@@ -23,7 +23,7 @@ class Rescue:
         self._attempt = attempt
         self._started = started
         self._console = open_private(attempt.console, os.O_RDONLY)
-        self._copied = {path.name: open_private(path, os.O_RDONLY) for path in (attempt.watch, attempt.orders)}
+        self._copied = {path.name: open_private(path, os.O_RDONLY) for path in (attempt.watch, attempt.watch_options)}
         self._identities = [(path, os.stat(path).st_ino) for path in (attempt.console, attempt.events)]
         self._moved: Attempt | None = None
         self._has_tried = False

@@ -6,7 +6,7 @@ from typing import Any
 
 from dstui.job.command_lines import is_python, launcher_in
 from dstui.probes import clock, procfs, roles
-from dstui.records.events import ProcessId, Seen
+from dstui.records.events import ProcessId, Role, Seen
 
 
 class Tree:
@@ -39,7 +39,7 @@ class Tree:
         if seen.local_rank is not None:
             self._rank_numbers.add(seen.local_rank)
 
-    def follow(self, process: procfs.Stat, role: str, **details: Any) -> None:
+    def follow(self, process: procfs.Stat, role: Role, **details: Any) -> None:
         """`details` are further fields of Seen."""
         pid = process.id.pid
         seen = Seen(

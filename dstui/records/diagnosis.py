@@ -1,7 +1,9 @@
-"""A diagnosis and its parts. docs/reference.md describes the JSON that they become."""
+"""These are a diagnosis and its parts. docs/reference.md describes the JSON that they become."""
 
 from datetime import datetime
+from typing import Final
 
+from dstui.common.causes import Cause, Confidence, Effect, Outcome
 from dstui.common.frozen import frozen
 from dstui.records.watch import Warned
 
@@ -24,20 +26,22 @@ class Suspect:
 
 @frozen
 class Alternative:
-    cause: str
+    cause: Cause
     why: str
 
 
 @frozen
 class Rerun:
-    """The job, started again with a fix."""
+    """This is how the job is started again with a fix."""
 
     argv: tuple[str, ...]
     directory: str | None = None  # None for the one that it ran in
     leaves_out: str | None = None  # the wrapper that built the command, and would not run
 
 
-EFFECTS = NOTHING, SPEED, RESULT = "none", "speed", "result"
+NOTHING: Final = "none"
+SPEED: Final = "speed"
+RESULT: Final = "result"
 
 
 @frozen
@@ -45,25 +49,13 @@ class Fix:
     title: str
     detail: str
     command: str | None = None
-    effect: str = NOTHING  # on the training
+    effect: Effect = NOTHING  # on the training
     diff: tuple[str, ...] = ()
     table: tuple[str, ...] = ()
     files: tuple[tuple[str, str], ...] = ()  # the paths and texts of the new files that the command names
     rerun: Rerun | None = None
     unattended: bool = False  # it keeps the model, the data and the global batch
     doubt: str | None = None  # why dstui could not make the change in the command
-
-
-@frozen
-class Finding:
-    """What a cause function concludes."""
-
-    cause: str
-    confidence: str
-    summary: str
-    evidence: tuple[EvidenceLine, ...] = ()
-    alternatives: tuple[Alternative, ...] = ()
-    fixes: tuple[Fix, ...] = ()
 
 
 @frozen
@@ -74,10 +66,10 @@ class Checkpoint:
 
 @frozen
 class Diagnosis:
-    outcome: str
+    outcome: Outcome
     summary: str
-    cause: str | None = None
-    confidence: str = "certain"
+    cause: Cause | None = None
+    confidence: Confidence = "certain"
     ranks: tuple[int, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     hosts: tuple[str, ...] = ()

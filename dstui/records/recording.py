@@ -1,5 +1,6 @@
 """A recording is what one attempt's events add up to."""
 
+import math
 import signal
 import zlib
 from array import array
@@ -39,6 +40,11 @@ class Process:
     @property
     def pid(self) -> int:
         return self.seen.process.pid
+
+    @property
+    def end(self) -> float:
+        """It is infinite while the process lives."""
+        return self.exit.time if self.exit else math.inf
 
     @property
     def status(self) -> int | None:

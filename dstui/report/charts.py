@@ -32,29 +32,29 @@ def charts_of(session: Session) -> list[Chart]:
     recording = session.source.recording
     charts: list[Chart | None] = []
     if recording and machine.measured_the_job(recording, verdict):
-        charts += _gauge_charts(recording, verdict)
-    points = [point for _, point in session.meter.points]
+        charts += _gauge_charts(recording, verdict, session.diagnose())
+    points = [point for _, point in session.tracker.points]
     steps = [point.step for point in points]
-    charts.append(_by_step("Loss", steps, [point.loss for point in points], verdict.diagnosis))
-    charts.append(_throughput(session, steps, verdict.diagnosis))
+    charts.append(_by_step("Loss", steps, [point.loss for point in points], session.diagnose()))
+    charts.append(_throughput(session, steps, session.diagnose()))
     return [chart for chart in charts if chart]
 
 
-def _gauge_charts(recording: Recording, verdict: Verdict) -> list[Chart | None]:
+def _gauge_charts(recording: Recording, verdict: Verdict, diagnosis: Diagnosis) -> list[Chart | None]:
     charts = []
     for gauge in GAUGES:
         total = machine.total_of(gauge.name, recording, verdict)
-        at_failure = verdict.case.reading(gauge.name) if verdict.case else None
-        charts.append(_by_time(gauge.title, gauge.name, total, at_failure, recording, verdict.diagnosis))
+        at_failure = verdict.ending.reading(gauge.name) if verdict.ending else None
+        charts.append(_by_time(gauge.title, gauge.name, total, at_failure, recording, diagnosis))
     totals = {gpu.index: gpu.total for sample in recording.samples for gpu in sample.gpus if gpu.total}
     for index, total in sorted(totals.items()):
-        charts.append(_by_time(f"GPU {index} memory", gpu_gauge(index), total, None, recording, verdict.diagnosis))
+        charts.append(_by_time(f"GPU {index} memory", gpu_gauge(index), total, None, recording, diagnosis))
     return charts
 
 
 def _throughput(session: Session, steps: Sequence[int | None], diagnosis: Diagnosis) -> Chart | None:
     """It charts the first kind of rate that there is."""
-    points = [point for _, point in session.meter.points]
+    points = [point for _, point in session.tracker.points]
     return (
         _by_step("Throughput, samples/s", steps, [point.samples_per_second for point in points], diagnosis)
         or _by_step("Throughput, steps/s", steps, [point.steps_per_second for point in points], diagnosis)
@@ -158,14 +158,14 @@ def _measured_pace(session: Session) -> list[float | None]:
     for (_, earlier_time, earlier_step), (index, time, step) in pairwise(_timed_steps(session)):
         if step > earlier_step:
             rates[index] = (step - earlier_step) / (time - earlier_time)
-    return [rates.get(index) for index in range(len(session.meter.points))]
+    return [rates.get(index) for index in range(len(session.tracker.points))]
 
 
 def _timed_steps(session: Session) -> list[tuple[int, float, int]]:
     """It returns the index, the time and the step of points that are a second or more apart."""
-    tracker = session.meter
-    name = next((reader.source.name for reader in session.readers if reader.meter is tracker), "")
-    log = session.state().recorded_log(name)
+    tracker = session.tracker
+    name = next((reader.source.name for reader in session.readers if reader.tracker is tracker), "")
+    log = session.merged_evidence().recorded_log(name)
     if not log:
         return []
     timed: list[tuple[int, float, int]] = []

@@ -2,7 +2,6 @@
 
 from dstui import __version__
 from dstui.common.text import one_line
-from dstui.diagnose.understanding import job_of
 from dstui.job.command import quoted, shell_line
 from dstui.job.config import JobConfig
 from dstui.job.summary import summary_of
@@ -21,16 +20,16 @@ from dstui.session.session import Session
 def content_of(session: Session) -> list[Block]:
     verdict = session.verdict()
     recording = session.source.recording
-    job = verdict.case.job if verdict.case else job_of(verdict.launch, session.state())
+    job = session.job()
     measured = recording if recording and machine.measured_the_job(recording, verdict) else None
     excerpts = excerpts_of(session)
     texts = log_texts(session)
     texts += ["\n".join(excerpt.lines.values()) for excerpt in excerpts]
     process = machine.local_process(measured, verdict) if measured else None
     before = [
-        *_headline(verdict.diagnosis),
-        *section("Evidence", _reasoning(verdict.diagnosis) + _gaps(session)),
-        *section("Fixes", _fixes(verdict.diagnosis)),
+        *_headline(session.diagnose()),
+        *section("Evidence", _reasoning(session.diagnose()) + _gaps(session)),
+        *section("Fixes", _fixes(session.diagnose())),
     ]
     after = section("Versions", facts({"dstui": __version__} | versions_of(texts, process)))
     if measured:

@@ -34,8 +34,8 @@ def write_report(session: Session, path: Path) -> None:
 
 
 def _inputs(session: Session) -> list[Path]:
-    found = [*session.found, *(reader.source.path for reader in session.readers)]
-    for run in {host.attempt.run for host in session.members if host.attempt}:
+    found = [*session.home.found, *(reader.source.path for reader in session.readers)]
+    for run in {host.attempt.run for host in session.host_sessions if host.attempt}:
         found += [run / "run.json", *run.glob("hosts/*/*/*")]
     if session.recording:
         found += [Path(log.found.path) for log in session.recording.logs.values() if os.path.isabs(log.found.path)]

@@ -36,9 +36,9 @@ class Excerpt:
 
 def excerpts_of(session: Session) -> list[Excerpt]:
     verdict = session.verdict()
-    error = verdict.case.fault.error if verdict.case else None
-    marked = _marked_lines(verdict.diagnosis, error)
-    logs = {log.name: log for log in session.state().logs if log.last_line}
+    error = verdict.ending.error if verdict.ending else None
+    marked = _marked_lines(session.diagnose(), error)
+    logs = {log.name: log for log in session.merged_evidence().logs if log.last_line}
     sources = {reader.source.name: reader.source for reader in session.readers}
     wanted = [*marked, *(log.name for log in verdict.launch.logs)] or list(logs)
     excerpts: list[Excerpt] = []

@@ -22,8 +22,8 @@ def log_texts(session: Session) -> list[str]:
     """Secrets and versions are sought in a bounded part of the logs: starts, ends, and what surrounds the evidence."""
     verdict = session.verdict()
     sources = {reader.source.name: reader.source for reader in session.readers}
-    evidence = [one for one in verdict.diagnosis.evidence if one.file in sources][:_MOST_EVIDENCE]
-    logs = _by_relevance(session.state().logs, evidence, verdict.launch.logs)[:_MOST_LOGS]
+    evidence = [one for one in session.diagnose().evidence if one.file in sources][:_MOST_EVIDENCE]
+    logs = _by_relevance(session.merged_evidence().logs, evidence, verdict.launch.logs)[:_MOST_LOGS]
     texts = []
     for log in logs:
         texts += _texts_of(sources[log.name], log, evidence, _STARTS // len(logs))

@@ -31,12 +31,12 @@ def local_process(recording: Recording, verdict: Verdict) -> Seen | None:
 
 
 def last_sample(recording: Recording, verdict: Verdict) -> Sample:
-    samples = verdict.case.lead_up if verdict.case and verdict.case.lead_up else recording.samples
+    samples = verdict.ending.lead_up if verdict.ending and verdict.ending.lead_up else recording.samples
     return samples[-1] if samples else Sample(recording.last_time)
 
 
 def total_of(gauge: str, recording: Recording, verdict: Verdict) -> int | None:
-    held = verdict.case.reading(gauge) if verdict.case else None
+    held = verdict.ending.reading(gauge) if verdict.ending else None
     usage = held or last_sample(recording, verdict).usage(gauge)
     return usage.total if usage else None
 

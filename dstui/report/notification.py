@@ -32,7 +32,7 @@ class Notification:
     """It reads the session when it is made, so that `body` can be called from another thread."""
 
     def __init__(self, session: Session, news: News, target: str, environment: Mapping[str, str]) -> None:
-        diagnosis = session.verdict().diagnosis
+        diagnosis = session.diagnose()
         self._news = news
         self._headline = _headline(diagnosis, news)
         self._record = diagnosis_record(diagnosis) | {"event": news.event, "host": news.host, "run": news.run}

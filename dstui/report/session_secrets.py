@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from dstui.common.clues import Error, Launched, Spawned, WorkerFailed
-from dstui.diagnose.understanding import job_of
 from dstui.job.command import shell_line
 from dstui.job.documents import Document
 from dstui.report.redaction import Redactor
@@ -29,7 +28,7 @@ def redactor_for(
     """`logs` are from `log_texts`, `outgoing` is all that will be sent, and `environment` is the job's, if known."""
     # The shell that asks for a report often has the tokens that the job had.
     variables = [*os.environ.items(), *(environment or {}).items()]
-    for host in session.members:
+    for host in session.host_sessions:
         if host.recording:
             variables += host.recording.context.variables.items()
     values = [value for name, value in variables if names_a_secret(name) and not is_placeholder(value)]
@@ -49,17 +48,17 @@ def as_text(document: Document) -> str:
 def _uncut(session: Session) -> Iterator[str]:
     """It yields what the diagnosis quoted from, and the settings that may name a secret which stands bare in it."""
     verdict = session.verdict()
-    job = verdict.case.job if verdict.case else job_of(verdict.launch, session.state())
+    job = session.job()
     clues = [clue for clue in verdict.launch.clues if isinstance(clue, Error | Launched | Spawned | WorkerFailed)]
     yield from {clue.at.text for clue in (*clues[:_MOST_CLUES], *clues[-_MOST_CLUES:])}
-    yield from (evidence.text or "" for evidence in verdict.diagnosis.evidence)
+    yield from (evidence.text or "" for evidence in session.diagnose().evidence)
     yield from (as_text(document) for document in (job.arguments, job.accelerate, job.config, job.printed) if document)
 
 
 def _commands(session: Session) -> set[str]:
     """It returns the recorded commands and configs of every host."""
     texts: set[str] = set()
-    for host in session.members:
+    for host in session.host_sessions:
         recording = host.recording
         if not recording:
             continue

@@ -18,7 +18,7 @@ _PATIENCE = 12.0  # seconds
 _STALE = 60.0
 
 
-def ask(attempt: Attempt, kind: RequestKind, seconds: float = 0) -> None:
+def send(attempt: Attempt, kind: RequestKind, seconds: float = 0) -> None:
     """`seconds` is a stop's grace time."""
     with suppress(OSError):
         write_private(attempt.folder / kind, str(seconds).encode())
@@ -29,7 +29,7 @@ def withdraw(attempt: Attempt, kind: RequestKind) -> None:
         (attempt.folder / kind).unlink()
 
 
-def take_asks(attempt: Attempt) -> dict[RequestKind, float]:
+def take(attempt: Attempt) -> dict[RequestKind, float]:
     """Each is given once, and an old one never. Listing the folder gets past NFS's memory of a missing file."""
     found: dict[RequestKind, float] = {}
     with suppress(OSError):
@@ -54,7 +54,7 @@ def gather_stacks(attempts: Sequence[Attempt], meanwhile: Callable[[], None]) ->
     """It returns those of the hosts that answer in time. They may be asking too, and `meanwhile` can answer them."""
     waiting = {attempt: _last_answer(attempt) for attempt in attempts}
     for attempt in waiting:
-        ask(attempt, STACKS)
+        send(attempt, STACKS)
     stacks: list[Stack] = []
     deadline = time.monotonic() + _PATIENCE
     while waiting and time.monotonic() < deadline:

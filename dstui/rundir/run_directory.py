@@ -60,7 +60,7 @@ class Attempt:
         return self.folder / "watch.lock"
 
     @property
-    def orders(self) -> Path:
+    def watch_options(self) -> Path:
         return self.folder / "orders.json"
 
     @property
@@ -80,7 +80,7 @@ class Attempt:
     def host(self) -> str:
         return self.folder.parent.name
 
-    def mirror(self, host: str) -> "Attempt":
+    def remote_host(self, host: str) -> "Attempt":
         """It returns where this attempt keeps what it has recorded on that host over ssh."""
         return Attempt(self.run / "hosts" / f"{_safe(host)}@{self.host}" / self.folder.name)
 
@@ -95,7 +95,7 @@ def runs_folder() -> Path:
     return state_folder() / "runs"
 
 
-def nodes_folder() -> Path:
+def remote_runs_folder() -> Path:
     """A host records there for a dstui that has come over ssh."""
     return runs_folder().with_name("nodes")
 

@@ -6,8 +6,8 @@ from dstui.rundir.run_directory import Attempt, write_private
 
 
 def write_watch_options(attempt: Attempt, options: WatchOptions) -> None:
-    write_private(attempt.orders, codec.encode_record(options))
+    write_private(attempt.watch_options, codec.encode_record(options))
 
 
 def read_watch_options(attempt: Attempt) -> WatchOptions:
-    return codec.read_record(attempt.orders, WatchOptions) or WatchOptions()
+    return codec.read_record(attempt.watch_options, WatchOptions) or WatchOptions()

@@ -1,1 +1,1 @@
-"""Read, parse, diagnose: the one way in for every reader."""
+"""Every reader comes in through a Session, which reads a job's files and has them diagnosed."""

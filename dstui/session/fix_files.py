@@ -1,31 +1,37 @@
-"""Write the changed configurations that fixes name."""
+"""This module writes the changed configurations that fixes name."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dstui.common.errors import reason
+from dstui.diagnose.describe.fixes import without_its_files
 from dstui.records.diagnosis import Fix
 from dstui.rundir.run_directory import runs_folder, write_private
 
 
 def fix_folder(run: Path | None) -> str:
-    """In the run directory. A log alone has none, and another user's cannot be written."""
+    """It lies in the run directory. A log alone has none, and another user's cannot be written."""
     return os.path.abspath((run if run and os.access(run, os.W_OK) else runs_folder().parent) / "fixes")
 
 
-def with_files_written(fixes: Iterable[Fix]) -> tuple[Fix, ...]:
-    return tuple(map(_written, fixes))
-
-
-def _written(fix: Fix) -> Fix:
+def write_fix_files(fixes: Iterable[Fix]) -> str | None:
+    """It returns why that has failed."""
     try:
-        for name, text in fix.files:
-            if not (path := Path(name)).exists():  # the name depends on the text
-                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                write_private(path, text.encode())
+        for fix in fixes:
+            for name, text in fix.files:
+                _write(Path(name), text)
     except OSError as error:
-        detail = f"{fix.detail} The changed file could not be written ({reason(error)}): make the change yourself."
-        return replace(fix, detail=detail, command=None, rerun=None, files=())
-    return fix
+        return reason(error)
+    return None
+
+
+def with_files_written(fixes: Sequence[Fix]) -> tuple[Fix, ...]:
+    problem = write_fix_files(fixes)
+    return tuple(without_its_files(fix, problem) if problem else fix for fix in fixes)
+
+
+def _write(path: Path, text: str) -> None:
+    if not path.exists():  # the name depends on the text
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(path, text.encode())

@@ -1,20 +1,22 @@
-"""Follow one host's recording and logs, live or finished, and keep its verdict current."""
+"""A HostSession follows one host's recording and logs, live or finished, and keeps its verdict current."""
 
 import math
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import field, replace
 from pathlib import Path
 
 from dstui.common.clues import ParsedLog
 from dstui.common.errors import InputError
 from dstui.common.frozen import frozen
+from dstui.diagnose.choose.on_host import host_verdict
 from dstui.diagnose.evidence import HostEvidence
-from dstui.diagnose.verdict import Verdict, diagnose
+from dstui.diagnose.verdict import HostVerdict
 from dstui.files import discovery
 from dstui.files.sources import Source, display_name, recorded_sources, size_of
+from dstui.job.config import JobConfig
 from dstui.logs.catalog import Catalog
 from dstui.logs.user_signatures import load_catalog
 from dstui.probes import ports
@@ -25,9 +27,13 @@ from dstui.rundir.event_file import Detail, EventReader, WatchReader
 from dstui.rundir.liveness import Liveness, is_local, liveness
 from dstui.rundir.run_directory import Attempt
 from dstui.session.fix_files import fix_folder
+from dstui.session.job_reading import read_job
 from dstui.session.log_reader import LogReader
 
-_PASTED_LOGS, _SMALL_REST = 32, 1 << 18
+_MOST_PASTED_LOGS = 32  # more files are no paste, so their lines are not unwrapped
+_SMALL_REST = 1 << 18  # bytes that are read even after the deadline
+_FULL_DISK = 1 << 16  # bytes free
+_OUTGROWN = 30  # seconds from a recording's end to a write that cannot be its job's
 
 
 @frozen
@@ -45,7 +51,7 @@ class HostSession:
         paths: Sequence[Path] = (),
         attempt: Attempt | None = None,
         keep_lines: bool = False,
-        metered: bool = False,
+        tracks_progress: bool = False,
         detail: Detail = Detail.ALL,
         catalog: Catalog | None = None,
     ) -> None:
@@ -53,18 +59,19 @@ class HostSession:
         self.attempt = attempt
         self.found: list[Path] = []  # the logs at and below `paths`
         self.names: dict[Path, str] = {}  # for logs whose path means nothing to the user
-        self.own_readers: list[LogReader] = []
+        self.readers: list[LogReader] = []
         self.liveness = Liveness()
         self.writers_alive = False  # set by whoever has looked for the writers of unrecorded logs
         self.prefix = ""  # for the names of its logs, among those of other hosts
-        self.loan = SharedLogs()
-        self._catalog, self.problems = (catalog, []) if catalog else load_catalog()
-        self._keep_lines, self._metered = keep_lines, metered or keep_lines
+        self._shared = SharedLogs()
+        self.catalog, self.problems = (catalog, []) if catalog else load_catalog()
+        self._keep_lines, self._tracks_progress = keep_lines, tracks_progress or keep_lines
         self._events = EventReader(attempt.events, detail) if attempt else None
         self._watch = WatchReader(attempt.watch) if attempt else None
         self._search_due = 0.0
         self._judged: tuple[int, ...] = ()
-        self._verdict: tuple[HostEvidence, Verdict] | None = None
+        self._evidence = HostEvidence(())
+        self._verdict: HostVerdict | None = None
 
     @property
     def recording(self) -> Recording | None:
@@ -80,15 +87,15 @@ class HostSession:
 
     @property
     def disk_is_full(self) -> bool:
-        """That of the run directory, which takes the job's output."""
+        """It is the run directory's disk, which takes the job's output."""
         try:
             space = shutil.disk_usage(self.attempt.folder) if self.attempt else None
         except OSError:
             return False
-        return space is not None and space.total > 0 and space.free < 1 << 16
+        return space is not None and space.total > 0 and space.free < _FULL_DISK
 
     def require_logs(self) -> None:
-        """Call after a first poll."""
+        """It is meant for after a first poll."""
         if self.attempt and not self.recording:
             raise InputError(f"the recording in {self.attempt.run} is empty or damaged")
         if not self.attempt and not self.found:
@@ -105,54 +112,60 @@ class HostSession:
             self._poll_events()
 
     def poll(self, seconds: float = math.inf) -> bool:
-        """Read what is new, for about this long at most. Whether anything changed."""
+        """It reads what is new, for about this long at most, and returns whether anything has changed."""
         deadline = time.monotonic() + seconds
         changed = self._poll_events() | self._update_readers()
-        # No further than the sizes at the start, or a job that prints fast would never let this return.
-        for reader in self.own_readers:
-            changed |= (more := reader.read())
-            blocks_left = reader.unread // (1 << 20) + 6  # with those of a saved copy's tail
-            while more and blocks_left and (time.monotonic() < deadline or 0 < reader.unread < _SMALL_REST):
-                more, blocks_left = reader.read(), blocks_left - 1
+        for reader in self.readers:
+            changed |= _read_until(deadline, reader)
         if changed and not self._is_routine():
             self._verdict = None
         return changed
 
-    def borrow(self, loan: SharedLogs) -> None:
-        if loan != self.loan:
-            self.loan = loan
-            self._verdict = self._verdict if self._is_routine() else None
+    def share(self, logs: SharedLogs) -> None:
+        if logs != self._shared:
+            self._shared = logs
+            if not self._is_routine():
+                self._verdict = None
 
     def sample_at(self, moment: float) -> Sample | None:
         return self._events.sample_at(moment) if self._events else None
 
-    def own(self) -> tuple[HostEvidence, Verdict]:
-        """What this host alone shows."""
-        if not self._verdict or self._verdict[0].alive != self.is_alive_here:
-            state = self.own_state()
-            self._verdict, self._judged = (state, diagnose(state)), self._news()
+    def evidence(self) -> HostEvidence:
+        return HostEvidence(
+            logs=(*self._shared.logs, *(reader.parsed() for reader in self.readers)),
+            recording=self.recording,
+            alive=self.is_alive_here,
+            output_disk_full=self.disk_is_full,
+            watch=self.watch,
+            run=str(self.attempt.run) if self.attempt else None,
+            recorded_elsewhere=self._shared.recorded,
+            runner=self._shared.runner,
+        )
+
+    def evidence_as_judged(self) -> HostEvidence:
+        """Unlike the verdict's own, it has the files of earlier runs too."""
+        self.verdict()
+        return self._evidence
+
+    def verdict(self) -> HostVerdict:
+        """It is what this host alone shows."""
+        if not self._verdict or self._verdict.evidence.alive != self.is_alive_here:
+            self._evidence, self._judged = self.evidence(), self._news()
+            self._verdict = host_verdict(self._evidence)
         return self._verdict
 
-    def own_state(self) -> HostEvidence:
-        recording = self.recording
-        return HostEvidence(
-            (*self.loan.logs, *(reader.parsed() for reader in self.own_readers)),
-            recording,
-            self.is_alive_here,
-            self.disk_is_full,
-            self.watch,
-            str(self.attempt.run) if self.attempt else None,
-            self._folders(),
-            fix_folder(self.attempt.run if self.attempt and recording and recording.trusted else None),
-            ports.listening if recording and is_local(recording) else frozenset,
-            self.loan.recorded,
-            runner=self.loan.runner,
-        )
+    def read_job(self, verdict: HostVerdict) -> JobConfig:
+        is_own_run = self.attempt and self.recording and self.recording.trusted
+        folder = fix_folder(self.attempt.run if self.attempt and is_own_run else None)
+        return read_job(verdict.launch, verdict.evidence, self._folders(), folder)
+
+    def busy_ports(self) -> Collection[int]:
+        return ports.listening() if self.recording and is_local(self.recording) else ()
 
     def _is_routine(self) -> bool:
         """Samples and progress cannot change the verdict on a healthy host, and there may be hundreds of them."""
         is_one_of_many = self._events and self._events.detail is Detail.LATEST
-        is_healthy = self._verdict and self._verdict[1].diagnosis.outcome == "running"
+        is_healthy = self._verdict and self._verdict.outcome == "running"
         return bool(is_one_of_many and is_healthy and self._judged == self._news())
 
     def _news(self) -> tuple[int, ...]:
@@ -160,8 +173,9 @@ class HostSession:
 
     def _folders(self) -> tuple[str, ...]:
         """A log usually lies in the job's working directory or a little below it."""
-        logs = [Path(os.path.abspath(path)) for path in self.found[:1] if path not in self.names]
-        return *(str(folder) for log in logs for folder in list(log.parents)[:3]), "."
+        if not self.found or self.found[0] in self.names:
+            return (".",)
+        return *map(str, list(Path(os.path.abspath(self.found[0])).parents)[:3]), "."
 
     def _poll_events(self) -> bool:
         before = self.liveness
@@ -172,34 +186,54 @@ class HostSession:
         return changed or self.liveness != before
 
     def _update_readers(self) -> bool:
+        self._search_logs()
+        known = {reader.source.name: reader for reader in self.readers}
+        before, self.readers = self.readers, []
+        sources = self._sources()
+        is_many = len(sources) > _MOST_PASTED_LOGS and any(source.name not in known for source in sources)
+        bulk = 1 + sum(size_of(source.path) for source in sources) if is_many else 0
+        for source in sources:
+            reader = known.get(source.name)
+            if not reader or not reader.continues_as(source):
+                reader = LogReader(source, self.catalog, self._keep_lines, self._tracks_progress, bulk)
+            self.readers.append(reader)
+        return self.readers != before
+
+    def _search_logs(self) -> None:
+        """A slow file system is searched less often."""
         began = time.monotonic()
         if self.paths and began >= self._search_due:
             self.found = discovery.find_logs(self.paths)
             self._search_due = time.monotonic() + max(1, 30 * (time.monotonic() - began))
-        known = {reader.source.name: reader for reader in self.own_readers}
-        before, self.own_readers = self.own_readers, []
-        sources = self._sources()
-        is_many = len(sources) > _PASTED_LOGS and any(source.name not in known for source in sources)
-        bulk = 1 + sum(size_of(source.path) for source in sources) if is_many else 0
-        for source in sources:
-            reader = known.get(source.name)
-            if not reader or reader.source.log != source.log or not reader.continues_as(source):
-                reader = LogReader(source, self._catalog, self._keep_lines, self._metered, bulk)
-            self.own_readers.append(reader)
-        return self.own_readers != before
 
     def _sources(self) -> list[Source]:
         recording = self.recording
-        if self.attempt and recording and self.paths and recording.ended and _outgrown(recording, self.found):
+        if recording and self.paths and _is_outgrown(recording, self.found):
             self.show(None)  # a job that no local process runs has taken over these logs
         elif self.attempt and recording and recording.logs:
-            sources = recorded_sources(self.attempt, recording, is_local(recording))
-            return [replace(one, name=self.prefix + one.name) for one in sources] if self.prefix else sources
+            return self._prefixed(recorded_sources(self.attempt, recording, is_local(recording)))
         return [Source(self.names.get(path) or display_name(path, self.paths), path) for path in self.found]
 
+    def _prefixed(self, sources: list[Source]) -> list[Source]:
+        if not self.prefix:
+            return sources
+        return [replace(source, name=self.prefix + source.name) for source in sources]
 
-def _outgrown(recording: Recording, logs: list[Path]) -> bool:
+
+def _read_until(deadline: float, reader: LogReader) -> bool:
+    """It reads no further than the size at the start, or a job that prints fast would never let it return."""
+    if not reader.read():
+        return False
+    blocks = reader.unread // (1 << 20) + 6  # with those of a saved copy's tail
+    for _ in range(blocks):
+        is_late = time.monotonic() >= deadline and not 0 < reader.unread < _SMALL_REST
+        if is_late or not reader.read():
+            break
+    return True
+
+
+def _is_outgrown(recording: Recording, logs: list[Path]) -> bool:
     try:
-        return any(os.stat(log).st_mtime > recording.last_time + 30 for log in logs)
+        return bool(recording.ended) and any(os.stat(log).st_mtime > recording.last_time + _OUTGROWN for log in logs)
     except OSError:
         return False

@@ -1,10 +1,11 @@
-"""One log, from bytes on disk to clues and progress."""
+"""A LogReader takes one log from bytes on disk to clues and progress."""
 
 import time
 from dataclasses import replace
 from itertools import chain, pairwise
 
 from dstui.common.clues import ParsedLog
+from dstui.common.frozen import frozen
 from dstui.files.decoding import Decoder
 from dstui.files.pages import Pages
 from dstui.files.sources import Source
@@ -13,16 +14,27 @@ from dstui.logs.catalog import Catalog
 from dstui.logs.log_parser import LogParser, unwrapped
 from dstui.logs.progress_tracker import ProgressTracker
 
-_NEAR_THE_END, _FAR_BEHIND, _PREVIEW, _FIRST_READ = 2 << 20, 24 << 20, 1 << 17, 1 << 14
+_NEAR_THE_END = 2 << 20  # bytes still to read, from which every line counts for the progress
+_FAR_BEHIND = 24 << 20  # bytes still to read, from which a preview is worth it
+_PREVIEW = 1 << 17  # bytes of the log's end
+_PREVIEW_PAUSE = 2  # seconds
+_FIRST_READ = 1 << 14  # bytes
+
+
+@frozen
+class _Preview:
+    due: float  # when the next one may be made
+    log: ParsedLog
+    tracker: ProgressTracker
 
 
 class LogReader:
     def __init__(
-        self, source: Source, catalog: Catalog, for_screen: bool = False, metered: bool = False, bulk: int = 0
+        self, source: Source, catalog: Catalog, for_screen: bool = False, tracks_progress: bool = False, bulk: int = 0
     ) -> None:
         """`bulk` is the size of all the logs, where there are so many that they are no paste."""
         self.source, self.was_cut = source, False
-        self._catalog, self._for_screen, self._metered = catalog, for_screen, metered
+        self._catalog, self._for_screen, self._tracks_progress = catalog, for_screen, tracks_progress
         self._bulk = bulk
         self._start()
 
@@ -31,14 +43,14 @@ class LogReader:
         self._tail = Tail(source.path, end=source.copy.head if source.copy else source.end)
         self._decoder = Decoder()
         self._parser = LogParser(source.name, self._catalog, self._bulk)
-        self._meter = ProgressTracker()
+        self._tracker = ProgressTracker()
         self.pages = Pages(source)
         self._parsed: ParsedLog | None = None
-        self._preview: tuple[float, ParsedLog, ProgressTracker] | None = None
+        self._preview: _Preview | None = None
 
     @property
-    def meter(self) -> ProgressTracker:
-        return self._preview[2] if self._preview else self._meter
+    def tracker(self) -> ProgressTracker:
+        return self._preview.tracker if self._preview else self._tracker
 
     @property
     def unread(self) -> int:
@@ -57,8 +69,8 @@ class LogReader:
         return self._decoder.problem or self._tail.problem
 
     def continues_as(self, source: Source) -> bool:
-        """Adopt the source if it is the same bytes under another limit, so that a long log is not read twice."""
-        same = (source.name, source.path, source.copy) == (self.source.name, self.source.path, self.source.copy)
+        """It adopts the source if that is the same bytes under another limit, so that a long log is not read twice."""
+        same = replace(source, end=None) == replace(self.source, end=None)
         if not same or (source.end is not None and source.end < self._tail.offset):
             return False
         if not source.copy:
@@ -67,7 +79,7 @@ class LogReader:
         return True
 
     def read(self) -> bool:
-        """One block. Whether anything changed."""
+        """It reads one block, and returns whether anything has changed."""
         try:
             # The first read is small, so that a screen need not wait for it.
             data = self._tail.read(_FIRST_READ if self._for_screen and not self.offset else None)
@@ -75,12 +87,7 @@ class LogReader:
             self.was_cut = True
             self._start()
             return True
-        copy = self.source.copy
-        if not data and copy and self._tail.end is not None:
-            if copy.tail_at > copy.head:
-                self._parser.skip_to(copy.tail_at, copy.tail_line)
-                self._meter.skip_to(copy.tail_at)
-            self._tail = Tail(self.source.path, start=copy.head)
+        if not data and self._go_on_with_the_copys_tail():
             return True
         self.feed(data)
         if self._for_screen and not self._decoder.transforms and data:
@@ -88,40 +95,55 @@ class LogReader:
             self._look_ahead()
         return bool(data)
 
+    def _go_on_with_the_copys_tail(self) -> bool:
+        """A saved copy holds a log's head and its tail."""
+        copy = self.source.copy
+        if not copy or self._tail.end is None:
+            return False
+        if copy.tail_at > copy.head:
+            self._parser.skip_to(copy.tail_at, copy.tail_line)
+            self._tracker.skip_to(copy.tail_at)
+        self._tail = Tail(self.source.path, start=copy.head)
+        return True
+
     def feed(self, data: bytes) -> None:
         blocks = chain(filter(None, self._decoder.decode(data)) if data else (), [b""])
         for block, following in pairwise(blocks):
             to_come = self.unread + len(following)
             self._parser.feed(block, to_come)
             self._parsed = None
-            if self._metered:
-                self._meter.feed(block, hurry=to_come > _NEAR_THE_END)
+            if self._tracks_progress:
+                self._tracker.feed(block, hurry=to_come > _NEAR_THE_END)
             if self._for_screen and self._decoder.transforms:
                 self.pages.spool(block)
 
     def parsed(self) -> ParsedLog:
         if not self._parsed:
-            parsed = self._preview[1] if self._preview else self._parser.result()
+            parsed = self._preview.log if self._preview else self._parser.result()
             parsed = unwrapped(parsed, self._catalog) if self.source.log is None and not self._bulk else parsed
             self._parsed = replace(parsed, log=self.source.log, modified=self._tail.modified)
         return self._parsed
 
     def _look_ahead(self) -> None:
-        """A first verdict from the start and the end, while the middle of a long log is being read."""
+        """A preview gives a first verdict from the start and the end, while the middle of a long log is being read."""
         if self.unread < _NEAR_THE_END:
             self._preview = None
-        elif (self._preview or self.unread > _FAR_BEHIND) and (
-            not self._preview or (time.monotonic() > self._preview[0] and self._preview[1].size != self.pages.size)
-        ):
-            parser, meter, start = (
-                LogParser(self.source.name, self._catalog),
-                ProgressTracker(),
-                self.pages.size - _PREVIEW,
-            )
-            end = self.pages.pread(start, _PREVIEW)
-            parser.feed(self.pages.pread(0, _FIRST_READ))
-            parser.skip_to(start, start)
-            meter.skip_to(self.pages.size - _FIRST_READ // 2)
-            parser.feed(end)
-            meter.feed(end[-_FIRST_READ // 2 :])
-            self._preview = time.monotonic() + 2, replace(parser.result(), is_preview=True), meter
+        elif self._needs_a_new_preview():
+            self._preview = self._new_preview()
+
+    def _needs_a_new_preview(self) -> bool:
+        if not self._preview:
+            return self.unread > _FAR_BEHIND
+        return time.monotonic() > self._preview.due and self._preview.log.size != self.pages.size
+
+    def _new_preview(self) -> _Preview:
+        start = self.pages.size - _PREVIEW
+        end = self.pages.pread(start, _PREVIEW)
+        parser = LogParser(self.source.name, self._catalog)
+        parser.feed(self.pages.pread(0, _FIRST_READ))
+        parser.skip_to(start, start)
+        parser.feed(end)
+        tracker = ProgressTracker()
+        tracker.skip_to(self.pages.size - _FIRST_READ // 2)
+        tracker.feed(end[-_FIRST_READ // 2 :])
+        return _Preview(time.monotonic() + _PREVIEW_PAUSE, replace(parser.result(), is_preview=True), tracker)

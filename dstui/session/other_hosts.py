@@ -1,13 +1,13 @@
-"""The job's other hosts: those that record into the same directory, and those that this one records over ssh."""
+"""A job's other hosts record into the same directory, or are recorded by this one over ssh."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from dstui.common.clues import Clue, Launched
-from dstui.diagnose.first_host import labels_of
-from dstui.diagnose.hosts import Host
+from dstui.common.clues import Clue, Launched, ParsedLog
+from dstui.diagnose.choose.host_rules import labels_of
+from dstui.diagnose.evidence import Contact
 from dstui.records.watch import Linked
 from dstui.rundir.event_file import Detail
 from dstui.rundir.jobs import JobFinder
@@ -15,110 +15,113 @@ from dstui.rundir.liveness import is_local, quiet_for
 from dstui.rundir.run_directory import Attempt
 from dstui.session.host_session import HostSession, SharedLogs
 
-_READ_CLOSELY = 4
+_MOST_READ_CLOSELY = 4  # hosts, which are kept in memory with all their samples
+_CluesByHost = dict[tuple[str, str], list[Clue]]  # by the log's name and pdsh's label
 
 
 class OtherHosts:
-    def __init__(self, home: HostSession, new_session: Callable[[Attempt], HostSession], with_fellows: bool) -> None:
+    def __init__(self, home: HostSession, new_session: Callable[[Attempt], HostSession], searches: bool) -> None:
         self.sessions: list[HostSession] = []
-        self.fellows: JobFinder | None = None
-        self._home, self._new_session, self._with_fellows = home, new_session, with_fellows
+        self.finder: JobFinder | None = None
+        self._home, self._new_session, self._searches = home, new_session, searches
         self._found: list[Attempt] = []
-        self._links: dict[Attempt, str] = {}  # the mirrors, with their hosts
-        self._close: list[HostSession] = []
+        self._over_ssh: dict[Attempt, str] = {}  # with their hosts
+        self._read_closely: list[HostSession] = []
         self._search_due = 0.0
 
     @property
     def are_unfinished(self) -> bool:
-        return any(one.recording and not one.recording.ended for one in self.sessions)
+        return any(session.recording and not session.recording.ended for session in self.sessions)
 
     def forget(self) -> None:
-        self.sessions, self.fellows, self._found, self._links, self._search_due = [], None, [], {}, 0
+        self.sessions, self._found, self._over_ssh = [], [], {}
+        self.finder, self._search_due = None, 0
 
     def poll(self, deadline: float) -> bool:
         changed = self._find()
         for session in self.sessions:
             changed |= session.poll(max(0, deadline - time.monotonic()))
-        if changed or self._links:
-            self._lend()
+        if self._over_ssh:
+            self._share_the_logs()
         return changed
 
-    def hosts(self) -> list[Host]:
-        """The home first."""
-        if not self.sessions and not self._home.watch.links:
-            return []
-        found, members, spread = [], (self._home, *self.sessions), self._home.watch.spread
-        is_healthy = all(session.own()[1].diagnosis.outcome == "running" for session in members)
-        for session in members:
-            if (recording := session.recording) and session.attempt:
-                # On this machine /proc says whether it lives.
-                quiet = 0 if is_local(recording) and session.is_alive_here else quiet_for(recording)
-                links = self._home.watch.links.get(self._links.get(session.attempt, ""), ())
-                state, verdict = session.own()
-                state = state if is_healthy else session.own_state()  # a healthy host's has its logs as they were
-                found.append(
-                    Host(
-                        recording.started.host,
-                        state,
-                        recording,
-                        verdict,
-                        quiet,
-                        links,
-                        spread.ssh_options if spread else (),
-                    )
-                )
-        return found
+    def contact(self, session: HostSession) -> Contact:
+        assert session.recording and session.attempt
+        watch = self._home.watch
+        is_seen_alive = is_local(session.recording) and session.is_alive_here  # by /proc
+        return Contact(
+            quiet=0 if is_seen_alive else quiet_for(session.recording),
+            links=watch.links.get(self._over_ssh.get(session.attempt, ""), ()),
+            ssh_options=watch.spread.ssh_options if watch.spread else (),
+        )
 
     def unrecorded(self) -> list[Linked]:
-        recorded = {self._links.get(one.attempt) for one in self.sessions if one.attempt and one.recording}
+        recorded = {self._over_ssh.get(one.attempt) for one in self.sessions if one.attempt and one.recording}
         return [states[-1] for host, states in self._home.watch.links.items() if host not in recorded]
 
     def read_closely(self, session: HostSession) -> bool:
-        """Whether that is news."""
-        if session is self._home or session in self._close:
+        """It reads all of a host's samples, and returns whether that is news."""
+        if session is self._home or session in self._read_closely:
             return False
-        self._close.append(session)
+        self._read_closely.append(session)
         session.read_in(Detail.ALL)
-        if len(self._close) > _READ_CLOSELY:
-            self._close.pop(0).read_in(Detail.LATEST)
+        if len(self._read_closely) > _MOST_READ_CLOSELY:
+            self._read_closely.pop(0).read_in(Detail.LATEST)
         return True
 
     def _find(self) -> bool:
-        home, began = self._home, time.monotonic()
+        home = self._home
         if not home.attempt:
             return False
-        if self._with_fellows and (began >= self._search_due or not (home.is_alive_here or self.sessions)):
-            self.fellows = self.fellows or JobFinder([home.attempt.run])
-            self._found = self.fellows.of(home.attempt)
-            self._search_due = time.monotonic() + min(10, max(1, 200 * (time.monotonic() - began)))
-        if len(self._links) != len(home.watch.links):
-            self._links = {home.attempt.mirror(host): host for host in home.watch.links}
-        known, wanted = {one.attempt: one for one in self.sessions}, [*self._links, *self._found]
+        if self._searches:
+            self._search(home.attempt)
+        if len(self._over_ssh) != len(home.watch.links):
+            self._over_ssh = {home.attempt.remote_host(host): host for host in home.watch.links}
+        known = {session.attempt: session for session in self.sessions}
+        wanted = [*self._over_ssh, *self._found]
         if list(known) == wanted:
             return False
         self.sessions = [known.get(attempt) or self._new_session(attempt) for attempt in wanted]
-        for attempt, session in zip([home.attempt, *wanted], [home, *self.sessions], strict=True):
-            is_plain = session is home and not self._found
-            session.prefix = "" if is_plain else f"hosts/{attempt.host}/{attempt.number}/"
+        self._name_the_logs()
         return True
 
-    def _lend(self) -> None:
-        home, spread = self._home, self._home.watch.spread
-        if not self._links or not home.recording or not spread:
+    def _search(self, attempt: Attempt) -> None:
+        """A slow file system is searched less often."""
+        began = time.monotonic()
+        if began < self._search_due and (self._home.is_alive_here or self.sessions):
             return
-        state = home.own_state()
-        runner = next((process for process in reversed(home.recording.processes) if process.pid == spread.runner), None)
-        recorded = {log.name: found for log in state.logs if (found := state.recorded_log(log.name))}
-        by_host: dict[tuple[str, str | None], list[Clue]] = defaultdict(list)
-        for log in state.logs:
-            for clue in log.clues:
-                if clue.at.host and not isinstance(clue, Launched):
-                    by_host[log.name, clue.at.host].append(clue)
+        self.finder = self.finder or JobFinder([attempt.run])
+        self._found = self.finder.of(attempt)
+        self._search_due = time.monotonic() + min(10, max(1, 200 * (time.monotonic() - began)))
+
+    def _name_the_logs(self) -> None:
+        for session in (self._home, *self.sessions):
+            assert session.attempt
+            session.prefix = f"hosts/{session.attempt.host}/{session.attempt.number}/"
+        if not self._found:
+            self._home.prefix = ""
+
+    def _share_the_logs(self) -> None:
+        recording, spread = self._home.recording, self._home.watch.spread
+        if not recording or not spread:
+            return
+        home = self._home.evidence()
+        runner = next((process for process in reversed(recording.processes) if process.pid == spread.runner), None)
+        recorded = {log.name: found for log in home.logs if (found := home.recorded_log(log.name))}
+        clues = _clues_by_host(home.logs)
         for session in self.sessions:
-            if session.attempt in self._links and session.attempt:
-                labels = labels_of(self._links[session.attempt])
-                logs = tuple(
-                    replace(log, log=None, clues=tuple(clue for label in labels for clue in by_host[log.name, label]))
-                    for log in state.logs
-                )
-                session.borrow(SharedLogs(logs, recorded, runner))
+            if session.attempt and (host := self._over_ssh.get(session.attempt)):
+                session.share(SharedLogs(tuple(_part_of(log, host, clues) for log in home.logs), recorded, runner))
+
+
+def _clues_by_host(logs: tuple[ParsedLog, ...]) -> _CluesByHost:
+    clues: _CluesByHost = defaultdict(list)
+    for log in logs:
+        for clue in log.clues:
+            if clue.at.host and not isinstance(clue, Launched):
+                clues[log.name, clue.at.host].append(clue)
+    return clues
+
+
+def _part_of(log: ParsedLog, host: str, clues: _CluesByHost) -> ParsedLog:
+    return replace(log, log=None, clues=tuple(clue for label in labels_of(host) for clue in clues[log.name, label]))

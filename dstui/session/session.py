@@ -1,198 +1,286 @@
-"""Follow a whole job: the host that the user came through, and the others that have recorded it."""
+"""A Session follows a whole job: the host that the user came through, and the others that have recorded it."""
 
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dstui.common.errors import InputError
-from dstui.diagnose.evidence import HostEvidence
-from dstui.diagnose.first_host import FINE, OWN, first_to_fail, kind_of
-from dstui.diagnose.hosts import Host, offset
-from dstui.diagnose.joint import Joint, joint_verdict
-from dstui.diagnose.silence import AFTER_A_FAILURE
-from dstui.diagnose.verdict import Verdict
-from dstui.files import discovery
+from dstui.diagnose import thresholds
+from dstui.diagnose.choose.host_rules import Kind, kind_of
+from dstui.diagnose.describe.diagnosis import describe
+from dstui.diagnose.evidence import Evidence, HostEvidence
+from dstui.diagnose.pipeline import decide
+from dstui.diagnose.verdict import Host, HostVerdict, Verdict
+from dstui.job.config import JobConfig
 from dstui.logs.progress_tracker import ProgressTracker
-from dstui.rundir import run_directory, run_names
+from dstui.records.diagnosis import Diagnosis
+from dstui.records.recording import RecordedLog, Recording
+from dstui.records.watch import Accounted, Watch
+from dstui.rundir import run_names
 from dstui.rundir.event_file import Detail
-from dstui.rundir.jobs import JobFinder
 from dstui.rundir.run_directory import Attempt
-from dstui.session.fix_files import with_files_written
+from dstui.session.fix_files import write_fix_files
 from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
+from dstui.session.opening import job_among
 from dstui.session.other_hosts import OtherHosts
 from dstui.session.slurm_lookup import SlurmLookup
 
+_SHORT_WAIT = 4.0  # seconds for the other hosts' ends, when the failure is known already
+_RECENT = 30.0  # seconds by which the log that shows the progress may be older than the newest
 
-class Session(HostSession):
+
+@dataclass
+class _Known:
+    """This is what has been worked out since the last change."""
+
+    verdict: Verdict | None = None
+    was_alive: bool = False
+    job: JobConfig | None = None
+    diagnosis: Diagnosis | None = None
+    merged: HostEvidence | None = None
+
+
+class Session:
+    """`poll` reads what is new, `verdict` decides, and `diagnose` gives what the user is told."""
+
     def __init__(
         self,
         paths: Sequence[Path] = (),
         attempt: Attempt | None = None,
         keep_lines: bool = False,
-        metered: bool = False,
-        with_fellows: bool = True,
+        tracks_progress: bool = False,
+        searches_hosts: bool = True,
     ) -> None:
-        """Without fellows it leaves out the hosts that have a watcher of their own."""
-        super().__init__(paths, attempt, keep_lines, metered)
-        self.peers = OtherHosts(
-            self, lambda one: HostSession((), one, keep_lines, metered, Detail.LATEST, self._catalog), with_fellows
-        )
+        """Without the search it leaves out the hosts that have a watcher of their own."""
+        self.home = HostSession(paths, attempt, keep_lines, tracks_progress)
+
+        def another_host(attempt: Attempt) -> HostSession:
+            return HostSession((), attempt, keep_lines, tracks_progress, Detail.LATEST, self.home.catalog)
+
+        self.other_hosts = OtherHosts(self.home, another_host, searches_hosts)
+        self.slurm = SlurmLookup()
         self.opened: str | None = None  # the host that the user has chosen
-        self.accountant = SlurmLookup()
-        self._whole: tuple[Verdict, Joint | None, list[Host]] | None = None
-        self._state: HostEvidence | None = None
+        self._evidence = Evidence(())
+        self._known = _Known()
 
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
-        """For paths that a user gave. Raises InputError for those that cannot be used."""
+        """It takes paths that a user gave, and raises InputError for those that cannot be used."""
         if len(paths) == 1 and (named := run_names.job_in(paths[0])):
             return cls(attempt=named, keep_lines=keep_lines)
         paths = list(map(run_names.resolved, paths))
-        for path in paths:
-            discovery.check_readable(path)
-        runs = list({path.resolve(): path for path in paths if run_directory.is_run_directory(path)}.values())
-        if runs and not all(map(run_directory.is_run_directory, paths)):
-            raise InputError(f"{runs[0]} is a run directory: give it alone, or with those of the job's other hosts")
-        fellows = JobFinder(runs or (run_directory.runs_in(paths[0]) if len(paths) == 1 else []))
-        if not runs and not fellows.are_one_job():
+        if not (finder := job_among(paths)):
             return cls(paths, keep_lines=keep_lines)
-        if len(runs) > 1 and not fellows.are_one_job():
-            raise InputError("these run directories are not those of one job's hosts: give one alone")
-        first = fellows.first()
+        first = finder.first()
         session = cls(attempt=run_names.after_any_move(first), keep_lines=keep_lines)
         if session.attempt == first:
-            session.peers.fellows = fellows
+            session.other_hosts.finder = finder
         return session
 
     @property
-    def members(self) -> list[HostSession]:
-        return [self, *self.peers.sessions]
+    def attempt(self) -> Attempt | None:
+        return self.home.attempt
+
+    @property
+    def recording(self) -> Recording | None:
+        return self.home.recording
+
+    @property
+    def watch(self) -> Watch:
+        return self.home.watch
+
+    @property
+    def paths(self) -> list[Path]:
+        return self.home.paths
+
+    @property
+    def host_sessions(self) -> list[HostSession]:
+        return [self.home, *self.other_hosts.sessions]
 
     @property
     def readers(self) -> list[LogReader]:
-        return [reader for member in self.members for reader in member.own_readers]
+        return [reader for host in self.host_sessions for reader in host.readers]
 
     @property
     def alive(self) -> bool:
-        return any(member.is_alive_here for member in self.members)
+        return any(host.is_alive_here for host in self.host_sessions)
 
     @property
     def unread(self) -> int:
         return sum(reader.unread for reader in self.readers)
 
     @property
-    def meter(self) -> ProgressTracker:
-        """Of the log that has last shown training, and of the ranks' own logs rank 0's."""
+    def tracker(self) -> ProgressTracker:
+        """It is that of the log that has last shown training, and of the ranks' own logs rank 0's."""
         readers = self.readers
-        training = [one for one in readers if one.meter.advances] or [
-            one for one in readers if one.meter.other_advances
-        ]
+        training = [reader for reader in readers if reader.tracker.advances]
+        if not training:
+            training = [reader for reader in readers if reader.tracker.other_advances]
         latest = max((reader.modified for reader in training), default=0)
-        recent = [reader.meter for reader in training if reader.modified >= latest - 30]
-        return max(
-            recent,
-            key=lambda meter: (meter.progress.loss is not None, meter.progress.step is not None),
-            default=ProgressTracker(),
-        )
+        recent = [reader.tracker for reader in training if reader.modified >= latest - _RECENT]
+        return max(recent, key=_completeness, default=ProgressTracker())
 
     @property
-    def hosts(self) -> list[Host]:
-        """Empty for a job that one host has recorded."""
-        return self._judge()[2]
+    def hosts(self) -> tuple[Host, ...]:
+        """It is empty for a job that one host has recorded."""
+        return self.verdict().hosts
 
     @property
     def source(self) -> HostSession:
-        """The host whose launch and case the verdict has."""
-        joint = self._judge()[1]
-        return self.member(joint.source) if joint else self
+        """This host has the verdict's launch and ending."""
+        order = self.verdict().order
+        return self.session_of(order.first) if order else self.home
 
     @property
     def shown(self) -> HostSession:
-        """The host whose gauges matter: the chosen one, the one that failed, or else the first with ranks."""
-        _, joint, hosts = self._judge()
-        if not joint:
-            return self
-        with_ranks = [host for host in (joint.source, *hosts) if host.ranks]
-        chosen = [host for host in (*with_ranks, *hosts) if host.label == self.opened]
-        return self.member(next(filter(None, (*chosen, joint.culprit, *with_ranks)), joint.source))
+        """This host's gauges matter."""
+        return self._shown_for(self.verdict())
 
-    def member(self, host: Host) -> HostSession:
-        return next(member for member in self.members if member.recording is host.recording)
+    def session_of(self, host: Host) -> HostSession:
+        return next(session for session in self.host_sessions if session.recording is host.recording)
 
-    def clock_ahead(self, member: HostSession) -> float:
-        """Of the source's clock, on which the verdict's times are."""
-        by_recording = {host.recording: host for host in self.hosts}
-        if member.recording not in by_recording or not (source := self.source.recording) or not member.recording:
-            return 0
-        return offset(by_recording[member.recording], by_recording[source]).seconds
+    def clock_ahead(self, session: HostSession) -> float:
+        """It returns how far a host's clock is ahead of the source's, on which the verdict's times are."""
+        by_recording: dict[Recording | None, Host] = {host.recording: host for host in self.hosts}
+        host, source = by_recording.get(session.recording), by_recording.get(self.source.recording)
+        return host.offset_from(source).seconds if host and source else 0
 
     def show(self, attempt: Attempt | None) -> None:
         if attempt != self.attempt:
-            super().show(attempt)
-            self.peers.forget()
-            self.accountant, self._whole, self._state = SlurmLookup(), None, None
+            self.home.show(attempt)
+            self.other_hosts.forget()
+            self.slurm = SlurmLookup()
+            self._forget()
 
     def open_host(self, name: str | None) -> None:
-        self.opened, self._whole, self._state = name, None, None
+        self.opened = name
+        self._forget()
 
     def poll(self, seconds: float = math.inf) -> bool:
+        """It reads what is new, for about this long at most, and returns whether anything has changed."""
         deadline = time.monotonic() + seconds
-        prefix = self.prefix
-        changed = super().poll(seconds) | self.peers.poll(deadline)
-        if self.prefix != prefix:
-            super().poll(seconds)
-        if changed or self.accountant.is_due or self.peers.are_unfinished:  # then time alone can make one silent
-            self._whole = self._state = None
+        attempt, prefix = self.attempt, self.home.prefix
+        changed = self.home.poll(seconds)
+        if self.attempt != attempt:  # its logs have outgrown the recording
+            self.other_hosts.forget()
+            self.slurm, changed = SlurmLookup(), True
+        changed |= self.other_hosts.poll(deadline)
+        if self.home.prefix != prefix:
+            self.home.poll(seconds)
+        if changed or self.slurm.is_due or self.other_hosts.are_unfinished:  # then time alone can make one silent
+            self._forget()
         return changed
 
     def settle(self) -> None:
-        """After this host's end: give the others the time to show theirs, or to be found silent."""
-        deadline = time.monotonic() + AFTER_A_FAILURE + 4
-        while self.peers.sessions and time.monotonic() < deadline:
-            joint = self._judge()[1]
-            is_told = joint and kind_of(joint.source) == OWN and joint.source.verdict.case and joint.source.ranks
-            awaited = [host for host in self.hosts if not host.recording.ended and host.quiet <= AFTER_A_FAILURE]
-            is_fine = not joint or kind_of(joint.source) == FINE
-            if not awaited or ((is_told or is_fine) and deadline - time.monotonic() < AFTER_A_FAILURE):
-                return
+        """After this host's end, it gives the others the time to show theirs, or to be found silent."""
+        began = time.monotonic()
+        while self.other_hosts.sessions and time.monotonic() - began < self._worth_waiting():
             time.sleep(0.2)
             self.poll(seconds=1)
 
-    def state(self) -> HostEvidence:
-        """The source's, with every host's logs."""
-        if not self.peers.sessions:
-            return self.own()[0]
-        if not self._state:
-            pairs = [(member, reader) for member in self.members for reader in member.own_readers]
-            recorded = {
-                reader.source.name: member.recording.logs[reader.source.log]
-                for member, reader in pairs
-                if member.recording and reader.source.log in member.recording.logs and reader.source.log is not None
-            }
-            logs = tuple(reader.parsed() for _, reader in pairs)
-            self._state = replace(self.source.own()[0], logs=logs, recorded_elsewhere=recorded)
-        return self._state
+    def merged_evidence(self) -> HostEvidence:
+        """It is the source's, with every host's logs."""
+        if not self.other_hosts.sessions:
+            return self.home.evidence_as_judged()
+        source = self.verdict().source.evidence
+        if not self._known.merged:
+            logs = tuple(reader.parsed() for reader in self.readers)
+            self._known.merged = replace(source, logs=logs, recorded_elsewhere=self._recorded_logs())
+        return self._known.merged
 
     def verdict(self) -> Verdict:
-        return self._judge()[0]
+        if self._known.verdict and self._known.was_alive == self.home.is_alive_here:
+            return self._known.verdict
+        verdict = self._decide()
+        # Only the hosts that matter are read with all their samples, which can sharpen their verdicts.
+        if verdict.order and self.other_hosts.read_closely(self.session_of(verdict.order.first)):
+            verdict = self._decide()
+        if verdict.hosts and self.other_hosts.read_closely(self._shown_for(verdict)):
+            verdict = self._decide()
+        self._forget()
+        self._known.verdict, self._known.was_alive = verdict, self.home.is_alive_here
+        return verdict
 
-    def _judge(self) -> tuple[Verdict, Joint | None, list[Host]]:
-        if self._whole and self._verdict and self._verdict[0].alive == self.is_alive_here:
-            return self._whole
-        verdict, joint, hosts = self.own()[1], None, self.peers.hosts()
-        if hosts:
-            # Only the hosts that matter are read with all their samples, which can sharpen their verdicts.
-            first = first_to_fail(hosts)
-            hosts = self.peers.hosts() if first and self.peers.read_closely(self.member(first)) else hosts
-            joint = joint_verdict(hosts, self.peers.unrecorded())
-            self._whole = joint.verdict, joint, hosts
-            if self.peers.read_closely(self.shown):
-                joint = joint_verdict(hosts := self.peers.hosts(), self.peers.unrecorded())
-            verdict = joint.verdict
-        diagnosis = self.accountant.settled(verdict, self.members)
-        verdict = replace(verdict, diagnosis=replace(diagnosis, fixes=with_files_written(diagnosis.fixes)))
-        self._whole = verdict, joint, hosts
-        return self._whole
+    def job(self) -> JobConfig:
+        """It reads the settings of the launch that the verdict is about."""
+        source = self.verdict().source
+        self._known.job = self._known.job or self.source.read_job(source)
+        return self._known.job
+
+    def diagnose(self, reading_notes: Sequence[str] = ()) -> Diagnosis:
+        """It may ask Slurm and read the job's files, and it writes the changed files that the fixes name."""
+        verdict = self.verdict()
+        if self._known.diagnosis and not reading_notes:
+            return self._known.diagnosis
+        if not self._stored_account() and self.slurm.update(verdict, self.home):
+            self._forget()
+            verdict = self.verdict()
+        diagnosis = self._describe(verdict, tuple(reading_notes))
+        if not reading_notes:
+            self._known.diagnosis = diagnosis
+        return diagnosis
+
+    def _forget(self) -> None:
+        self._known = _Known()
+
+    def _decide(self) -> Verdict:
+        sessions, contacts = [self.home], []
+        if self.other_hosts.sessions or self.watch.links:
+            sessions = [host for host in self.host_sessions if host.recording and host.attempt] or sessions
+            contacts = [self.other_hosts.contact(host) for host in sessions if host.recording]
+        verdicts = _host_verdicts(sessions)
+        self._evidence = Evidence(
+            tuple(verdict.evidence for verdict in verdicts),
+            tuple(contacts),
+            tuple(self.other_hosts.unrecorded()),
+            self._stored_account() or self.slurm.account,
+        )
+        return decide(self._evidence, verdicts)
+
+    def _describe(self, verdict: Verdict, reading_notes: tuple[str, ...]) -> Diagnosis:
+        evidence = replace(self._evidence, reading_notes=reading_notes)
+        if failure := verdict.source.failure:
+            busy_ports = self.source.busy_ports() if failure.cause == "port_in_use" else ()
+            evidence = replace(evidence, job=self.job(), busy_ports=busy_ports)
+        diagnosis = describe(verdict, evidence)
+        if problem := write_fix_files(diagnosis.fixes):
+            return describe(verdict, replace(evidence, write_problem=problem))
+        return diagnosis
+
+    def _stored_account(self) -> Accounted | None:
+        return next((host.watch.account for host in self.host_sessions if host.watch.account), None)
+
+    def _shown_for(self, verdict: Verdict) -> HostSession:
+        host = verdict.host_to_show(self.opened)
+        return self.session_of(host) if host else self.home
+
+    def _recorded_logs(self) -> dict[str, RecordedLog]:
+        recorded = {}
+        for host in self.host_sessions:
+            known = host.recording.logs if host.recording else {}
+            for reader in host.readers:
+                if reader.source.log is not None and reader.source.log in known:
+                    recorded[reader.source.name] = known[reader.source.log]
+        return recorded
+
+    def _worth_waiting(self) -> float:
+        """It returns seconds."""
+        silence, order = thresholds.SILENT_AFTER_A_FAILURE, self.verdict().order
+        if all(host.recording.ended or host.contact.quiet > silence for host in self.hosts):
+            return 0
+        is_told = not order or (kind_of(order.first) == Kind.OWN and bool(order.first.ranks))
+        return _SHORT_WAIT if is_told else _SHORT_WAIT + silence
+
+
+def _host_verdicts(sessions: Sequence[HostSession]) -> list[HostVerdict]:
+    """A healthy host's verdict is kept while its logs grow. Those matter again once any host is in trouble."""
+    verdicts = [session.verdict() for session in sessions]
+    if len(verdicts) == 1 or all(verdict.outcome == "running" for verdict in verdicts):
+        return verdicts
+    return [replace(verdict, evidence=session.evidence()) for verdict, session in zip(verdicts, sessions, strict=True)]
+
+
+def _completeness(tracker: ProgressTracker) -> tuple[bool, bool]:
+    return tracker.progress.loss is not None, tracker.progress.step is not None

@@ -1,13 +1,11 @@
-"""Ask Slurm how a job ended, where the diagnosis leaves that open."""
+"""This module asks Slurm how a job ended, where the verdict leaves that open."""
 
 import os
 import time
-from collections.abc import Sequence
 
-from dstui.diagnose.accounting import leaves_room, with_account
-from dstui.diagnose.file_names import job_ids, possible_slurm_job
+from dstui.diagnose.choose.outside import leaves_room_for_slurm
+from dstui.diagnose.launches.file_names import job_ids, possible_slurm_job
 from dstui.diagnose.verdict import Verdict
-from dstui.records.diagnosis import Diagnosis
 from dstui.records.watch import Accounted
 from dstui.session.host_session import HostSession
 
@@ -24,18 +22,17 @@ class SlurmLookup:
         is_open = self.account and not self.account.ended and self._questions < _MOST_QUESTIONS
         return bool(is_open) and time.monotonic() >= self._due
 
-    def settled(self, verdict: Verdict, members: Sequence[HostSession]) -> Diagnosis:
-        stop = verdict.case.fault.stop if verdict.case else None
-        if not leaves_room(verdict.diagnosis) or (stop and not stop.forwarded):
-            return verdict.diagnosis
-        stored = next((one.watch.account for one in members if one.watch.account), None)
-        if not stored and (not self._questions or self.is_due):
-            self.account = _ask(members[0], verdict.diagnosis) or self.account
-            self._due, self._questions = time.monotonic() + _PAUSE, self._questions + 1
-        return with_account(verdict.diagnosis, stored or self.account)
+    def update(self, verdict: Verdict, home: HostSession) -> bool:
+        """It returns whether Slurm has said something new."""
+        if (self._questions and not self.is_due) or not leaves_room_for_slurm(verdict):
+            return False
+        before = self.account
+        self.account = _ask(home, verdict) or before
+        self._due, self._questions = time.monotonic() + _PAUSE, self._questions + 1
+        return self.account != before
 
 
-def _ask(session: HostSession, diagnosis: Diagnosis) -> Accounted | None:
+def _ask(session: HostSession, verdict: Verdict) -> Accounted | None:
     recording = session.recording
     if not recording:
         return _ask_by_file_name(session)
@@ -44,12 +41,13 @@ def _ask(session: HostSession, diagnosis: Diagnosis) -> Accounted | None:
         return None
     from dstui.probes.slurm import account_of
 
-    return account_of(job, diagnosis.moment.timestamp() if diagnosis.moment else recording.last_time)
+    moment = verdict.failure.moment if verdict.failure else None
+    return account_of(job, moment.timestamp() if moment else recording.last_time)
 
 
 def _ask_by_file_name(session: HostSession) -> Accounted | None:
     """The number is the job's id only if Slurm ran such a job in the log's folder when the log was written."""
-    named = [(job, reader) for reader in session.own_readers if (job := possible_slurm_job(reader.source.name))]
+    named = [(job, reader) for reader in session.readers if (job := possible_slurm_job(reader.source.name))]
     if not named:
         return None
     from dstui.probes.slurm import account_of

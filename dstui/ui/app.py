@@ -182,7 +182,7 @@ class Monitor(Navigation):
         from dstui.ui.rerun import ChooseFix
 
         def offer_fixes(session: Session) -> None:
-            fixes = session.verdict().diagnosis.fixes
+            fixes = session.diagnose().fixes
             warnings = rerun_warnings(session)
             if any(fix.rerun for fix in fixes):
                 self.call_later(

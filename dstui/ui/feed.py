@@ -128,14 +128,14 @@ class Feed(threading.Thread):
             attempt = session.attempt
         else:
             changed = session.poll(seconds=0 if in_a_hurry else 0.5)
-            attempt = self._reviver.tend(session.attempt, session.recording, session.found)
+            attempt = self._reviver.tend(session.attempt, session.recording, session.home.found)
         if attempt and attempt == session.attempt and session.watch.retried:
             attempt = attempt.sibling(session.watch.retried.attempt)
-            session.paths = []
+            session.home.paths = []
         if attempt != session.attempt:
             session.show(attempt)
             changed = session.poll(seconds=0.3)
-        session.writers_alive = self._reviver.writers_alive and not session.recording
+        session.home.writers_alive = self._reviver.writers_alive and not session.recording
         return changed
 
     def _listen(self) -> None:

@@ -7,8 +7,8 @@ from textual.widgets import Static
 
 from dstui.common import words
 from dstui.common.text import one_line
-from dstui.diagnose.hang import ALLOW_PTRACE
-from dstui.diagnose.stack_groups import Group, compare
+from dstui.diagnose.causes.standstill import ALLOW_PTRACE, clause
+from dstui.diagnose.incidents.stacks import Group, compare
 from dstui.records.watch import REFUSED, Stack
 from dstui.report import paragraphs
 from dstui.ui.dialogs import TextPage
@@ -24,7 +24,7 @@ def stacks_page(stacks: Sequence[Stack], title: str) -> TextPage:
 
 
 def _group_row(group: Group, is_odd: bool) -> Static:
-    lines = [(words.capitalised(group.clause), "bold $warning" if is_odd else "bold")]
+    lines = [(words.capitalised(clause(group)), "bold $warning" if is_odd else "bold")]
     if hosts := sorted({stack.host for stack in group.stacks if stack.host}):
         lines.append((f"  on {words.shortened(', '.join(hosts), 80)}", ""))
     for frame in reversed(group.frames):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dstui.common import words
-from dstui.diagnose.case import Case
+from dstui.diagnose.failure import Failure
 from dstui.records.events import Gpu, Sample, Usage
 from dstui.records.gauges import GAUGES, GaugeKind, gpu_gauge
 from dstui.records.history import highest
@@ -14,16 +14,16 @@ _NOT_RECORDED = "not recorded"
 
 
 def gauges_of(
-    recording: Recording, sample: Sample, case: Case | None, cause: str | None, at: float | None
+    recording: Recording, sample: Sample, failure: Failure | None, cause: str | None, at: float | None
 ) -> tuple[list[Gauge], list[str]]:
     """It returns the gauges, and notes on what has none. `at` is the time cursor."""
     gauges = []
     for kind in GAUGES:
-        gauge = _host_gauge(kind, _shown_usage(kind.name, sample, case, at), sample, recording)
+        gauge = _host_gauge(kind, _shown_usage(kind.name, sample, failure, at), sample, recording)
         if cause and cause == kind.cause:
             gauge = replace(gauge, blamed=True)
-        gauges.append(_with_history(gauge, kind.name, recording, case, at))
-    blamed_gpus = _blamed_gpus(sample, case, cause)
+        gauges.append(_with_history(gauge, kind.name, recording, failure, at))
+    blamed_gpus = _blamed_gpus(sample, failure, cause)
     for gpu in sample.gpus:
         gauge = Gauge(
             f"GPU {gpu.index}",
@@ -33,19 +33,19 @@ def gauges_of(
             blamed=str(gpu.index) in blamed_gpus,
             others=_used_by_others(gpu, sample, recording),
         )
-        gauges.append(_with_history(gauge, gpu_gauge(gpu.index), recording, case, at))
+        gauges.append(_with_history(gauge, gpu_gauge(gpu.index), recording, failure, at))
     if not sample.gpus:
         gauges.append(Gauge("GPU", detail=sample.missing.get("gpu", _NOT_RECORDED)))
     return gauges, _notes(sample)
 
 
-def _shown_usage(name: str, sample: Sample, case: Case | None, at: float | None) -> Usage | None:
+def _shown_usage(name: str, sample: Sample, failure: Failure | None, at: float | None) -> Usage | None:
     """A gauge that is held, at the failure or at the cursor, shows its peak."""
     held = None
     if at:
         held = sample.usage(name)
-    elif case and at is None:
-        held = case.reading(name)
+    elif failure and failure.ending and at is None:
+        held = failure.ending.reading(name)
     if held:
         return Usage(held.peak, held.total, held.peak)
     return sample.usage(name)
@@ -58,10 +58,10 @@ def _host_gauge(kind: GaugeKind, usage: Usage | None, sample: Sample, recording:
     return Gauge(kind.label, usage.used, usage.total, detail="cgroup limit" if is_limited else "")
 
 
-def _blamed_gpus(sample: Sample, case: Case | None, cause: str | None) -> set[str | None]:
-    if not case or cause != "gpu_oom":
+def _blamed_gpus(sample: Sample, failure: Failure | None, cause: str | None) -> set[str | None]:
+    if not failure or cause != "gpu_oom":
         return set()
-    culprits = [process for process in case.launch.ranks if process.seen.rank in case.blame.ranks]
+    culprits = [process for process in failure.launch.ranks if process.seen.rank in failure.blame.ranks]
     return {sample.gpu_of(process.pid, process.seen.device) for process in culprits}
 
 
@@ -76,15 +76,15 @@ def _notes(sample: Sample) -> list[str]:
     return notes
 
 
-def _with_history(gauge: Gauge, name: str, recording: Recording, case: Case | None, at: float | None) -> Gauge:
+def _with_history(gauge: Gauge, name: str, recording: Recording, failure: Failure | None, at: float | None) -> Gauge:
     history = recording.histories.get(name)
     if not history or gauge.total is None:
         return gauge
     if at is not None:
         gauge = replace(gauge, cursor_at=max(0, int((at - history.origin) / history.stretch)))
-    if not case or case.time is None:
+    if not failure or failure.time is None:
         return replace(gauge, history=tuple(history.highs), peak=history.peak())
-    index = max(0, int((case.time - history.origin) / history.stretch))
+    index = max(0, int((failure.time - history.origin) / history.stretch))
     highs = [*history.highs, *[None] * (index + 1 - len(history.highs))]
     highs[index] = highest([highs[index], gauge.used if at is None else None])
     return replace(gauge, history=tuple(highs), failure_at=index, peak=highest(highs[: index + 1]))

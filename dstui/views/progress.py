@@ -1,4 +1,4 @@
-"""The training's progress, with the pace and the time left worked out where the log does not print them."""
+"""This module gives the training's progress, and works out the pace and the time left where no log prints them."""
 
 import math
 from bisect import bisect_right
@@ -9,13 +9,17 @@ from dstui.records.recording import RecordedLog
 from dstui.session.session import Session
 from dstui.views.snapshot import Curve
 
-_PACE_POINTS, _RATE_POINTS = 50, 10
+_PACE_POINTS, _RATE_POINTS = 50, 10  # over which the pace and each point of its curve are taken
+_SHORTEST_SPAN = 0.9  # seconds; the recorder's marks are too coarse for less
+Points = list[tuple[int, Progress]]  # with their offsets in the log
 
 
 def progress_of(session: Session, at: float | None = None) -> Progress:
-    """Now, or as it was at that time."""
+    """It is that of now, or as it was at that time."""
     points, log = _points(session, at)
-    progress = session.meter.progress if at is None or not log else points[-1][1] if points else Progress()
+    progress = session.tracker.progress
+    if at is not None and log:
+        progress = points[-1][1] if points else Progress()
     if progress.steps_per_second is None:
         progress = replace(progress, steps_per_second=_rate(points[-_PACE_POINTS:], log))
     if progress.seconds_left is None and progress.steps_per_second and progress.total and progress.step:
@@ -24,53 +28,52 @@ def progress_of(session: Session, at: float | None = None) -> Progress:
 
 
 def curves_of(session: Session, progress: Progress, at: float | None) -> list[Curve]:
-    """The loss and the throughput, as far as the log gives them."""
-    (points, log), curves = _points(session, at), []
+    """It returns the loss and the throughput, as far as the log gives them."""
+    points, log = _points(session, at)
+    curves = []
     if progress.loss is not None:
-        losses = (point.loss if math.isfinite(point.loss) else None for _, point in points if point.loss is not None)
-        curves.append(Curve("Loss", tuple(losses), f"{progress.loss:.4g}"))
+        losses = [point.loss for _, point in points if point.loss is not None]
+        values = tuple(loss if math.isfinite(loss) else None for loss in losses)
+        curves.append(Curve("Loss", values, f"{progress.loss:.4g}"))
     if progress.samples_per_second:
         rates = [point.samples_per_second for _, point in points]
         curves.append(Curve("Speed", _finite(rates), f"{progress.samples_per_second:.4g} samples/s", from_zero=True))
-    elif rate := progress.steps_per_second:
-        width = max(_RATE_POINTS, len(points) // 100)
-        rates = [point.steps_per_second for _, point in points]
-        rates = (
-            rates if any(rates) else [_rate(points[n : n + width + 1], log) for n in range(0, len(points), width // 2)]
-        )
-        curves.append(
-            Curve(
-                "Speed",
-                _finite(rates),
-                f"{rate:.3g} steps/s" if rate >= 1 else f"{1 / rate:.3g} s/step",
-                from_zero=True,
-            )
-        )
+    elif progress.steps_per_second:
+        curves.append(_steps_per_second(points, log, progress.steps_per_second))
     return curves
 
 
-def metered_log(session: Session) -> tuple[str | None, RecordedLog | None]:
-    meter = session.meter
-    name = next((reader.source.name for reader in session.readers if reader.meter is meter), None)
-    return name, session.state().recorded_log(name) if name else None
+def tracked_log(session: Session) -> tuple[str | None, RecordedLog | None]:
+    tracker = session.tracker
+    name = next((reader.source.name for reader in session.readers if reader.tracker is tracker), None)
+    return name, session.merged_evidence().recorded_log(name) if name else None
 
 
-def _points(session: Session, at: float | None) -> tuple[list[tuple[int, Progress]], RecordedLog | None]:
-    points, log = session.meter.points, metered_log(session)[1]
-    return (
-        points[: bisect_right(points, log.size_at(at + 0.001), key=lambda point: point[0])] if log and at else points
-    ), log
+def _steps_per_second(points: Points, log: RecordedLog | None, latest: float) -> Curve:
+    rates = [point.steps_per_second for _, point in points]
+    if not any(rates):
+        width = max(_RATE_POINTS, len(points) // 100)
+        rates = [_rate(points[start : start + width + 1], log) for start in range(0, len(points), width // 2)]
+    label = f"{latest:.3g} steps/s" if latest >= 1 else f"{1 / latest:.3g} s/step"
+    return Curve("Speed", _finite(rates), label, from_zero=True)
 
 
-def _rate(points: list[tuple[int, Progress]], log: RecordedLog | None) -> float | None:
-    timed = [
-        (time, point.step)
-        for offset, point in points[:1] + points[-12:]
-        if log and point.step and (time := log.time_at(offset))
-    ]
-    if timed and timed[-1][0] - timed[0][0] >= 0.9 and timed[-1][1] > timed[0][1]:
-        return (timed[-1][1] - timed[0][1]) / (timed[-1][0] - timed[0][0])
-    return None
+def _points(session: Session, at: float | None) -> tuple[Points, RecordedLog | None]:
+    points, log = session.tracker.points, tracked_log(session)[1]
+    if log and at:
+        points = points[: bisect_right(points, log.size_at(at + 0.001), key=lambda point: point[0])]
+    return points, log
+
+
+def _rate(points: Points, log: RecordedLog | None) -> float | None:
+    timed = []
+    for offset, point in points[:1] + points[-12:]:
+        if log and point.step and (time := log.time_at(offset)):
+            timed.append((time, point.step))
+    if not timed:
+        return None
+    seconds, steps = timed[-1][0] - timed[0][0], timed[-1][1] - timed[0][1]
+    return steps / seconds if seconds >= _SHORTEST_SPAN and steps > 0 else None
 
 
 def _finite(values: list[float | None]) -> tuple[float, ...]:

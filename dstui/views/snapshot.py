@@ -1,11 +1,14 @@
 """A snapshot is everything that the screen shows, frozen so that it can cross threads."""
 
 from datetime import datetime
+from typing import Literal
 
 from dstui.common.clues import Progress
 from dstui.common.frozen import frozen
 from dstui.records.diagnosis import Diagnosis
 
+Mark = Literal["", "running", "odd", "failed", "suspect"]
+MomentKind = Literal["launch", "phase", "checkpoint", "warning", "failure", "death", "end"]
 NOT_RECORDED = "not recorded"  # the gauges' title when there are none, which the status line repeats
 
 
@@ -44,7 +47,7 @@ class RankRow:
     memory: int | None = None
     cpu: int | None = None
     state: str = ""
-    mark: str = ""  # "running", "odd", "failed", "suspect" or nothing
+    mark: Mark = ""
 
 
 @frozen
@@ -53,13 +56,13 @@ class HostRow:
     ranks: str = ""
     worst: Gauge | None = None
     state: str = ""
-    mark: str = ""  # as a rank's
+    mark: Mark = ""
     is_shown: bool = False
 
 
 @frozen
 class Moment:
-    kind: str  # "launch", "phase", "checkpoint", "warning", "failure", "death" or "end"
+    kind: MomentKind
     text: str
     time: datetime
     file: str | None = None

@@ -1,4 +1,4 @@
-"""A session's state in one line."""
+"""This module puts a session's state into one line."""
 
 from dstui.records.status import Status
 from dstui.session.session import Session
@@ -6,7 +6,7 @@ from dstui.views.progress import progress_of
 
 
 def status_of(session: Session, final: bool = False) -> Status:
-    diagnosis, progress = session.verdict().diagnosis, progress_of(session)
+    diagnosis, progress = session.diagnose(), progress_of(session)
     running = diagnosis.outcome == "running"
     return Status(
         diagnosis.outcome,

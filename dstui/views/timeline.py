@@ -1,125 +1,154 @@
-"""What happened when: launches, phases, checkpoints, warnings, the first failure and each death after it."""
+"""The timeline shows what happened when: launches, phases, checkpoints, warnings, the first failure and each death."""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime
 
 from dstui.common import words
-from dstui.common.clues import YEARLESS, Clue, Killing, Launched, Saving, WorkerFailed
+from dstui.common.clues import YEARLESS, Clue, Killing, Launched, Location, Saving
 from dstui.common.text import decode
+from dstui.diagnose.evidence import HostEvidence
+from dstui.diagnose.launches.launch import Launch
 from dstui.logs.prefixes import stamp_in
-from dstui.records.recording import Recording
+from dstui.records.recording import Process, Recording
 from dstui.records.watch import CheckpointSeen, Hung, Moved, Warned
 from dstui.rundir.liveness import now_in
 from dstui.session.session import Session
-from dstui.views.progress import metered_log
-from dstui.views.snapshot import Moment, Timeline
+from dstui.views.progress import tracked_log
+from dstui.views.snapshot import Moment, MomentKind, Timeline
 
 _MOST_OF_A_KIND, _REACH = 200, 1 << 15
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?")
 
 
+_Line = tuple[Clue, MomentKind, str]
+
+
 def timeline_of(session: Session, at: float | None) -> Timeline:
-    recording, diagnosis = session.source.recording, session.verdict().diagnosis
-    moments = [*(_recorded(session, recording) if recording else ()), *_logged(session)]
-    if diagnosis.failed and diagnosis.moment:
-        moments.insert(0, Moment("failure", diagnosis.summary, diagnosis.moment))
-    moments = sorted((one for one in moments if 1970 < one.time.year < 9000), key=lambda one: one.time.timestamp())
-    if not recording and not any(moment.kind == "launch" for moment in moments):
-        moments = sorted([*moments, *_first_and_last(session)], key=lambda one: one.time.timestamp())
+    recording, moments = session.source.recording, _moments(session)
     if not moments:
         return Timeline()
     start, end = moments[0].time.timestamp(), moments[-1].time.timestamp()
+    if not recording:
+        return Timeline(tuple(moments), start, end, None if at is None else datetime.fromtimestamp(at))
+    start = min(start, recording.started.time)
+    end = max(end, int(now_in(recording)) if session.alive else recording.last_time)
+    return Timeline(tuple(moments), start, end, None if at is None else recording.moment(at))
+
+
+def _moments(session: Session) -> list[Moment]:
+    recording, diagnosis = session.source.recording, session.diagnose()
+    moments = [Moment("failure", diagnosis.summary, diagnosis.moment)] if diagnosis.failed and diagnosis.moment else []
     if recording:
-        start, end = (
-            min(start, recording.started.time),
-            max(end, int(now_in(recording)) if session.alive else recording.last_time),
-        )
-    cursor = None if at is None else recording.moment(at) if recording else datetime.fromtimestamp(at)
-    return Timeline(tuple(moments), start, end, cursor)
+        moments += _recorded(session, recording)
+    moments = [moment for moment in (*moments, *_logged(session)) if _is_plausible(moment.time)]
+    if not recording and not any(moment.kind == "launch" for moment in moments):
+        moments += _first_and_last(session)
+    return sorted(moments, key=lambda moment: moment.time.timestamp())
+
+
+def _is_plausible(time: datetime) -> bool:
+    return 1970 < time.year < 9000
 
 
 def _recorded(session: Session, recording: Recording) -> Iterator[Moment]:
-    when = recording.moment
-    yield Moment(
-        "launch",
-        "The command started." if recording.started.command else "dstui attached.",
-        when(recording.started.time),
-    )
-    ranks = [process for process in recording.processes if process.seen.role == "rank"]
-    for first in [process for process in ranks if not process.seen.local_rank][-_MOST_OF_A_KIND:]:
-        size = first.seen.world_size
-        yield Moment("launch", f"{words.plural(size, 'rank') if size else 'The ranks'} started.", when(first.seen.time))
-    deaths = [(process.exit.time, process) for process in ranks if process.exit and process.status != 0]
-    for host in (host for host in session.hosts if host.recording is not recording and host.verdict.case):
-        ahead = session.clock_ahead(session.member(host)) if len(deaths) < _MOST_OF_A_KIND else None
-        ended = [process for process in host.verdict.launch.ranks if process.status != 0 and ahead is not None]
-        deaths += [(process.exit.time - (ahead or 0), process) for process in ended if process.exit]
-    for time, process in deaths[:_MOST_OF_A_KIND]:
-        yield Moment("death", f"Rank {process.seen.rank} {words.ending(process.status)}.", when(time))
-    name, log = metered_log(session)
-    for offset, phase in session.meter.phases:
+    yield from _starts(recording)
+    for time, process in _deaths(session, recording)[:_MOST_OF_A_KIND]:
+        yield Moment("death", f"Rank {process.seen.rank} {words.ending(process.status)}.", recording.moment(time))
+    name, log = tracked_log(session)
+    for offset, phase in session.tracker.phases:
         if log and (began := log.time_at(offset)):
-            yield Moment("phase", f"{words.capitalised(phase)}.", when(began), name, offset)
-    for event in dict.fromkeys([*session.watch.past, *session.source.watch.past]):
-        if isinstance(event, Warned | Hung | Moved):
-            said = (
-                event.text
-                if isinstance(event, Warned)
-                else "Called hung."
-                if isinstance(event, Hung)
-                else "Progress resumed."
-            )
-            yield Moment("phase" if isinstance(event, Moved) else "warning", said, when(event.time))
-        elif isinstance(event, CheckpointSeen):
-            yield Moment("checkpoint", f"Wrote {event.path} ({words.size(event.size)}).", when(event.time))
+            yield Moment("phase", f"{words.capitalised(phase)}.", recording.moment(began), name, offset)
+    yield from _watched(session, recording)
     if recording.ended:
         job = recording.job
-        yield Moment(
-            "end",
-            f"The command {words.ending(job.status)}." if job and job.exit else "The job ended.",
-            when(recording.ended.time),
-        )
+        text = f"The command {words.ending(job.status)}." if job and job.exit else "The job ended."
+        yield Moment("end", text, recording.moment(recording.ended.time))
+
+
+def _starts(recording: Recording) -> Iterator[Moment]:
+    text = "The command started." if recording.started.command else "dstui attached."
+    yield Moment("launch", text, recording.moment(recording.started.time))
+    firsts = [one.seen for one in recording.processes if one.seen.role == "rank" and not one.seen.local_rank]
+    for first in firsts[-_MOST_OF_A_KIND:]:
+        ranks = words.plural(first.world_size, "rank") if first.world_size else "The ranks"
+        yield Moment("launch", f"{ranks} started.", recording.moment(first.time))
+
+
+def _deaths(session: Session, recording: Recording) -> list[tuple[float, Process]]:
+    """Their times are on that recording's clock."""
+    deaths = _deaths_among([process for process in recording.processes if process.seen.role == "rank"], 0)
+    for host in session.hosts:
+        if host.recording is not recording and host.ending and len(deaths) < _MOST_OF_A_KIND:
+            deaths += _deaths_among(host.verdict.launch.ranks, session.clock_ahead(session.session_of(host)))
+    return deaths
+
+
+def _deaths_among(ranks: list[Process], clock_ahead: float) -> list[tuple[float, Process]]:
+    return [(rank.end - clock_ahead, rank) for rank in ranks if rank.exit and rank.status != 0]
+
+
+def _watched(session: Session, recording: Recording) -> Iterator[Moment]:
+    for event in dict.fromkeys([*session.watch.past, *session.source.watch.past]):
+        time = recording.moment(event.time)
+        match event:
+            case Warned():
+                yield Moment("warning", event.text, time)
+            case Hung():
+                yield Moment("warning", "Called hung.", time)
+            case Moved():
+                yield Moment("phase", "Progress resumed.", time)
+            case CheckpointSeen():
+                yield Moment("checkpoint", f"Wrote {event.path} ({words.size(event.size)}).", time)
 
 
 def _logged(session: Session) -> Iterator[Moment]:
-    state, launch = session.state(), session.verdict().launch
-    saves = {line.step: line for line in reversed(launch.all(Saving)[-20 * _MOST_OF_A_KIND :])}
-    lines: list[tuple[Clue, str, str]] = [
-        (line, "checkpoint", f"Checkpoint {line.path or line.step or ''}".strip() + ".")
-        for line in list(saves.values())[:_MOST_OF_A_KIND]
-    ]
+    evidence, launch = session.merged_evidence(), session.verdict().launch
+    lines = _checkpoint_lines(launch)
     if not launch.ranks:
-        starts: list[Clue] = [*launch.all(Launched), *filter(None, [launch.layout])]
-        lines += [(line, "launch", "The launcher started.") for line in starts[:1]]
-        lines += [
-            (line, "death", f"The launcher cleaned up pid {line.pid}.")
-            for line in launch.all(Killing)[:_MOST_OF_A_KIND]
-        ]
-        lines += [
-            (line, "death", f"The launcher reported that a rank {words.ending(line.status)}.")
-            for line in launch.all(WorkerFailed)[:_MOST_OF_A_KIND]
-        ]
-        lines += [(line, "end", "A rank ended well.") for line in launch.finishes[-1:]]
+        lines += _launcher_lines(launch)
     for line, kind, text in lines:
-        arrived, stamp = state.time_of(line.at), line.at.stamp
-        when = state.recording.moment(arrived) if state.recording and arrived else None if state.recording else stamp
-        if when and when.year != YEARLESS:
-            yield Moment(kind, text, when, line.at.file, line.at.offset)
+        time = _time_of(line.at, evidence)
+        if time and time.year != YEARLESS:
+            yield Moment(kind, text, time, line.at.file, line.at.offset)
 
 
-def _first_and_last(session: Session) -> Iterator[Moment]:
-    """The times that the logs print, where no launch shows."""
-    pages = [reader.pages for reader in session.readers[:16]]
-    ends = [decode(one.pread(start, _REACH)) for one in pages for start in (0, max(0, one.size - _REACH))]
-    stamps = [
-        stamp
-        for text in ends
-        for found in _STAMP.findall(text)
-        if (stamp := stamp_in(found)) and 1970 < stamp.year < 9000
-    ]
-    if stamps:
-        yield from (
-            Moment("launch", "The log's first time.", min(stamps)),
-            Moment("end", "The log's last time.", max(stamps)),
-        )
+def _checkpoint_lines(launch: Launch) -> list[_Line]:
+    first_of_each = {line.step: line for line in reversed(launch.all(Saving)[-20 * _MOST_OF_A_KIND :])}
+    lines: list[_Line] = []
+    for line in list(first_of_each.values())[:_MOST_OF_A_KIND]:
+        name = line.path or line.step
+        lines.append((line, "checkpoint", f"Checkpoint {name}." if name else "Checkpoint."))
+    return lines
+
+
+def _launcher_lines(launch: Launch) -> list[_Line]:
+    lines: list[_Line] = []
+    if start := next(iter(launch.all(Launched)), launch.layout):
+        lines.append((start, "launch", "The launcher started."))
+    for kill in launch.all(Killing)[:_MOST_OF_A_KIND]:
+        lines.append((kill, "death", f"The launcher cleaned up pid {kill.pid}."))
+    for report in launch.reports[:_MOST_OF_A_KIND]:
+        lines.append((report, "death", f"The launcher reported that a rank {words.ending(report.status)}."))
+    if launch.finishes:
+        lines.append((launch.finishes[-1], "end", "A rank ended well."))
+    return lines
+
+
+def _time_of(line: Location, evidence: HostEvidence) -> datetime | None:
+    if not evidence.recording:
+        return line.stamp
+    arrived = evidence.time_of(line)
+    return evidence.recording.moment(arrived) if arrived else None
+
+
+def _first_and_last(session: Session) -> list[Moment]:
+    """These are the times that the logs print, where no launch shows."""
+    stamps = []
+    for reader in session.readers[:16]:
+        for start in (0, max(0, reader.pages.size - _REACH)):
+            printed = map(stamp_in, _STAMP.findall(decode(reader.pages.pread(start, _REACH))))
+            stamps += [stamp for stamp in printed if stamp and _is_plausible(stamp)]
+    if not stamps:
+        return []
+    return [Moment("launch", "The log's first time.", min(stamps)), Moment("end", "The log's last time.", max(stamps))]

@@ -50,7 +50,7 @@ def _watch(attempt: Attempt, job_id: str, environment: dict[str, str] | None, st
     from dstui.session.session import Session
     from dstui.watcher.watcher import Watcher
 
-    session = Session(attempt=attempt, metered=True, with_fellows=False)
+    session = Session(attempt=attempt, tracks_progress=True, searches_hosts=False)
     session.poll()
     if session.recording and is_local(session.recording):
         clock.adopt(session.recording)

@@ -9,7 +9,8 @@ from dataclasses import replace
 from dstui.common import words
 from dstui.common.clues import Progress
 from dstui.common.frozen import frozen
-from dstui.diagnose.stack_groups import compare
+from dstui.diagnose.causes.standstill import sentence
+from dstui.diagnose.incidents.stacks import compare
 from dstui.logs import phases
 from dstui.probes import clock
 from dstui.records.events import Event
@@ -218,7 +219,7 @@ class HangWatch:
         self._has_warned_of_start = self._has_written_stacks = True
         self._write(StacksTaken(clock.now(), stacks, clock.now() - waited))
         text = f"No training step has shown {words.roughly(now - self._began_at)} after the start."
-        evidence = f"{words.capitalised(compare(stacks).sentence)}."
+        evidence = f"{words.capitalised(sentence(compare(stacks)))}."
         advice = (
             "dstui never stops such a job. If it does train, it prints no progress that dstui knows, and a hang would "
             "go unnoticed."

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from dstui.common.errors import InputError
 from dstui.control.stop import stop_job
-from dstui.diagnose.hosts import Host
-from dstui.diagnose.silence import is_silent, silence_warning
+from dstui.diagnose.describe.silence import silence_warning
+from dstui.diagnose.verdict import Host
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.probes import clock
 from dstui.probes.stacks import take_stacks
@@ -58,14 +58,14 @@ class OtherHostsWatch:
         if not self.is_shared:
             return self._session
         if self._whole is None:
-            self._whole = Session(attempt=self._attempt, metered=True)
+            self._whole = Session(attempt=self._attempt, tracks_progress=True)
         self._whole.poll(seconds=5)
         return self._whole
 
     def look(self, now: float) -> None:
         self.answer()
         self._warn_of_linked_hosts()
-        if now >= self._due and not self.trains_elsewhere and not self._session.meter.advances:
+        if now >= self._due and not self.trains_elsewhere and not self._session.tracker.advances:
             statuses = (read_status(other) for other in self._jobs.of(self._attempt))
             self.trains_elsewhere = any(status and status.step is not None for status in statuses)
             self._due = now + max(2, (clock.now() - self._recording.started.time) / 10)
@@ -74,7 +74,7 @@ class OtherHostsWatch:
         """It says whether this host is the one to send that notification."""
         if not self.is_shared:
             return True
-        others = self.whole().peers.sessions
+        others = self.whole().other_hosts.sessions
         if not others:
             return True
         if about == "finish" and any(_will_notify(host) for host in others):
@@ -83,7 +83,7 @@ class OtherHostsWatch:
         return claim(self._attempt, f"{about} {kind} {launches or 1}", recurs=about in ("hang", "alert"))
 
     def answer(self) -> None:
-        requested = requests.take_asks(self._attempt)
+        requested = requests.take(self._attempt)
         if requests.STACKS in requested:
             host = self._recording.started.host
             stacks = tuple(replace(stack, host=host) for stack in take_stacks(live_ranks(self._recording)))
@@ -99,7 +99,7 @@ class OtherHostsWatch:
         """They have a recorder, but no watcher."""
         if not self._session.watch.links:
             return
-        tracker = self._session.meter
+        tracker = self._session.tracker
         for host in self._session.hosts:
             if host.links:
                 self._warn_of_silence(host)
@@ -107,7 +107,7 @@ class OtherHostsWatch:
 
     def _warn_of_silence(self, host: Host) -> None:
         warning = silence_warning(host)
-        if is_silent(host):
+        if host.is_silent:
             self._board.warn(warning.kind, warning.text, warning.evidence, warning.advice)
         else:
             self._board.clear(warning.kind)

@@ -4,7 +4,7 @@ from dstui.probes import procfs
 from dstui.probes.cgroup import is_frozen
 from dstui.records.recording import Process, Recording
 from dstui.session.session import Session
-from dstui.views.progress import metered_log
+from dstui.views.progress import tracked_log
 from dstui.watcher.thresholds import LINE_SEEN_LATE
 
 
@@ -26,10 +26,10 @@ def trainer_has_ended(session: Session) -> bool:
     ended = _ended_programs(recording)
     if not ended:
         return False
-    log = metered_log(session)[1]
+    log = tracked_log(session)[1]
     if not log:
         return False
-    printed = log.time_at(session.meter.advanced_at)
+    printed = log.time_at(session.tracker.advanced_at)
     return printed is not None and any(_ran_at(program, printed) for program in ended)
 
 

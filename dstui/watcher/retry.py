@@ -55,20 +55,19 @@ def _wait_for_old_ranks(session: Session) -> list[ProcessId]:
 
 
 def _fix_or_why_not(session: Session, options: WatchOptions) -> Fix | str:
-    verdict = session.verdict()
-    diagnosis, case = verdict.diagnosis, verdict.case
+    diagnosis, ending = session.diagnose(), session.verdict().ending
     recording = session.recording
     if why_not := _why_not_with_any_fix(session, options):
         return why_not
     safe = _safe_fixes(diagnosis.fixes)
     if not safe:
         return _why_none_is_safe(diagnosis.fixes)
-    if not case or not recording or diagnosis.confidence == "possible":
+    if not ending or not recording or diagnosis.confidence == "possible":
         return _NO_SAFE_FIX
     if _reads_a_pipe(recording.started.command):
         return "its command reads a pipe, which can be read only once"
     choice = _first_untried(safe, options.tried)
-    if isinstance(choice, Fix) and (checkpoint := checkpoint_at_risk(case, recording)):
+    if isinstance(choice, Fix) and (checkpoint := checkpoint_at_risk(session.job(), ending.launch, recording)):
         return f"starting over could overwrite the checkpoint {checkpoint}"
     return choice
 
@@ -78,8 +77,8 @@ def _why_not_with_any_fix(session: Session, options: WatchOptions) -> str | None
         return "it was stopped"
     if not options.retries:
         return "all retries are used up"
-    case = session.verdict().case
-    if session.hosts or (case and (case.job.nodes > 1 or spans_nodes(case.job.typed or ()))):
+    job = session.job() if session.verdict().ending else None
+    if session.hosts or (job and (job.nodes > 1 or spans_nodes(job.typed or ()))):
         return "it runs on several nodes or as several tasks, and one of them cannot decide that alone"
     return None
 

@@ -25,7 +25,7 @@ class SignReader:
         """`withheld` counts progress on other hosts that has not reached a log here."""
         readers = self._session.readers
         advances = self._count_advances()
-        other_advances = withheld + sum(reader.meter.other_advances for reader in readers)
+        other_advances = withheld + sum(reader.tracker.other_advances for reader in readers)
         if advances != self._advances:
             self._advances = advances
             self.trained_on = time.time() - thresholds.STEP_SEEN_LATE
@@ -55,10 +55,10 @@ class SignReader:
         return self._count_advances() != self._advances
 
     def _count_advances(self) -> int:
-        return sum(reader.meter.advances for reader in self._session.readers)
+        return sum(reader.tracker.advances for reader in self._session.readers)
 
     def _ranks_on_linked_hosts(self) -> Ranks:
-        recordings = [host.recording for host in self._session.peers.sessions if host.recording]
+        recordings = [host.recording for host in self._session.other_hosts.sessions if host.recording]
         return tuple((rank, pid) for recording in recordings for rank, pid in live_ranks(recording) if rank is not None)
 
     def _may_buffer(self, own_ranks: Ranks) -> bool:
@@ -70,6 +70,6 @@ class SignReader:
     def _begin_launch(self, ranks: Ranks) -> None:
         if self._has_had_ranks and ranks:
             for reader in self._session.readers:
-                reader.meter.start_again()
+                reader.tracker.start_again()
         if any(rank is not None for rank, _ in ranks):
             self._has_had_ranks = True

@@ -11,7 +11,6 @@ from dstui.common.errors import InputError
 from dstui.control.everywhere import stacks_everywhere, stop_everywhere
 from dstui.control.reviver import resume
 from dstui.control.status_backup import StatusBackup
-from dstui.diagnose.understanding import job_of
 from dstui.diagnose.verdict import Verdict
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.probes import clock, procfs
@@ -130,7 +129,7 @@ class Watcher:
         self._other_hosts.look(now)
         if self._session.unread > thresholds.BACKLOG_BYTES:
             return
-        tracker = self._session.meter
+        tracker = self._session.tracker
         signs = self._signs.read(tracker, self._links.withheld, self._other_hosts.trains_elsewhere)
         self._hangs.look(watched, signs, self._options.hang_after)
         self._training.look(now, tracker)
@@ -162,16 +161,16 @@ class Watcher:
         verdict = session.verdict()
         self._look_at_checkpoints(verdict)
         self._act_on_news(verdict)
-        self._announcer.follow_outcome(self._options.notify, verdict.diagnosis.outcome, now)
-        write_status(self._attempt, status_of(self._other_hosts.whole() if verdict.diagnosis.failed else session))
+        self._announcer.follow_outcome(self._options.notify, session.diagnose().outcome, now)
+        write_status(self._attempt, status_of(self._other_hosts.whole() if session.diagnose().failed else session))
 
     def _look_at_checkpoints(self, verdict: Verdict) -> None:
         session = self._session
         started = self._recording.started
         if self._job_directory is None:
-            if not session.meter.advances:
+            if not session.tracker.advances:
                 return
-            job = job_of(verdict.launch, session.state())
+            job = session.job()
             directory = (job.command and job.command.directory) or started.cwd
             self._output_folders = [os.path.join(directory, folder) for folder in job.output_folders]
             self._job_directory = directory
@@ -184,7 +183,7 @@ class Watcher:
             return
         self._news = []
         has_hung = any(isinstance(event, Hung) for event in news)
-        will_stop = has_hung and not verdict.case and self._may_stop_a_hang()
+        will_stop = has_hung and not verdict.ending and self._may_stop_a_hang()
         if will_stop:
             self._write(StoppingHang(clock.now()))
         self._session.poll(seconds=1)  # so that the notifications know what was just written
@@ -207,19 +206,19 @@ class Watcher:
         session.poll()
         session.settle()
         options = read_watch_options(self._attempt)
-        outcome = session.verdict().diagnosis.outcome
+        outcome = session.diagnose().outcome
         if outcome == "failed" and (options.retries or options.tried):
             why_not = retry.try_again(session, options, self._environment, self._stdin)
             if why_not:
                 self._write(NotRetried(clock.now(), why_not))
         session.poll()
-        write_status(self._attempt, status_of(session, final=not session.peers.are_unfinished))
-        account = session.accountant.account
+        write_status(self._attempt, status_of(session, final=not session.other_hosts.are_unfinished))
+        account = session.slurm.account
         if account and account.ended:
             self._write(account)
         self._announcer.tell_end(options.notify, outcome)
         with suppress(OSError):
-            self._attempt.orders.unlink()
+            self._attempt.watch_options.unlink()
         self._write(WatchEnded(clock.now()))
         self._links.close()
 

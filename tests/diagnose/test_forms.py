@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dstui.diagnose.evidence import HostEvidence
-from dstui.diagnose.verdict import diagnose
+from dstui.diagnose.evidence import Evidence, HostEvidence
+from dstui.diagnose.pipeline import diagnose
 from dstui.files.sources import Source
 from dstui.logs import catalog
 from dstui.report.as_json import to_json
@@ -58,7 +58,7 @@ def read(*pieces):
     reader = LogReader(Source("train.log", None), catalog.bundled())
     for piece in pieces:
         reader.feed(piece)
-    return diagnose(HostEvidence((reader.parsed(),))).diagnosis
+    return diagnose(Evidence((HostEvidence((reader.parsed(),)),)))
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -23,7 +23,7 @@ def opened(lab):
 
 
 def verdict(lab):
-    return opened(lab).verdict().diagnosis
+    return opened(lab).diagnose()
 
 
 def trained(lab, count=3, **options):
@@ -36,7 +36,7 @@ def test_the_rank_the_host_the_gpu_and_that_hosts_gauges(lab):
     for host in (first, second):
         host.train(2, printing=False).lose_peer()
     session = opened(lab)
-    found, screen = session.verdict().diagnosis, take_snapshot(session)
+    found, screen = session.diagnose(), take_snapshot(session)
     assert (found.cause, found.confidence, found.ranks, found.hosts) == ("shm_exhausted", "certain", (5,), ("node-2",))
     assert found.summary.startswith("node-2, GPU 1: ") and found.step == 20
     assert "Ranks 0-3 only lost or waited for a peer." in found.notes
@@ -97,7 +97,7 @@ def test_a_silent_host_of_a_running_job_is_a_warning_and_comes_first(lab):
     for host in (first, second):
         host.train(80)
     session = opened(lab)
-    assert session.verdict().diagnosis.outcome == "running"
+    assert session.diagnose().outcome == "running"
     odd = take_snapshot(session).hosts[0]
     assert odd.name == "node-2" and odd.state.startswith("silent since")
 
@@ -110,7 +110,7 @@ def test_an_earlier_job_in_the_directory_is_left_out(lab):
         Simulation(lab.run_dir, 2, 2, name, 2 * number, 6, began=BEGAN + 60, seal=None).train(9).end(others=0)
     session = opened(lab)
     assert [host.name for host in session.hosts] == ["node-0", "node-1", "node-7"]
-    assert session.verdict().diagnosis.outcome == "succeeded"
+    assert session.diagnose().outcome == "succeeded"
 
 
 def test_a_false_start_on_one_host_is_not_the_jobs_failure(lab):
@@ -118,7 +118,7 @@ def test_a_false_start_on_one_host_is_not_the_jobs_failure(lab):
     Simulation(lab.run_dir, 2, 2, "node-1", 2, 4, began=BEGAN + 2, seal=None).end(0, status=2)
     Simulation(lab.run_dir, 2, 2, "node-1", 2, 4, began=BEGAN + 30, seal=None).train(60).end(others=0)
     session = opened(lab)
-    assert len(session.hosts) == 2 and session.verdict().diagnosis.outcome == "succeeded"
+    assert len(session.hosts) == 2 and session.diagnose().outcome == "succeeded"
 
 
 def test_jobs_of_one_host_each_are_not_taken_for_one(lab):

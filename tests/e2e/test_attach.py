@@ -84,7 +84,7 @@ def test_logs_that_appear_or_are_rewritten_later_are_read(lab):
 
     def cause():
         session.poll()
-        return session.verdict().diagnosis.cause
+        return session.diagnose().cause
 
     assert cause() is None
     later = lab.write("logs/deep/down/training.log", logs.kills(-9))

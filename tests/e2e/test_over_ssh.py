@@ -62,7 +62,7 @@ def test_a_cut_link_is_reported_as_that_and_nothing_is_lost_when_it_returns(lab,
     assert "The link to node-1 (rank 1) was lost" in found["summary"]
     cluster.link("up")
     back = time.time()
-    mirror = head(lab).mirror("node-1").events
+    mirror = head(lab).remote_host("node-1").events
     wait_for(lambda: read_recording(mirror).last_time > back)
     times = [sample.time for sample in read_recording(mirror).samples]
     assert len(times) == len(set(times)) and sum(cut < one < back for one in times) > (back - cut) / 2
@@ -87,7 +87,7 @@ def test_a_hang_compares_the_stacks_of_both_hosts(lab, cluster):
 
 def test_the_links_come_back_with_a_killed_watcher(lab, cluster):
     viewer = start(cluster, "rank.py")
-    mirror = head(lab).mirror("node-1").events
+    mirror = head(lab).remote_host("node-1").events
     wait_for(lambda: (found := read_recording(mirror)) and len(found.processes) == 3, 120, viewer.output.read_text)
     assert len(json.loads(cluster.dstui(0, "list", "--json").stdout)["runs"]) == 1
     cluster.run(0, f"kill -9 {read_watch(head(lab).watch).watching.watcher.pid}")

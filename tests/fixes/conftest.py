@@ -16,6 +16,6 @@ def diagnosed(lab, monkeypatch):
             [lab.write("train.log", start(gpus) + before + failure + kills(status, [300] * gpus, script))]
         )
         session.poll()
-        return session.verdict()
+        return session
 
     return diagnose

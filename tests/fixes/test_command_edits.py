@@ -152,7 +152,7 @@ def test_a_new_arguments_file_replaces_only_the_old_one():
 )
 def test_a_refused_flag_goes_with_the_words_that_were_refused(diagnosed, arguments, refused, left):
     said = f"usage: t.py [-h]\nt.py: error: unrecognized arguments: {refused}\n"
-    fix = diagnosed(["t.py", *arguments.split()], error=None, before=said, status=2).diagnosis.fixes[0]
+    fix = diagnosed(["t.py", *arguments.split()], error=None, before=said, status=2).diagnose().fixes[0]
     assert fix.title == "Correct or drop --old"
     assert (fix.command and fix.command.partition("t.py ")[2]) == left
 

@@ -7,15 +7,15 @@ HF_BAR = "\r 29%|██▊       | 1428/5000 [6:15:51<15:39:45, 16.00s/it]"
 EVAL_BAR = "\n\r {0}0%|█         | {0}/10 [00:01<00:09,  1.00it/s]\x1b[A"
 
 
-def metered(*texts):
-    meter = ProgressTracker()
+def tracked(*texts):
+    tracker = ProgressTracker()
     for text in texts:
-        meter.feed(text.encode())
-    return meter
+        tracker.feed(text.encode())
+    return tracker
 
 
-def known(meter):
-    return {name: value for name, value in vars(meter.progress).items() if value is not None and name != "phase"}
+def known(tracker):
+    return {name: value for name, value in vars(tracker.progress).items() if value is not None and name != "phase"}
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def known(meter):
     ],
 )
 def test_formats(text, expected):
-    assert known(metered(text)) == pytest.approx(expected)
+    assert known(tracked(text)) == pytest.approx(expected)
     assert logs.parse(text).progress.step == expected.get("step")
 
 
@@ -81,20 +81,25 @@ def test_formats(text, expected):
     ],
 )
 def test_other_bars_are_phases(bar, phase):
-    meter = metered(HF_BAR, bar)
-    assert (meter.progress.step, meter.progress.phase, meter.advances, meter.other_advances) == (1428, phase, 1, 1)
+    tracker = tracked(HF_BAR, bar)
+    assert (tracker.progress.step, tracker.progress.phase, tracker.advances, tracker.other_advances) == (
+        1428,
+        phase,
+        1,
+        1,
+    )
 
 
 def test_a_redrawn_bar_is_no_progress_and_does_not_end_a_save():
-    meter = metered(HF_BAR, HF_BAR.replace("1428", "1429"), "\nSaving model checkpoint to out/checkpoint-1429\n")
+    tracker = tracked(HF_BAR, HF_BAR.replace("1428", "1429"), "\nSaving model checkpoint to out/checkpoint-1429\n")
     for second in range(52, 59):
-        meter.feed((HF_BAR + HF_BAR.replace("1428", "1429")).replace(":51<", f":{second}<").encode())
-    assert (meter.advances, meter.progress.phase) == (2, "saving a checkpoint")
+        tracker.feed((HF_BAR + HF_BAR.replace("1428", "1429")).replace(":51<", f":{second}<").encode())
+    assert (tracker.advances, tracker.progress.phase) == (2, "saving a checkpoint")
 
 
 def test_a_long_log_is_sampled_from_its_start_to_its_end():
-    meter = metered("".join(f"step {step} loss {1 / step:.6f}\n" for step in range(1, 40_001)))
-    steps = [point.step for _, point in meter.points]
+    tracker = tracked("".join(f"step {step} loss {1 / step:.6f}\n" for step in range(1, 40_001)))
+    steps = [point.step for _, point in tracker.points]
     assert (steps[0], steps[-1], steps == sorted(steps)) == (1, 40_000, True)
     assert any(15_000 < step < 25_000 for step in steps)
 
@@ -103,14 +108,14 @@ def test_the_evaluation_after_the_training_keeps_its_step():
     text = (
         "\r100%|██| 20/20 [00:09<00:00,  2.00it/s]\n{'train_runtime': 9.0}\n\r100%|██| 7/7 [00:01<00:00,  7.00it/s]\n"
     )
-    assert metered(text).progress.step == logs.parse(text).progress.step == 20
+    assert tracked(text).progress.step == logs.parse(text).progress.step == 20
 
 
 def test_a_counter_that_moves_is_activity_and_a_repeated_loss_without_a_step_is_progress():
-    meter = metered(*(f"Validation batch {n}/40 val_loss=0.5\n" for n in range(5)), *["{'loss': 0.0}\n"] * 4)
-    assert (meter.other_advances, meter.advances) == (5, 4)
+    tracker = tracked(*(f"Validation batch {n}/40 val_loss=0.5\n" for n in range(5)), *["{'loss': 0.0}\n"] * 4)
+    assert (tracker.other_advances, tracker.advances) == (5, 4)
 
 
 def test_a_finished_bar_leaves_no_total_behind():
-    meter = metered("\r100%|██| 4/4 [00:01<00:00,  4.00it/s]\n", "step 1 loss 0.5\n")
-    assert (meter.progress.total, meter.progress.seconds_left) == (None, None)
+    tracker = tracked("\r100%|██| 4/4 [00:01<00:00,  4.00it/s]\n", "step 1 loss 0.5\n")
+    assert (tracker.progress.total, tracker.progress.seconds_left) == (None, None)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from dstui.common.causes import CAUSE_IDS
-from dstui.diagnose.explain import CAUSES
+from dstui.diagnose.causes.registry import CAUSES
 from dstui.logs import catalog
 from tests.support.harness import ROOT
 from tests.support.logs import diagnosis_of, kills, traceback

@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from dstui.diagnose.evidence import HostEvidence
-from dstui.diagnose.verdict import diagnose
+from dstui.diagnose.evidence import Evidence, HostEvidence
+from dstui.diagnose.pipeline import diagnose
 from dstui.logs import catalog
 from dstui.logs.log_parser import LogParser
 
@@ -75,4 +75,4 @@ def parse(data, name="train.log"):
 def diagnosis_of(logs):
     """Of one text, or of a dict of names and texts."""
     named = logs if isinstance(logs, dict) else {"train.log": logs}
-    return diagnose(HostEvidence(tuple(parse(text, name) for name, text in named.items()))).diagnosis
+    return diagnose(Evidence((HostEvidence(tuple(parse(text, name) for name, text in named.items())),)))

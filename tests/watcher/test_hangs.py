@@ -3,7 +3,8 @@
 import pytest
 
 from dstui.common.clues import Frame, Progress
-from dstui.diagnose.stack_groups import compare
+from dstui.diagnose.causes.standstill import sentence
+from dstui.diagnose.incidents.stacks import compare
 from dstui.records.watch import Hung, Moved, Stack, Warned
 from dstui.watcher.hangs import HangWatch, Signs
 
@@ -106,7 +107,7 @@ def test_the_odd_rank(frames, odd, is_clear):
 
 def test_without_python_stacks_a_blocked_rank_is_still_named():
     found = compare([Stack(0, 100, "S", waits_in="futex_wait"), Stack(1, 101, "D")])
-    assert found.sentence == "rank 1 is blocked in the kernel, usually on a disk; rank 0 is asleep in futex_wait"
+    assert sentence(found) == "rank 1 is blocked in the kernel, usually on a disk; rank 0 is asleep in futex_wait"
 
 
 def test_output_that_comes_in_blocks_is_given_time():

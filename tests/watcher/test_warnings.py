@@ -69,12 +69,12 @@ def test_an_unwell_gpu_of_the_job():
 
 def trained(lines):
     """Each line comes with the seconds that it took."""
-    events, meter, now = [], ProgressTracker(), 0
+    events, tracker, now = [], ProgressTracker(), 0
     warnings = TrainingWarnings(WarningBoard(events.append))
     for seconds, line in lines:
         now += seconds
-        meter.feed(f"{line}\n".encode())
-        warnings.look(now, meter)
+        tracker.feed(f"{line}\n".encode())
+        warnings.look(now, tracker)
     return [(type(event), event.kind) for event in events]
 
 

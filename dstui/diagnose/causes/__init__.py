@@ -1,1 +1,1 @@
-"""One module per family of causes. A cause is a function from a case to a finding."""
+"""Each cause has a function here that writes its headline, its evidence and its fixes. None decides anything."""

@@ -1,13 +1,13 @@
-"""GPUs that are broken, misused or not there."""
+"""This module explains GPUs that are broken, misused or not there."""
 
-from dstui.diagnose.case import Case
-from dstui.diagnose.causes.stated import field, stated
+from dstui.diagnose.causes.context import Context
+from dstui.diagnose.causes.explanation import Explanation
 from dstui.fixes.change import with_variables
-from dstui.records.diagnosis import RESULT, SPEED, Alternative, Finding, Fix
+from dstui.records.diagnosis import RESULT, SPEED, Alternative, Fix
 
 
-def gpu_hardware(case: Case) -> Finding:
-    xid, pci = field(case, "xid"), field(case, "pci")
+def gpu_hardware(context: Context) -> Explanation:
+    xid, pci = context.field("xid"), context.field("pci")
     remedy = {"79": "It needs a reboot.", "94": "Starting the job again is enough."}.get(xid or "", "It needs a reset.")
     fixes = [
         Fix(
@@ -22,11 +22,12 @@ def gpu_hardware(case: Case) -> Finding:
             effect=RESULT,
         ),
     ]
-    headline = f"{f'The GPU at {pci}' if pci else 'A GPU'} had a hardware fault" + (f" (Xid {xid})" if xid else "")
-    return stated(case, "gpu_hardware", headline, fixes)
+    subject = f"The GPU at {pci}" if pci else "A GPU"
+    code = f" (Xid {xid})" if xid else ""
+    return context.stated(f"{subject} had a hardware fault{code}", fixes)
 
 
-def cuda_kernel_error(case: Case) -> Finding:
+def cuda_kernel_error(context: Context) -> Explanation:
     fixes = [
         with_variables(
             Fix(
@@ -34,7 +35,7 @@ def cuda_kernel_error(case: Case) -> Finding:
                 "Kernels run asynchronously, so this traceback may be a later call's.",
                 effect=SPEED,
             ),
-            case.job,
+            context.job,
             CUDA_LAUNCH_BLOCKING="1",
         ),
         Fix(
@@ -47,14 +48,15 @@ def cuda_kernel_error(case: Case) -> Finding:
         Alternative("gpu_hardware", "A failing GPU gives such errors too."),
         Alternative("gpu_oom", "So do CUDA's libraries when memory is nearly full."),
     )
-    return stated(case, "cuda_kernel_error", "A GPU kernel failed", fixes, *alternatives)
+    return context.stated("A GPU kernel failed", fixes, *alternatives)
 
 
-def gpu_unavailable(case: Case) -> Finding:
-    started = f" This launch has {case.launch.local_size} on the node." if case.launch.local_size else ""
+def gpu_unavailable(context: Context) -> Explanation:
+    ranks = context.ending.launch.local_size
+    started = f" This launch has {ranks} on the node." if ranks else ""
     fix = Fix(
         "See what the driver and torch find",
         f"Run it where the job runs. There must be a GPU for each rank.{started}",
         "nvidia-smi; python -c 'import torch; print(torch.__version__, torch.version.cuda, torch.cuda.device_count())'",
     )
-    return stated(case, "gpu_unavailable", "The job could not use a GPU", [fix])
+    return context.stated("The job could not use a GPU", [fix])

@@ -1,10 +1,12 @@
-"""GPU memory ran out: what filled it."""
+"""This module explains what filled a GPU's memory."""
 
 import re
 
 from dstui.common.clues import Error
 from dstui.common.words import size
-from dstui.diagnose.case import Case
+from dstui.diagnose import thresholds
+from dstui.diagnose.causes.context import Context
+from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.gpu_neighbours import neighbours
 from dstui.fixes.gpu_memory import (
     ACTIVATIONS,
@@ -18,7 +20,8 @@ from dstui.fixes.gpu_memory import (
 from dstui.fixes.model_states import Hardware, current_estimate
 from dstui.logs import phases
 from dstui.logs.oom_message import OomMessage, read_oom
-from dstui.records.diagnosis import EvidenceLine, Finding, Fix
+from dstui.records.diagnosis import EvidenceLine, Fix
+from dstui.records.gauges import MEMORY
 
 # Frames in which weights or optimizer state are allocated.
 _MODEL_STATE = re.compile(
@@ -30,68 +33,93 @@ _EVALUATION = re.compile(r"^_?(?:evaluat(?:e|ion)\w*|prediction_\w+|validat(?:e|
 _LISTED = re.compile(r"allocat|capaci?ty|memory in use")
 
 
-def gpu_oom(case: Case) -> Finding:
-    error = case.fault.error
-    assert error and error.signature
+def gpu_oom(context: Context) -> Explanation:
+    error = context.error
+    assert error
     message = read_oom(error.message if _LISTED.search(error.message) else error.at.text)
-    recorded = [gpu.total for sample in case.lead_up[-1:] for gpu in sample.gpus if gpu.total]
-    memory = case.reading("memory")
-    hardware = Hardware(message.total or min(recorded, default=None), memory.total if memory else None)
-    filled_by, evidence = _filled_by(case, error, message, hardware)
-    fixes = gpu_memory_fixes(case.job, message, filled_by, hardware)
-    if message.wanted and hardware.gpu and message.wanted > 4 * hardware.gpu:
-        detail = (
-            "One tensor of that size usually comes from a wrong shape, a broadcast or an example that was never cut "
-            "to length."
-        )
-        fixes.insert(0, Fix(f"Find the tensor of {size(message.wanted)}", detail))
-    if others := neighbours(case, message):
-        evidence.insert(0, others.evidence)
-        fixes = [others.fix, *fixes] if others.is_large else [*fixes[:1], others.fix, *fixes[1:]]
-    if is_fragmented(message):
-        evidence.append(
-            EvidenceLine(f"torch had reserved {size(message.cached or 0)} that it could not use: fragmentation.")
-        )
-    if message.allowed and message.total and message.allowed < 0.9 * message.total:
-        evidence.append(
-            EvidenceLine(f"The script limits itself to {size(message.allowed)}, with set_per_process_memory_fraction.")
-        )
+    hardware = _hardware(context, message)
+    filled_by, why = _filled_by(context, error, message, hardware)
+    notes = [why, *_about_the_allocator(message)]
+    fixes = [*_for_a_huge_tensor(message, hardware), *gpu_memory_fixes(context.job, message, filled_by, hardware)]
+    if others := neighbours(context, message):
+        notes.insert(0, others.note)
+        fixes.insert(0 if others.is_large else 1, others.fix)
+    return Explanation(_summary(context, error), fixes, [EvidenceLine(note) for note in notes if note])
+
+
+def _summary(context: Context, error: Error) -> str:
     fields = {name.removeprefix("old_"): value for name, value in error.fields.items()}
     gpu = f"GPU {fields['gpu']}" if "gpu" in fields else "A GPU"
     asked = f"asked for {fields['wanted']}" if "wanted" in fields else "could not allocate more"
     free = f" with {fields['free']} of {fields['total']} free" if "free" in fields else ""
-    summary = f"{gpu} ran out of memory: {case.who} {asked}{free}{case.when}."
-    return Finding("gpu_oom", error.signature.confidence, summary, tuple(evidence), fixes=tuple(fixes))
+    return f"{gpu} ran out of memory: {context.who} {asked}{free}{context.when}."
 
 
-def _filled_by(
-    case: Case, error: Error, message: OomMessage, hardware: Hardware
-) -> tuple[FilledBy, list[EvidenceLine]]:
+def _hardware(context: Context, message: OomMessage) -> Hardware:
+    recorded = [gpu.total for gpu in context.ending.last_sample.gpus if gpu.total]
+    memory = context.ending.reading(MEMORY)
+    return Hardware(message.total or min(recorded, default=None), memory.total if memory else None)
+
+
+def _for_a_huge_tensor(message: OomMessage, hardware: Hardware) -> list[Fix]:
+    if not message.wanted or not hardware.gpu or message.wanted <= thresholds.TENSOR_TOO_LARGE * hardware.gpu:
+        return []
+    detail = (
+        "One tensor of that size usually comes from a wrong shape, a broadcast or an example that was never cut "
+        "to length."
+    )
+    return [Fix(f"Find the tensor of {size(message.wanted)}", detail)]
+
+
+def _about_the_allocator(message: OomMessage) -> list[str]:
+    notes = []
+    if is_fragmented(message):
+        notes.append(f"torch had reserved {size(message.cached or 0)} that it could not use: fragmentation.")
+    if message.allowed and message.total and message.allowed < thresholds.GPU_SELF_LIMITED * message.total:
+        notes.append(f"The script limits itself to {size(message.allowed)}, with set_per_process_memory_fraction.")
+    return notes
+
+
+def _filled_by(context: Context, error: Error, message: OomMessage, hardware: Hardware) -> tuple[FilledBy, str | None]:
+    """It returns what filled the memory, and the sentence that shows it."""
     for frame in error.frames:
         if _MODEL_STATE.search(frame.function) or _OPTIMIZER_FILE.search(frame.path):
-            note = f"It failed in {frame.function}, on weights or optimizer state, so a smaller batch will not help."
-            return STATES, [EvidenceLine(note)]
-    if (
-        not error.frames
-        and case.phase in (phases.LOADING, phases.SETTING_UP)
-        and not case.job.stated
-        and not case.job.printed
-    ):
-        return ESTIMATED_STATES, [EvidenceLine(f"The log's last word before it was about {case.phase}.")]
-    needs = current_estimate(case.job)
-    if needs and hardware.gpu and needs.least > hardware.gpu and not case.step:
-        note = (
-            f"The model's states alone take an estimated {size(needs.least)} or more of each GPU, which has "
-            f"{size(hardware.gpu)}."
-        )
-        return ESTIMATED_STATES, [EvidenceLine(note)]
-    if frame_name := next((frame.function for frame in error.frames if _EVALUATION.search(frame.function)), None):
-        # Before the first step, the training batch is still untried.
-        return EVALUATION if case.step else ACTIVATIONS, [EvidenceLine(f"It failed while evaluating, in {frame_name}.")]
-    if needs and message.allocated and needs.peak < message.allocated:
-        note = (
-            f"Of the {size(message.allocated)} in tensors, the model's states are an estimated {size(needs.peak)}; "
-            f"the rest is mostly activations."
-        )
-        return ACTIVATIONS, [EvidenceLine(note)]
-    return ACTIVATIONS, []
+            return (
+                STATES,
+                f"It failed in {frame.function}, on weights or optimizer state, so a smaller batch will not help.",
+            )
+    if why := _states_by_the_phase(context, error) or _states_by_the_estimate(context, hardware):
+        return ESTIMATED_STATES, why
+    for frame in error.frames:
+        if _EVALUATION.search(frame.function):
+            # Before the first step, the training batch is still untried.
+            filled_by: FilledBy = EVALUATION if context.ending.step else ACTIVATIONS
+            return filled_by, f"It failed while evaluating, in {frame.function}."
+    return ACTIVATIONS, _share_of_the_states(context, message)
+
+
+def _states_by_the_phase(context: Context, error: Error) -> str | None:
+    has_started = context.job.stated or context.job.printed
+    if error.frames or has_started or context.ending.phase not in (phases.LOADING, phases.SETTING_UP):
+        return None
+    return f"The log's last word before it was about {context.ending.phase}."
+
+
+def _states_by_the_estimate(context: Context, hardware: Hardware) -> str | None:
+    needs = current_estimate(context.job)
+    if not needs or not hardware.gpu or needs.least <= hardware.gpu or context.ending.step:
+        return None
+    return (
+        f"The model's states alone take an estimated {size(needs.least)} or more of each GPU, which has "
+        f"{size(hardware.gpu)}."
+    )
+
+
+def _share_of_the_states(context: Context, message: OomMessage) -> str | None:
+    needs = current_estimate(context.job)
+    if not needs or not message.allocated or needs.peak >= message.allocated:
+        return None
+    return (
+        f"Of the {size(message.allocated)} in tensors, the model's states are an estimated {size(needs.peak)}; "
+        "the rest is mostly activations."
+    )

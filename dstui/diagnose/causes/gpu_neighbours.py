@@ -1,87 +1,100 @@
-"""Other processes on the GPU that ran out of memory."""
+"""This module finds other processes on the GPU that ran out of memory."""
 
 from dstui.common import words
 from dstui.common.frozen import frozen
-from dstui.diagnose.case import Case
+from dstui.diagnose import thresholds
+from dstui.diagnose.causes.context import Context
 from dstui.logs.oom_message import OomMessage
-from dstui.records.diagnosis import EvidenceLine, Fix
-from dstui.records.events import GpuProcess
+from dstui.records.diagnosis import Fix
+from dstui.records.events import Gpu, GpuProcess
+from dstui.records.recording import Process
 
-_OVERHEAD = 4 * words.GIB  # a rank's CUDA context and NCCL buffers, which torch does not count, stay below this
-_NOTABLE, _LARGE = 0.05, 0.25  # of the GPU
 _LIST = "nvidia-smi --query-compute-apps=gpu_bus_id,pid,used_memory,name --format=csv"
 
 
 @frozen
 class Neighbours:
-    evidence: EvidenceLine
+    note: str
     fix: Fix
     is_large: bool
 
 
-def neighbours(case: Case, message: OomMessage) -> Neighbours | None:
-    total = message.total or max((gpu.total or 0 for sample in case.lead_up[-1:] for gpu in sample.gpus), default=0)
-    others = _recorded(case) or _listed(message)
-    held = sum(other.memory or 0 for other in others)
-    if not others and message.free is not None and message.allocated is not None and message.cached is not None:
-        own = message.own or message.allocated + message.cached + _OVERHEAD
-        held = total - message.free - own - (words.GIB if message.own else 0)
-    if not total or held < _NOTABLE * total:
+def neighbours(context: Context, message: OomMessage) -> Neighbours | None:
+    total = message.total or max((gpu.total or 0 for gpu in context.ending.last_sample.gpus), default=0)
+    others = _recorded(context) or _listed(message)
+    held = sum(other.memory or 0 for other in others) if others else _unaccounted(message, total)
+    if not total or held < thresholds.GPU_NEIGHBOUR_NOTABLE * total:
         return None
-    is_large = held >= _LARGE * total
-    if not others:
-        note = (
-            f"At least {words.size(held)} of the GPU were outside this process's torch: another process, or another "
-            f"library."
-        )
-        return Neighbours(
-            EvidenceLine(note),
-            Fix("See what else uses the GPU", "Run it on the host, outside any container.", _LIST),
-            is_large,
-        )
-    ranks = [rank for other in others if (rank := case.launch.rank_of_pid(other.pid)) is not None]
-    if len(ranks) == len(others):
-        note = f"{words.capitalised(words.ranks(ranks))} of this job held {words.size(held)} on the same GPU."
-        detail = 'Call torch.cuda.set_device(local_rank) first, and give torch.load map_location="cpu".'
-        return Neighbours(EvidenceLine(note), Fix("Keep each rank on its own GPU", detail), is_large)
-    largest = sorted(others, key=lambda other: -(other.memory or 0))[:4]
-    note = f"Also on the GPU: {'; '.join(map(described, largest))}."
-    pids = ",".join(str(other.pid) for other in largest)
-    detail = (
-        "This shows whose it is; torch prints the host's pids, so run it outside any container. Or choose other GPUs, "
-        "with deepspeed --include localhost:N."
-    )
-    fix = Fix(
-        f"Free the {words.size(held)} that other processes hold on the GPU",
-        detail,
-        f"ps -o pid,user,etime,args -p {pids}",
-    )
-    return Neighbours(EvidenceLine(note), fix, is_large)
+    note, fix = _known(context, others, words.size(held)) if others else _unknown(words.size(held))
+    return Neighbours(note, fix, held >= thresholds.GPU_NEIGHBOUR_LARGE * total)
 
 
 def described(process: GpuProcess) -> str:
-    who = ", ".join(filter(None, [process.name, process.owner and f"user {process.owner}"]))
-    return f"pid {process.pid}{f' ({who})' if who else ''}" + (
-        f" with {words.size(process.memory)}" if process.memory else ""
+    about = [process.name] if process.name else []
+    if process.owner:
+        about.append(f"user {process.owner}")
+    who = f" ({', '.join(about)})" if about else ""
+    memory = f" with {words.size(process.memory)}" if process.memory else ""
+    return f"pid {process.pid}{who}{memory}"
+
+
+def _unaccounted(message: OomMessage, total: int) -> int:
+    """It returns the least that must be in use outside this process."""
+    if message.free is None or message.allocated is None or message.cached is None:
+        return 0
+    if message.own:
+        return total - message.free - message.own - thresholds.GPU_RESERVED
+    return total - message.free - message.allocated - message.cached - thresholds.GPU_OVERHEAD
+
+
+def _unknown(held: str) -> tuple[str, Fix]:
+    note = f"At least {held} of the GPU were outside this process's torch: another process, or another library."
+    return note, Fix("See what else uses the GPU", "Run it on the host, outside any container.", _LIST)
+
+
+def _known(context: Context, others: list[GpuProcess], held: str) -> tuple[str, Fix]:
+    ranks = [rank for other in others if (rank := context.ending.launch.rank_of_pid(other.pid)) is not None]
+    if len(ranks) == len(others):
+        note = f"{words.capitalised(words.ranks(ranks))} of this job held {held} on the same GPU."
+        detail = 'Call torch.cuda.set_device(local_rank) first, and give torch.load map_location="cpu".'
+        return note, Fix("Keep each rank on its own GPU", detail)
+    largest = sorted(others, key=lambda other: other.memory or 0, reverse=True)[:4]
+    pids = ",".join(str(other.pid) for other in largest)
+    fix = Fix(
+        f"Free the {held} that other processes hold on the GPU",
+        "This shows whose it is; torch prints the host's pids, so run it outside any container. Or choose other GPUs, "
+        "with deepspeed --include localhost:N.",
+        f"ps -o pid,user,etime,args -p {pids}",
     )
+    return f"Also on the GPU: {'; '.join(map(described, largest))}.", fix
 
 
-def _recorded(case: Case) -> list[GpuProcess]:
+def _recorded(context: Context) -> list[GpuProcess]:
     """NVML may give the host's pids in a container. Then only what was there before the job counts as another's."""
-    recording = case.state.recording
-    culprits = [rank for rank in case.launch.ranks if rank.seen.rank in case.blame.ranks]
-    for gpu in case.lead_up[-1].gpus if case.lead_up and recording else ():
-        users = gpu.processes or ()
-        if any(rank.has_pid(user.pid) for rank in culprits for user in users):
-            return [user for user in users if not any(rank.has_pid(user.pid) for rank in culprits)]
-        if any(rank.seen.device in (str(gpu.index), gpu.uuid) for rank in culprits):
-            return [user for user in users if recording and user.pid in recording.first_gpu_users]
+    recording = context.ending.host.recording
+    culprits = [rank for rank in context.ending.launch.ranks if rank.seen.rank in context.ranks]
+    for gpu in context.ending.last_sample.gpus:
+        users = list(gpu.processes or ())
+        others = [user for user in users if not _is_among(user, culprits)]
+        if len(others) < len(users):
+            return others
+        if recording and _was_given_to(culprits, gpu):
+            return [user for user in users if user.pid in recording.first_gpu_users]
     return []
 
 
+def _is_among(user: GpuProcess, ranks: list[Process]) -> bool:
+    return any(rank.has_pid(user.pid) for rank in ranks)
+
+
+def _was_given_to(ranks: list[Process], gpu: Gpu) -> bool:
+    return any(rank.seen.device in (str(gpu.index), gpu.uuid) for rank in ranks)
+
+
 def _listed(message: OomMessage) -> list[GpuProcess]:
-    listed = list(message.processes)
+    listed = [GpuProcess(pid, memory) for pid, memory in message.processes]
     if listed and message.own is None:  # then this process is one of them
         torch_holds = (message.allocated or 0) + (message.cached or 0)
-        listed.remove(min(listed, key=lambda pair: (pair[1] < torch_holds * 0.98, abs(pair[1] - torch_holds))))
-    return [GpuProcess(pid, memory) for pid, memory in listed]
+        large_enough = [process for process in listed if (process.memory or 0) >= torch_holds * 0.98]  # it rounds
+        listed.remove(min(large_enough or listed, key=lambda process: abs((process.memory or 0) - torch_holds)))
+    return listed

@@ -1,59 +1,58 @@
-"""Files that are missing, and checkpoints that do not load."""
+"""This module explains files that are missing, and checkpoints that do not load."""
 
-import os
+import posixpath
 import re
 from dataclasses import replace
 
-from dstui.diagnose.case import Case
-from dstui.diagnose.causes.stated import field, number, stated
+from dstui.diagnose.causes.context import Context
+from dstui.diagnose.causes.explanation import Explanation
 from dstui.fixes.change import with_variables
 from dstui.job.command import quoted
-from dstui.records.diagnosis import RESULT, Alternative, Finding, Fix
+from dstui.records.diagnosis import RESULT, Alternative, Fix
+
+_ABOUT_THE_CONFIG = re.compile("base64|padding|existing deepspeed config")  # DeepSpeed tries a wrong path as base64
 
 
-def input_missing(case: Case) -> Finding:
-    path = field(case, "path")
-    message = case.fault.error.message if case.fault.error else ""
-    if re.search("base64|padding|existing deepspeed config", message) and (config := case.job.config_path):
-        check = Fix(
-            f"Check the path {config}",
-            "Every node needs the file."
-            + " A relative path starts at the job's working directory." * (config[0] != "/"),
-            f"ls -l -- {quoted(config)}",
-        )
-        found = stated(case, "input_missing", "", [check])
-        return replace(found, summary=f"The DeepSpeed config {config} was not found{case.when}.")
-    if field(case, "hub") is not None:
+def input_missing(context: Context) -> Explanation:
+    config = context.job.config_path
+    if config and context.error and _ABOUT_THE_CONFIG.search(context.error.message):
+        return _config_missing(context, config)
+    headline, fix = _what_is_missing(context)
+    return context.stated(headline, [fix], Alternative("user_exception", "The code may also have built a wrong path."))
+
+
+def _config_missing(context: Context, config: str) -> Explanation:
+    detail = "Every node needs the file."
+    if not posixpath.isabs(config):
+        detail += " A relative path starts at the job's working directory."
+    check = Fix(f"Check the path {config}", detail, f"ls -l -- {quoted(config)}")
+    return Explanation(f"The DeepSpeed config {config} was not found{context.when}.", [check])
+
+
+def _what_is_missing(context: Context) -> tuple[str, Fix]:
+    path = context.field("path")
+    if context.has("hub"):
         detail = (
             "Check the name, accept the model's licence on its page, and log in on every node. A local path must exist."
         )
-        headline, fix = (
-            "A model or data set is not available",
-            Fix("Check the name and your access", detail, "hf auth whoami"),
-        )
-    elif field(case, "offline") is not None:
+        return "A model or data set is not available", Fix("Check the name and your access", detail, "hf auth whoami")
+    if context.has("offline"):
         detail = "Download it beforehand where there is internet access, into a cache (HF_HOME) that the nodes share."
-        headline, fix = (
-            "A download failed",
-            with_variables(Fix("Run from a local copy", detail), case.job, HF_HUB_OFFLINE="1"),
+        return "A download failed", with_variables(
+            Fix("Run from a local copy", detail), context.job, HF_HUB_OFFLINE="1"
         )
-    elif field(case, "denied") is not None:
+    if context.has("denied"):
         detail = "This shows the owner and mode of each folder on the way. Or choose a place of your own."
-        headline, fix = (
-            "A file may not be used",
-            Fix("Check the permissions", detail, f"namei -l -- {quoted(path or '.')}"),
-        )
-    else:
-        detail = "A relative path starts at the job's working directory, and every node needs the file."
-        look = f"ls -l -- {quoted(os.path.dirname(path) or '.')}" if path else None
-        headline, fix = "An input is missing", Fix(f"Check the path {path}" if path else "Check the path", detail, look)
-    bug = Alternative("user_exception", "The code may also have built a wrong path.")
-    return stated(case, "input_missing", headline, [fix], bug)
+        return "A file may not be used", Fix("Check the permissions", detail, f"namei -l -- {quoted(path or '.')}")
+    detail = "A relative path starts at the job's working directory, and every node needs the file."
+    if not path:
+        return "An input is missing", Fix("Check the path", detail)
+    look = f"ls -l -- {quoted(posixpath.dirname(path) or '.')}"
+    return "An input is missing", Fix(f"Check the path {path}", detail, look)
 
 
-def checkpoint_error(case: Case) -> Finding:
-    command, saved = case.command, number(case, "saved")
-    folder = command and (command.value("--resume_from_checkpoint") or command.value("--load"))
+def checkpoint_error(context: Context) -> Explanation:
+    folder, saved = context.job.resume_folder, context.number("saved")
     fixes = [
         Fix(
             "Check that the checkpoint is whole, and is this model's",
@@ -66,7 +65,7 @@ def checkpoint_error(case: Case) -> Finding:
             effect=RESULT,
         ),
     ]
-    if saved:
-        fixes.insert(0, Fix(f"Resume on {saved} ranks", "ZeRO splits the optimizer's state by the number of ranks."))
+    fitted = Fix(f"Resume on {saved} ranks", "ZeRO splits the optimizer's state by the number of ranks.")
     versions = Alternative("import_error", "A library of another version than the one that saved it fails here too.")
-    return stated(case, "checkpoint_error", "A checkpoint could not be loaded", fixes, versions)
+    explanation = context.stated("A checkpoint could not be loaded", [fitted, *fixes] if saved else fixes, versions)
+    return replace(explanation, leads_with_its_values=bool(saved))

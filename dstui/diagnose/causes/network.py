@@ -1,30 +1,29 @@
-"""Ports, rendezvous, the interconnect, and hosts that the launcher cannot reach."""
+"""This module explains ports, rendezvous, the interconnect, and hosts that the launcher cannot reach."""
 
-from dataclasses import replace
-
-from dstui.diagnose.case import Case
-from dstui.diagnose.causes.stated import field, number, stated
+from dstui.diagnose.causes.context import Context
+from dstui.diagnose.causes.explanation import Explanation
 from dstui.fixes.change import with_variables
 from dstui.fixes.port import another_port
 from dstui.job.command import quoted
-from dstui.records.diagnosis import SPEED, Alternative, Finding, Fix
+from dstui.job.launchers import DEFAULT_PORT
+from dstui.records.diagnosis import SPEED, Alternative, Fix
 
 _DEAD_PEER = Alternative("peer_lost", "A rank on another node that has died looks the same from here.")
 
 
-def port_in_use(case: Case) -> Finding:
-    port = number(case, "port")
+def port_in_use(context: Context) -> Explanation:
+    port = context.number("port")
     fixes = [
-        another_port(case.job, port, case.state.busy_ports()),
-        Fix("See who holds it", "Often it is a rank of an earlier run.", f"ss -ltnp 'sport = :{port or 29500}'"),
+        another_port(context.job, port, context.busy_ports),
+        Fix("See who holds it", "Often it is a rank of an earlier run.", f"ss -ltnp 'sport = :{port or DEFAULT_PORT}'"),
     ]
-    finding = stated(case, "port_in_use", "", fixes)
-    return replace(finding, summary=f"The master port{f' {port}' if port else ''} was already in use{case.when}.")
+    subject = f"The master port {port}" if port else "The master port"
+    return Explanation(f"{subject} was already in use{context.when}.", fixes)
 
 
-def rendezvous_failed(case: Case) -> Finding:
-    host, port, joined = field(case, "host"), number(case, "port"), field(case, "joined")
-    address = f"{quoted(host) if host else 'MASTER_ADDR'} {port or 29500}"
+def rendezvous_failed(context: Context) -> Explanation:
+    host, port, joined = context.field("host"), context.number("port"), context.field("joined")
+    address = f"{quoted(host) if host else 'MASTER_ADDR'} {port or DEFAULT_PORT}"
     fixes = [
         Fix(
             "Check from each node that the master can be reached",
@@ -38,34 +37,28 @@ def rendezvous_failed(case: Case) -> Finding:
         ),
     ]
     headline = "The ranks did not find each other" + (f" ({joined} joined)" if joined else "")
-    return stated(case, "rendezvous_failed", headline, fixes, _DEAD_PEER)
+    return context.stated(headline, fixes, _DEAD_PEER)
 
 
-def network_error(case: Case) -> Finding:
-    job = case.job
-    fixes = [
-        Fix(
-            "Name the network interface",
-            "NCCL and gloo may pick loopback or a Docker bridge. Put the interface that links the nodes into "
-            "NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME, on every node. This lists them.",
-            "ip -br addr",
-        ),
-        with_variables(Fix("Let NCCL say which call fails", "Look for its first WARN line."), job, NCCL_DEBUG="INFO"),
-        with_variables(
-            Fix("Try without InfiniBand", "If it works, the fabric is at fault.", effect=SPEED),
-            job,
-            NCCL_IB_DISABLE="1",
-        ),
-    ]
-    error = case.fault.error
-    if error and error.signature and error.signature.confidence == "possible":
-        fixes[:2] = fixes[1::-1]
+def network_error(context: Context) -> Explanation:
+    interface = Fix(
+        "Name the network interface",
+        "NCCL and gloo may pick loopback or a Docker bridge. Put the interface that links the nodes into "
+        "NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME, on every node. This lists them.",
+        "ip -br addr",
+    )
+    debug = Fix("Let NCCL say which call fails", "Look for its first WARN line.")
+    debug = with_variables(debug, context.job, NCCL_DEBUG="INFO")
+    says_little = context.error and context.error.signature and context.error.signature.confidence == "possible"
+    fixes = [debug, interface] if says_little else [interface, debug]
+    ethernet = Fix("Try without InfiniBand", "If it works, the fabric is at fault.", effect=SPEED)
+    fixes.append(with_variables(ethernet, context.job, NCCL_IB_DISABLE="1"))
     shm = Alternative("shm_exhausted", "A small /dev/shm also gives NCCL system errors.")
-    return stated(case, "network_error", "Communication between the ranks failed", fixes, _DEAD_PEER, shm)
+    return context.stated("Communication between the ranks failed", fixes, _DEAD_PEER, shm)
 
 
-def node_unreachable(case: Case) -> Finding:
-    host = field(case, "host", "pdsh_host")
+def node_unreachable(context: Context) -> Explanation:
+    host = context.field("host", "pdsh_host")
     target = f"-- {quoted(host)}" if host else "HOST"
     fixes = [
         Fix(
@@ -75,4 +68,4 @@ def node_unreachable(case: Case) -> Finding:
         ),
         Fix("Or do without ssh", "Start deepspeed on each node yourself, with --no_ssh and --node_rank."),
     ]
-    return stated(case, "node_unreachable", f"The launcher could not start the job on {host or 'a host'}", fixes)
+    return context.stated(f"The launcher could not start the job on {host or 'a host'}", fixes)

@@ -1,19 +1,27 @@
-"""The log shows only ranks that lost or waited for another."""
+"""This module explains a log that shows only ranks that lost or waited for another."""
 
 from dstui.common import words
-from dstui.diagnose.case import Case
-from dstui.diagnose.causes.stated import field
+from dstui.diagnose.causes.context import Context
+from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.causes.standstill import looks, sentence
 from dstui.diagnose.causes.unknown import record_next_time
 from dstui.fixes.change import with_variables
 from dstui.job.config import JobConfig
-from dstui.records.diagnosis import SPEED, Alternative, EvidenceLine, Finding, Fix
+from dstui.records.diagnosis import SPEED, Alternative, EvidenceLine, Fix
+
+_BROKEN_LINK = Alternative("network_error", "A broken link looks the same from this side.")
+_BESIDES_A_LATE_RANK = (
+    Alternative("peer_lost", "A rank on another node may have died."),
+    Alternative("network_error", "A stalled link also ends in a timeout."),
+)
 
 
-def peer_lost(case: Case) -> Finding:
-    gone = words.capitalised(case.who) if case.blame.ranks else "Another process"
-    summary = f"{gone} went away{case.when}. This log shows only the ranks that lost it, not why."
-    layout = case.launch.layout
-    others = [host for n, host in enumerate(layout.slots or {}) if n != layout.node_rank] if layout else []
+def peer_lost(context: Context) -> Explanation:
+    gone = context.subject if context.ranks else "Another process"
+    summary = f"{gone} went away{context.when}. This log shows only the ranks that lost it, not why."
+    launch = context.ending.launch
+    own_node = launch.layout.node_rank if launch.layout else None
+    others = [host for node, host in enumerate(launch.slots) if node != own_node]
     where = (
         f"the logs of {words.shortened(words.listing(others), 80)}" if others else "the other ranks' and nodes' logs"
     )
@@ -23,43 +31,56 @@ def peer_lost(case: Case) -> Finding:
         "takes several logs at once.",
         "sudo dmesg -T | grep -iE 'killed process|segfault|xid' | tail",
     )
-    network = (Alternative("network_error", "A broken link looks the same from this side."),)
-    return Finding("peer_lost", "likely", summary, (), network, (look, *record_next_time(case)))
+    return Explanation(summary, [look, *record_next_time(context)], alternatives=[_BROKEN_LINK])
 
 
-def collective_timeout(case: Case) -> Finding:
-    error, operation = case.fault.error, field(case, "operation")
-    late = f", waiting for {case.who}" if case.blame.ranks else ""
-    calls = {
-        (e.fields["operation"], e.fields.get("elements")) for e in case.fault.victims if _same_call(case, e.fields)
-    }
-    out_of_step = len({name for name, _ in calls}) > 1 or bool(error and "mismatch" in error.message)
-    evidence = (
-        EvidenceLine("The ranks were in different collectives, so waiting longer would not help."),
-    ) * out_of_step
-    fixes = [
-        Fix(
-            f"See what holds up {case.who if case.blame.ranks else 'the late rank'}",
-            "Those that report the timeout only waited. While the job hangs, take each rank's stack and look for the "
-            "one that differs; under dstui that happens by itself. A longer timeout helps only if that rank does "
-            "slow, useful work, such as saving.",
-            "pgrep -f python | xargs -n1 py-spy dump --nonblocking --pid",
-        ),
-        same_collectives(case.job),
-    ]
-    if out_of_step:
-        fixes.reverse()
-    elif not case.step:
+def collective_timeout(context: Context) -> Explanation:
+    standstill, recording = context.failure.standstill, context.ending.host.recording
+    if not standstill or not standstill.explains or not recording:
+        return _timeout(context, _headline(context), [_take_stacks(context)])
+    since = recording.moment(standstill.taken.since)
+    summary = f"A collective timed out after a standstill since {since:%H:%M:%S}: {sentence(standstill.comparison)}."
+    if context.error and context.error.cause == "peer_lost":
+        return Explanation(summary, looks(standstill), alternatives=[_BROKEN_LINK])
+    return _timeout(context, summary, looks(standstill))
+
+
+def _timeout(context: Context, summary: str, at_the_late_rank: list[Fix]) -> Explanation:
+    check = same_collectives(context.job)
+    if _were_out_of_step(context):
+        evidence = EvidenceLine("The ranks were in different collectives, so waiting longer would not help.")
+        return Explanation(summary, [check, *at_the_late_rank], [evidence], _BESIDES_A_LATE_RANK)
+    fixes = [*at_the_late_rank, check]
+    if not context.ending.step:
         detail = "A hang in the very first collective is often the GPUs' direct link or the wrong network interface."
-        fixes.append(
-            with_variables(Fix("Try without peer-to-peer", detail, effect=SPEED), case.job, NCCL_P2P_DISABLE="1")
-        )
-    alternatives = (
-        Alternative("peer_lost", "A rank on another node may have died."),
-        Alternative("network_error", "A stalled link also ends in a timeout."),
+        indirect = Fix("Try without peer-to-peer", detail, effect=SPEED)
+        fixes.append(with_variables(indirect, context.job, NCCL_P2P_DISABLE="1"))
+    return Explanation(summary, fixes, alternatives=_BESIDES_A_LATE_RANK)
+
+
+def _headline(context: Context) -> str:
+    operation = context.field("operation")
+    subject = f"A collective ({operation})" if operation else "A collective"
+    late = f", waiting for {context.who}" if context.ranks else ""
+    return f"{subject} timed out{context.when}{late}."
+
+
+def _take_stacks(context: Context) -> Fix:
+    return Fix(
+        f"See what holds up {context.who if context.ranks else 'the late rank'}",
+        "Those that report the timeout only waited. While the job hangs, take each rank's stack and look for the "
+        "one that differs; under dstui that happens by itself. A longer timeout helps only if that rank does "
+        "slow, useful work, such as saving.",
+        "pgrep -f python | xargs -n1 py-spy dump --nonblocking --pid",
     )
-    summary = f"A collective{f' ({operation})' if operation else ''} timed out{case.when}{late}."
-    return Finding("collective_timeout", "likely", summary, evidence, alternatives, tuple(fixes))
+
+
+def _were_out_of_step(context: Context) -> bool:
+    if context.error and "mismatch" in context.error.message:
+        return True
+    sequence = context.field("sequence")
+    calls = [victim.fields for victim in context.ending.victims if victim.fields.get("sequence") == sequence]
+    return len({call["operation"] for call in calls if "operation" in call}) > 1
 
 
 def same_collectives(job: JobConfig) -> Fix:
@@ -69,7 +90,3 @@ def same_collectives(job: JobConfig) -> Fix:
     )
     fix = Fix("Check that every rank calls the same collectives", detail, effect=SPEED)
     return with_variables(fix, job, TORCH_DISTRIBUTED_DEBUG="DETAIL")
-
-
-def _same_call(case: Case, fields: dict[str, str]) -> bool:
-    return "operation" in fields and fields.get("sequence") == field(case, "sequence")

@@ -1,63 +1,73 @@
-"""/dev/shm ran out, or a SIGBUS for which that was measured not to be so."""
-
-from dataclasses import replace
+"""This module explains a /dev/shm that ran out."""
 
 from dstui.common import words
-from dstui.common.words import MIB
-from dstui.diagnose.case import Case
-from dstui.diagnose.causes.crash import native_crash
+from dstui.diagnose import thresholds
+from dstui.diagnose.causes.context import Context
+from dstui.diagnose.causes.crash import FULL_DISK
+from dstui.diagnose.causes.explanation import Explanation
 from dstui.fixes.shm import shm_fixes, shm_stopgaps, wanted_size
-from dstui.records.diagnosis import Alternative, EvidenceLine, Finding
+from dstui.records.diagnosis import Alternative, EvidenceLine, Fix
 from dstui.records.events import Usage
+from dstui.records.gauges import MEMORY, SHM
 
-_FULL = 0.95
-_FILLS_UNSEEN = 256 * MIB  # this much could fill and empty again between two readings
-_MAPPED_FILE = (
-    Alternative("disk_full", "A full disk under a mapped file also gives SIGBUS."),
-    Alternative("native_crash", "So does a mapped file that is truncated or replaced while it is in use."),
-)
+_REPLACED_FILE = Alternative("native_crash", "So does a mapped file that is truncated or replaced while it is in use.")
+_LAST_SAMPLES = 4  # in which a rise is looked for
 
 
-def shm_exhausted(case: Case) -> Finding:
-    error, usage = case.fault.error, case.reading("shm")
-    full = usage is not None and usage.peak_fraction >= _FULL
-    evidence = [_measurement(case, usage)] if usage else []
-    subject = words.capitalised(case.who)
-    if error and error.signature:
-        confidence = "certain" if full else error.signature.confidence
-        sized = f" ({words.size(usage.total)})" if usage else ""
-        summary = f"/dev/shm{sized} is too small: {case.who} could not get shared memory{case.when}."
-    elif usage and full:
-        confidence = "certain"
-        summary = f"/dev/shm is full ({words.share(usage.peak, usage.total)}): {case.who} died of SIGBUS{case.when}."
-    elif usage and usage.total - usage.peak > _FILLS_UNSEEN:
-        return replace(native_crash(case), confidence="likely", alternatives=_MAPPED_FILE[:1])
-    else:
-        confidence = "possible" if usage and usage.peak_fraction < 0.5 else "likely"
-        summary = f"{subject} died of SIGBUS{case.when}, which usually means that /dev/shm is full."
-    total, memory = usage.total if usage else None, case.reading("memory")
-    gib, why = wanted_size(total, case.launch.local_size, case.job.workers, memory.total if memory else None)
-    placed = case.placed if usage else None
-    fixes = shm_fixes(placed.environment if placed else None, bool(placed and placed.own_shm), total, gib, why)
-    said = error.at.text + " ".join(frame.path for frame in error.frames) if error else ""
-    loader = bool(error) and "nccl" not in said.lower()
-    fixes += shm_stopgaps(
-        case.job, loader, nccl=not loader and _may_use_nccl(case), certain=loader or confidence == "certain"
+def shm_exhausted(context: Context) -> Explanation:
+    usage = context.ending.reading(SHM)
+    return Explanation(
+        _summary(context, usage),
+        [*_more_room(context, usage), *_stopgaps(context)],
+        [_measurement(context, usage)] if usage else [],
+        [] if context.failure.is_proven else [FULL_DISK, _REPLACED_FILE],
     )
-    alternatives = () if confidence == "certain" else _MAPPED_FILE
-    return Finding("shm_exhausted", confidence, summary, tuple(evidence), alternatives, tuple(fixes))
 
 
-def _measurement(case: Case, usage: Usage) -> EvidenceLine:
-    peak = words.share(usage.peak, usage.total)
-    same_mount = [sample for sample in case.lead_up[-4:] if sample.shm and sample.shm.total == usage.total]
-    lowest = min(reversed(same_mount), key=lambda sample: sample.shm.used if sample.shm else 0, default=None)
-    if lowest and lowest.shm and case.time and usage.peak - lowest.shm.used > usage.total // 10:
-        within = max(case.time - lowest.time, 0.1)
-        return case.measured(f"/dev/shm went from {words.size(lowest.shm.used)} to {peak} within {within:.1f} s.")
-    hint = "" if usage.peak_fraction >= _FULL else " A request that does not fit can fail before it shows."
-    return case.measured(f"/dev/shm was at {peak} at most.{hint}")
+def _summary(context: Context, usage: Usage | None) -> str:
+    who, when = context.who, context.when
+    if context.error:
+        size = f" ({words.size(usage.total)})" if usage else ""
+        return f"/dev/shm{size} is too small: {who} could not get shared memory{when}."
+    if usage and context.failure.is_proven:
+        return f"/dev/shm is full ({words.share(usage.peak, usage.total)}): {who} died of SIGBUS{when}."
+    return f"{context.subject} died of SIGBUS{when}, which usually means that /dev/shm is full."
 
 
-def _may_use_nccl(case: Case) -> bool:
-    return not any("no NVIDIA driver" in sample.missing.get("gpu", "") for sample in case.lead_up[-1:])
+def _more_room(context: Context, usage: Usage | None) -> list[Fix]:
+    ending = context.ending
+    total, memory = usage.total if usage else None, ending.reading(MEMORY)
+    gib, why = wanted_size(total, ending.launch.local_size, context.job.workers, memory.total if memory else None)
+    if not usage or not ending.placed:
+        return shm_fixes(None, False, total, gib, why)
+    return shm_fixes(ending.placed.environment, bool(ending.placed.own_shm), total, gib, why)
+
+
+def _stopgaps(context: Context) -> list[Fix]:
+    is_the_loader = False
+    if error := context.error:
+        said = error.at.text + " ".join(frame.path for frame in error.frames)
+        is_the_loader = "nccl" not in said.lower()
+    may_be_nccl = not is_the_loader and not context.ending.last_sample.has_no_gpu_driver
+    return shm_stopgaps(context.job, is_the_loader, may_be_nccl, certain=is_the_loader or context.failure.is_proven)
+
+
+def _measurement(context: Context, usage: Usage) -> EvidenceLine:
+    peak, time = words.share(usage.peak, usage.total), context.ending.time
+    since, lowest = _lowest_before(context, usage)
+    if time and usage.peak - lowest > thresholds.NOTABLE_PART * usage.total:
+        return context.measured(
+            f"/dev/shm went from {words.size(lowest)} to {peak} within {max(time - since, 0.1):.1f} s."
+        )
+    if usage.peak_fraction >= thresholds.SHM_FULL:
+        return context.measured(f"/dev/shm was at {peak} at most.")
+    return context.measured(f"/dev/shm was at {peak} at most. A request that does not fit can fail before it shows.")
+
+
+def _lowest_before(context: Context, usage: Usage) -> tuple[float, int]:
+    """It returns the time and the bytes of the lowest recent reading of the same mount."""
+    time, lowest = 0.0, usage.peak
+    for sample in context.ending.lead_up[-_LAST_SAMPLES:]:
+        if sample.shm and sample.shm.total == usage.total and sample.shm.used <= lowest:
+            time, lowest = sample.time, sample.shm.used
+    return time, lowest

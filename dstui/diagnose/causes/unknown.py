@@ -1,43 +1,37 @@
-"""It failed, and nothing says why."""
-
-import re
+"""This module has what can be said when the job failed and nothing says why."""
 
 from dstui.common import words
-from dstui.diagnose.case import Case
+from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.exception import PROMPT_FIX
-from dstui.records.diagnosis import Finding, Fix
+from dstui.diagnose.causes.explanation import Explanation
+from dstui.records.diagnosis import Fix
 
-_QUESTION = re.compile(r"[\[(]y(?:es)?/no?[^\])]{0,20}[\])][?: ]*$|a terminal is required|not a tty", re.IGNORECASE)
+_SHELL_STATUSES = {126: "a file could not be executed", 127: "a command was not found"}
 
 
-def unknown(case: Case) -> Finding:
-    status = case.fault.status
-    ended = f"{words.capitalised(case.who)} {words.ending(status) if status else 'failed'}{case.when}"
-    last = [(log, log.last_line) for log in case.launch.logs if log.last_line and not case.launch.reports]
-    for log, line in last:
-        if _QUESTION.search(line.text) or (log.unterminated and line.text.endswith(("?", ":", ">"))):
-            evidence = (case.quote("Its last output reads like a question.", line),)
-            summary = f"{ended}, apparently at a prompt: its standard input is empty."
-            return Finding("unknown", "possible", summary, evidence, fixes=(PROMPT_FIX,))
-    evidence_of_end = tuple(case.quote("Its last output.", line) for _, line in last[-1:])
-    if status in (126, 127):
-        meaning = "a command was not found" if status == 127 else "a file could not be executed"
+def unknown(context: Context) -> Explanation:
+    ending, status = context.ending, context.ending.status or 0
+    ended = f"{context.subject} {words.ending(status) if status else 'failed'}{context.when}"
+    if ending.question:
+        evidence = [context.quote("Its last output reads like a question.", ending.question)]
+        return Explanation(f"{ended}, apparently at a prompt: its standard input is empty.", [PROMPT_FIX], evidence)
+    evidence = [context.quote("Its last output.", line) for line in ending.last_lines[-1:]]
+    if meaning := _SHELL_STATUSES.get(status):
         fix = Fix("Check the command that the last output names", "Is its environment activated, and is it on PATH?")
-        return Finding(
-            "unknown", "likely", f"{ended}, which is how a shell says that {meaning}.", evidence_of_end, (), (fix,)
-        )
-    search = f"exit({status})" if status and status > 0 else "exit("
+        return Explanation(f"{ended}, which is how a shell says that {meaning}.", [fix], evidence)
+    search = f"exit({status})" if status > 0 else "exit("
     fix = Fix(
         "Find where it exits",
         f"No error was printed. Look for {search} in the script, and for output that goes to a log not given here.",
         "grep -rnE 'exit ?[( ]|SystemExit' --include='*.py' --include='*.sh' . | head -20",
     )
-    summary = f"{ended}, and the log does not say why."
-    return Finding("unknown", "possible", summary, evidence_of_end, fixes=(fix, *record_next_time(case)))
+    return Explanation(f"{ended}, and the log does not say why.", [fix, *record_next_time(context)], evidence)
 
 
-def record_next_time(case: Case) -> tuple[Fix, ...]:
-    if case.state.recording:
+def record_next_time(context: Context) -> tuple[Fix, ...]:
+    if context.ending.host.recording:
         return ()
     detail = "dstui then records which rank dies first, how, and the memory at that moment."
-    return (Fix("Run it again under dstui", detail, case.command.line("dstui --") if case.command else None),)
+    return (
+        Fix("Run it again under dstui", detail, context.job.command.line("dstui --") if context.job.command else None),
+    )

@@ -8,8 +8,8 @@ from dataclasses import field
 from dstui.common import words
 from dstui.common.clues import Error, Location, WorkerFailed
 from dstui.common.frozen import frozen
-from dstui.diagnose.errors import role_of
-from dstui.diagnose.file_names import ranks_of_files
+from dstui.diagnose.causes.context import when
+from dstui.diagnose.launches.file_names import ranks_of_files
 from dstui.files.pages import Pages
 from dstui.session.session import Session
 from dstui.ui.pager.lines import Log, first_known
@@ -59,7 +59,7 @@ class LogAnnotator:
 
     def annotate(self, session: Session) -> AnnotatedLogs:
         logs = self._current_logs(session)
-        places = [_place(logs, item.file, item.offset) for item in session.verdict().diagnosis.evidence]
+        places = [_place(logs, item.file, item.offset) for item in session.diagnose().evidence]
         evidence = tuple(place for place in places if place)
         errors = list(_errors(session, logs))
         error_places = tuple((log, log.pages.in_pages(error.at.offset)) for log, error in errors)
@@ -79,11 +79,11 @@ class LogAnnotator:
         )
 
     def _current_logs(self, session: Session) -> tuple[Log, ...]:
-        verdict, state = session.verdict(), session.state()
+        verdict, state = session.verdict(), session.merged_evidence()
         readers = session.readers
         # An opened host shows its own logs, unless its lines are in those of the host that started it.
-        if session.opened and session.shown.own_readers:
-            readers = session.shown.own_readers
+        if session.opened and session.shown.readers:
+            readers = session.shown.readers
         last_name = verdict.launch.logs[0].name if verdict.launch.logs else None
         readers = sorted(readers, key=lambda reader: reader.source.name == last_name)
         self._logs = {reader.pages: self._logs.get(reader.pages) or Log(reader.pages) for reader in readers}
@@ -105,24 +105,24 @@ def _place(logs: Sequence[Log], file: str | None, offset: int | None) -> Place |
 
 def _errors(session: Session, logs: Sequence[Log]) -> Iterator[tuple[Log, Error | WorkerFailed]]:
     by_name = {log.name: log for log in logs}
-    for parsed in session.state().logs:
+    for parsed in session.merged_evidence().logs:
         if parsed.wrapped or parsed.name not in by_name:
             continue
         for clue in parsed.clues:
             if isinstance(clue, WorkerFailed) or (
-                isinstance(clue, Error) and not clue.continues and role_of(clue) != "harmless"
+                isinstance(clue, Error) and not clue.continues and clue.role != "harmless"
             ):
                 yield by_name[parsed.name], clue
 
 
 def _banner(session: Session) -> str:
-    verdict = session.verdict()
-    case = verdict.case
-    if not case:
-        return "The last progress" if verdict.diagnosis.failed else ""
-    if case.blame.ranks:
-        return f"{words.capitalised(case.who)} failed{case.when}"
-    return f"First failure{case.when}"
+    failure = session.verdict().source.failure
+    if not failure or not failure.ending:
+        return "The last progress" if session.diagnose().failed else ""
+    time = when(failure.ending.moment, failure.ending.step)
+    if failure.blame.ranks:
+        return f"{words.capitalised(words.ranks(failure.blame.ranks))} failed{time}"
+    return f"First failure{time}"
 
 
 def _failure(session: Session, logs: Sequence[Log], evidence: Sequence[Place]) -> tuple[Place | None, bool]:
@@ -139,25 +139,25 @@ def _failure(session: Session, logs: Sequence[Log], evidence: Sequence[Place]) -
 
 
 def _first_line_of_failure(session: Session) -> Location | None:
-    case = session.verdict().case
-    if not case:
+    ending = session.verdict().ending
+    if not ending:
         return None
-    if not any(log.wrapped for log in session.state().logs):
-        if error := case.fault.error:
+    if not any(log.wrapped for log in session.merged_evidence().logs):
+        if error := ending.error:
             return error.began or error.at
-        if case.launch.kills and not case.time:
-            return case.launch.kills[0].at
-    if case.fault.victims:  # a mark can be later than the death, but no victim is earlier
-        victim = case.fault.victims[0]
+        if ending.launch.kills and not ending.time:
+            return ending.launch.kills[0].at
+    if ending.victims:  # a mark can be later than the death, but no victim is earlier
+        victim = ending.victims[0]
         return victim.began or victim.at
     return None
 
 
 def _time_of_failure(session: Session) -> float | None:
     verdict = session.verdict()
-    if verdict.case:
-        return verdict.case.time
-    if verdict.diagnosis.failed and (hung := session.source.watch.hung):
+    if verdict.ending:
+        return verdict.ending.time
+    if session.diagnose().failed and (hung := session.source.watch.hung):
         return hung.since
     return None
 

@@ -1,0 +1,90 @@
+"""This module puts the ranks' stacks into words, and says where to look."""
+
+from posixpath import basename
+
+from dstui.common import words
+from dstui.diagnose.causes.exception import look_at
+from dstui.diagnose.failure import Standstill
+from dstui.diagnose.incidents.stacks import Comparison, Group
+from dstui.job.command import quoted
+from dstui.records.diagnosis import EvidenceLine, Fix
+from dstui.records.recording import Recording
+from dstui.records.watch import REFUSED
+
+ALLOW_PTRACE = Fix(
+    "Let py-spy read the ranks",
+    "Then press p in the viewer. In a container, start it with `--cap-add SYS_PTRACE`. Or run the viewer as root.",
+    "sudo sysctl kernel.yama.ptrace_scope=0",
+)
+_HELD = {"T": "stopped by a signal", "t": "stopped by a debugger", "D": "blocked in the kernel, usually on a disk"}
+_MOST_CLAUSES, _MOST_QUOTED, _MOST_LOOKS, _MOST_FRAMES = 4, 6, 2, 5
+
+
+def clause(group: Group) -> str:
+    """It returns a phrase such as "ranks 0 and 1 wait in all_reduce"."""
+    who = words.ranks(group.ranks) if group.ranks else f"pid {group.stacks[0].pid}"
+    wait, be = ("wait", "are") if len(group.stacks) > 1 else ("waits", "is")
+    if group.collective:
+        return f"{who} {wait} in {group.collective}"
+    return f"{who} {be} {_state(group)}"
+
+
+def sentence(comparison: Comparison) -> str:
+    clauses = [clause(group) for group in comparison.groups[:_MOST_CLAUSES]]
+    if rest := comparison.groups[_MOST_CLAUSES:]:
+        clauses.append(f"and {len(rest)} more stacks")
+    return "; ".join(clauses)
+
+
+def quoted_stacks(standstill: Standstill, recording: Recording) -> list[EvidenceLine]:
+    moment = recording.moment(standstill.taken.time)
+    return [EvidenceLine(_with_its_calls(group), time=moment) for group in standstill.comparison.groups[:_MOST_QUOTED]]
+
+
+def looks(standstill: Standstill) -> list[Fix]:
+    comparison = standstill.comparison
+    why = "The others wait until this returns." if comparison.odd else "This is the last frame of your own code."
+    groups = (comparison.odd or comparison.groups)[:_MOST_LOOKS]
+    fixes = [fix for group in groups if (fix := _look(group, why))]
+    if any(stack.problem == REFUSED for stack in standstill.taken.stacks):
+        fixes.append(ALLOW_PTRACE)
+    return fixes
+
+
+def _state(group: Group) -> str:
+    if group.frames:
+        frame = group.own_frame or group.frames[-1]
+        place = f"in {frame.function}, {basename(frame.path)}:{frame.line}"
+        return f"{_HELD[group.held]}, {place}" if group.held else place
+    if group.held:
+        return _HELD[group.held]
+    first = group.stacks[0]
+    state = "running" if first.state == "R" else "asleep"
+    return f"{state} in {first.waits_in}" if first.waits_in else state
+
+
+def _with_its_calls(group: Group) -> str:
+    start = words.capitalised(clause(group))
+    if not group.frames:
+        return f"{start} (no Python stack: {group.stacks[0].problem})."
+    calls = (f"{frame.function} ({basename(frame.path)}:{frame.line})" for frame in group.frames[-_MOST_FRAMES:])
+    return f"{start}: {' > '.join(calls)}."
+
+
+def _look(group: Group, why: str) -> Fix | None:
+    first = group.stacks[0]
+    if first.state == "T":
+        pids = " ".join(str(stack.pid) for stack in group.stacks if stack.host == first.host)
+        detail = "Ctrl-Z, SIGSTOP or a scheduler's suspend stops a process."
+        return Fix("Let it go on", detail, _on(first.host, f"kill -CONT {pids}"))
+    if first.state == "D":
+        detail = "A network file system that does not answer is the usual reason; the GPU driver is another."
+        return Fix(
+            "See what it waits for", detail, _on(first.host, f"ls -l /proc/{first.pid}/fd; sudo dmesg -T | tail")
+        )
+    return look_at(group.own_frame, why) if group.own_frame else None
+
+
+def _on(host: str | None, command: str) -> str:
+    """A pid means another process on any other host."""
+    return f"ssh -t -- {quoted(host)} {quoted(command)}" if host else command

@@ -1,0 +1,69 @@
+"""This module decides what is known of a run in which no launch has failed."""
+
+from dstui.diagnose.evidence import HostEvidence
+from dstui.diagnose.launches.errors import standing_errors
+from dstui.diagnose.launches.launch import Launch
+from dstui.diagnose.launches.proof import ranks_succeeded, runs_python
+from dstui.diagnose.verdict import Health
+from dstui.records.recording import Process
+
+_MOST_PASSED_OVER = 3
+
+
+def health_of(host: HostEvidence, launches: list[Launch]) -> Health:
+    if host.alive:
+        return Health("running")
+    real = [launch for launch in launches if launch.ranks or launch.solo] or launches
+    return _success(host, real) or Health("incomplete", step=_last_step(host, launches[-1]))
+
+
+def passed_over(host: HostEvidence, helpers: list[Launch], counted: Process | None) -> tuple[Process, ...]:
+    """These processes ended badly, and are no failure of the job."""
+    recording = host.recording
+    if not recording:
+        return ()
+    processes = [(launch.ranks or launch.launchers)[0] for launch in helpers]
+    if recording.job and recording.job.status == 0 and counted not in recording.programs:
+        processes += filter(_is_a_python_program, recording.programs)
+    return tuple(process for process in processes if process.status)[-_MOST_PASSED_OVER:]
+
+
+def _is_a_python_program(program: Process) -> bool:
+    return program.seen.role == "program" and runs_python(program)
+
+
+def _success(host: HostEvidence, launches: list[Launch]) -> Health | None:
+    last = launches[-1]
+    if last.succeeded:
+        return _unread_ranks(launches) or _unread_traceback(host, last) or Health("finished")
+    if last.trained:
+        return Health("finished")
+    if len(launches) > 1 and last.solo and _ranks_speak_for_the_command(launches[-2], last.solo, host):
+        return Health("ranks finished")
+    return None
+
+
+def _unread_ranks(launches: list[Launch]) -> Health | None:
+    group = next((launch for launch in reversed(launches) if launch.ranks), None)
+    if not group or group.succeeded or group.trained or not all(rank.exit for rank in group.ranks):
+        return None
+    return Health("ranks unread")
+
+
+def _unread_traceback(host: HostEvidence, launch: Launch) -> Health | None:
+    if not host.recording or all(program.status is not None for program in host.recording.programs):
+        return None
+    for error in standing_errors(launch, host):
+        if error.ended_its_process:
+            return Health("traceback unread", traceback=error)
+    return None
+
+
+def _ranks_speak_for_the_command(launch: Launch, command: Process, host: HostEvidence) -> bool:
+    if host.recording and host.recording.started.command and not host.recording.started.relayed:
+        return ranks_succeeded(launch, host)
+    return launch.succeeded and command.exit is not None  # dstui is not its parent, so it often cannot know
+
+
+def _last_step(host: HostEvidence, launch: Launch) -> int | None:
+    return max((log.progress.step for log in launch.logs or host.logs if log.progress.step is not None), default=None)

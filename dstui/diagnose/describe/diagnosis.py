@@ -1,0 +1,121 @@
+"""This is the one place where a Diagnosis is made. It decides nothing."""
+
+from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.describe import hosts, notes, silence
+from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
+from dstui.diagnose.describe.health import explain_health
+from dstui.diagnose.describe.on_host import explain_on_host
+from dstui.diagnose.describe.ranks import suspect
+from dstui.diagnose.describe.slurm import explain_account
+from dstui.diagnose.evidence import Evidence
+from dstui.diagnose.failure import Failure
+from dstui.diagnose.incidents.incident import LinkDown, SilentHost
+from dstui.diagnose.verdict import HostOrder, HostVerdict, Verdict
+from dstui.records.diagnosis import Checkpoint, Diagnosis, Fix
+from dstui.records.watch import Accounted, Warned
+
+
+def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
+    failure = verdict.failure
+    explanation = _explain(failure, verdict, evidence)
+    return Diagnosis(
+        outcome=verdict.outcome,
+        summary=explanation.summary,
+        cause=failure.cause if failure else None,
+        confidence=verdict.confidence,
+        ranks=failure.ranks if failure else (),
+        suspects=tuple(map(suspect, failure.suspicions)) if failure else (),
+        hosts=failure.hosts if failure else (),
+        moment=failure.moment if failure else None,
+        step=verdict.step,
+        exit_code=failure.exit_code if failure else None,
+        evidence=tuple(explanation.evidence),
+        notes=tuple(_notes(verdict, evidence)),
+        ruled_out=tuple(explanation.ruled_out),
+        alternatives=tuple(explanation.alternatives),
+        fixes=tuple(_fitted(fix, verdict, evidence) for fix in explanation.fixes),
+        files=_files(verdict),
+        warnings=_warnings(verdict),
+        checkpoint=_checkpoint(verdict),
+    )
+
+
+def _explain(failure: Failure | None, verdict: Verdict, evidence: Evidence) -> Explanation:
+    if not failure:
+        assert verdict.described.health
+        return explain_health(verdict.described.health, verdict.described.evidence)
+    incident, order = failure.incident, verdict.order
+    if isinstance(incident, Accounted):
+        return explain_account(_explain(failure.noticed, verdict, evidence), failure, incident)
+    own = explain_on_host(failure.chain[-1], evidence, dstui_command(verdict))
+    if not order:
+        return own
+    if isinstance(incident, SilentHost):
+        return silence.explain_silence(own, failure, incident, order.silent)
+    if isinstance(incident, LinkDown):
+        return silence.explain_outage(own, incident)
+    return hosts.explain_among_hosts(own, failure, order)
+
+
+def _fitted(fix: Fix, verdict: Verdict, evidence: Evidence) -> Fix:
+    if evidence.write_problem:
+        fix = without_its_files(fix, evidence.write_problem)
+    return for_every_host(fix, verdict)
+
+
+def _notes(verdict: Verdict, evidence: Evidence) -> list[str]:
+    found = notes.host_notes(verdict.described, verdict.failure, evidence.job)
+    if verdict.order:
+        found = [*hosts.leading_notes(verdict.order), *found, *_after_the_first_hosts(verdict, verdict.order)]
+    if evidence.unrecorded:
+        found += hosts.about_unrecorded_hosts(evidence.unrecorded)
+    elif verdict.outcome != "running":
+        found += hosts.about_missing_ranks(verdict.hosts)
+    return [*found, *evidence.reading_notes]
+
+
+def _after_the_first_hosts(verdict: Verdict, order: HostOrder) -> list[str]:
+    assert verdict.failure
+    is_placed = not any(isinstance(one.incident, SilentHost | LinkDown) for one in verdict.failure.chain)
+    found = hosts.trailing_notes(order, is_placed)
+    if order.first.links:  # then the command is the starting host's
+        starter = verdict.hosts[0].evidence
+        found += notes.about_the_wrapper(starter) + notes.about_the_attempts(starter)
+    return found
+
+
+def _host_verdicts(verdict: Verdict) -> list[HostVerdict]:
+    return [host.verdict for host in verdict.hosts] or [verdict.described]
+
+
+def _files(verdict: Verdict) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(log.name for host in _host_verdicts(verdict) for log in host.evidence.logs))
+
+
+def _checkpoint(verdict: Verdict) -> Checkpoint | None:
+    saved = (host.saves.last_whole for host in (verdict.described, *_host_verdicts(verdict)))
+    return next(filter(None, saved), None)
+
+
+def _warnings(verdict: Verdict) -> tuple[Warned, ...]:
+    if verdict.outcome == "succeeded":
+        return ()
+    if not verdict.hosts:
+        return tuple(verdict.described.evidence.watch.warnings.values())
+    return tuple((_stored_warnings(verdict) | _warnings_of_silence(verdict)).values())
+
+
+def _stored_warnings(verdict: Verdict) -> dict[str, Warned]:
+    found = {}
+    for host in verdict.hosts:
+        for warning in host.evidence.watch.warnings.values():
+            key = warning.kind if host is verdict.hosts[0] else f"{warning.kind}@{host.name}"
+            found[key] = warning.on(host.name) if host.ranks else warning
+    return found
+
+
+def _warnings_of_silence(verdict: Verdict) -> dict[str, Warned]:
+    silent = [host for host in verdict.hosts if host.is_silent]
+    found = list(map(silence.silence_warning, silent)) if len(silent) < len(verdict.hosts) else []
+    found += [silence.unheard_warning(host, verdict.hosts[0].name) for host in verdict.hosts if host.is_unheard]
+    return {warning.kind: warning for warning in found}

@@ -1,0 +1,55 @@
+"""This module explains a job that has stopped making progress."""
+
+from dstui.common import words
+from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.causes.peers import same_collectives
+from dstui.diagnose.causes.standstill import looks, quoted_stacks, sentence
+from dstui.diagnose.evidence import HostEvidence
+from dstui.diagnose.failure import Failure
+from dstui.diagnose.incidents.stacks import Comparison
+from dstui.job.command import quoted
+from dstui.job.config import JobConfig
+from dstui.records.diagnosis import Alternative, EvidenceLine, Fix
+from dstui.records.recording import job_name
+from dstui.records.watch import Hung
+
+_SLOW = Alternative("collective_timeout", "It may be slow work that prints nothing: this clears if progress resumes.")
+_ELSEWHERE = Alternative(
+    "network_error", "All ranks here wait, so the late one is on another node, or a link has stalled."
+)
+
+
+def explain_hang(failure: Failure, hung: Hung, job: JobConfig) -> Explanation:
+    recording, standstill = failure.host.recording, failure.standstill
+    assert recording
+    comparison = standstill.comparison if standstill else Comparison()
+    rule = f"Its steps came every {words.roughly(hung.pace)}." if hung.pace else f"--hang-after is {hung.limit:g} s."
+    note = f"No progress for {words.roughly(hung.time - hung.since)}. {rule}"
+    evidence, fixes = [EvidenceLine(note, time=recording.moment(hung.time))], []
+    if standstill:
+        evidence += quoted_stacks(standstill, recording)
+        fixes += looks(standstill)
+    if not any(group.held for group in comparison.odd):
+        fixes.append(same_collectives(job))
+    fixes += free_the_gpus(failure.host)
+    return Explanation(_summary(failure, comparison), fixes, evidence, _alternatives(failure.host, comparison))
+
+
+def free_the_gpus(host: HostEvidence) -> list[Fix]:
+    if not host.alive or not host.run or not host.recording:
+        return []
+    command = f"dstui stop {quoted(job_name(host.run, host.recording.job_id))}"
+    return [Fix("Free the GPUs", "This ends every process of the job. Unsaved work is lost.", command)]
+
+
+def _summary(failure: Failure, comparison: Comparison) -> str:
+    step = "" if failure.step is None else f", step {failure.step}"
+    shows_something = any(group.frames or group.held for group in comparison.groups)
+    stacks = f": {sentence(comparison)}" if shows_something else ""
+    return f"The job hangs since {failure.moment:%H:%M:%S}{step}{stacks}."
+
+
+def _alternatives(host: HostEvidence, comparison: Comparison) -> list[Alternative]:
+    if len(comparison.groups) == 1 and comparison.groups[0].collective:
+        return [_ELSEWHERE]
+    return [_SLOW] if host.alive and not comparison.has_a_stopped_rank else []

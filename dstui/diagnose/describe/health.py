@@ -1,0 +1,42 @@
+"""This module describes a run in which no launch has failed."""
+
+from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.evidence import HostEvidence
+from dstui.diagnose.verdict import Health, State
+from dstui.records.diagnosis import Fix
+
+_EXITED_0 = "The command exited 0 and shows no failure."
+_SUMMARIES: dict[State, str] = {
+    "running": "The job is running and shows no failure.",
+    "finished": "The job finished without a failure.",
+    "ranks finished": "Every rank finished without a failure.",
+    "ranks unread": _EXITED_0,
+    "traceback unread": _EXITED_0,
+}
+_CHECK = Fix(
+    "Check on the job's host whether it still runs",
+    "If not, it was ended with no chance to write: by a closed terminal, a reboot, or a kill of the whole job.",
+    "pgrep -af 'deepspeed|torchrun|accelerate'",
+)
+
+
+def explain_health(health: Health, host: HostEvidence) -> Explanation:
+    if health.state != "incomplete":
+        return Explanation(_SUMMARIES[health.state])
+    what = "log stops" if len(host.logs) == 1 else "logs stop"
+    if host.recording:
+        what = "recording stops"
+    where = "" if health.step is None else f" at step {health.step}"
+    return Explanation(f"The {what}{where} with no failure and no finish, and no live process is known.", [_CHECK])
+
+
+def doubts(health: Health) -> list[str]:
+    """These notes say why the command's 0 may hide something."""
+    if health.state == "ranks unread":
+        return ["How the ranks ended could not be read, and a wrapper can hide a failure."]
+    if error := health.traceback:
+        return [
+            f"{error.at.file}:{error.at.line} shows {error.exception or 'a traceback'}. It may have been caught: "
+            "how its program ended could not be read, and a wrapper can hide a failure."
+        ]
+    return []
