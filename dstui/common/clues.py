@@ -105,7 +105,12 @@ ANYWHERE: Final = "anywhere"
 AT_ANY_LEVEL: Final = "at any level"
 IN_AN_EXCEPTION: Final = "in an exception"
 AS_A_HINT: Final = "as a hint"
-PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]\w*)\}")  # in a headline or a fix; ${name} is the shell's
+# In a headline or a fix, {name} is a regex's group, {{name}} is the text {name}, and ${name} is the shell's.
+PLACEHOLDER = re.compile(r"\{(?P<text>\{\w+\})\}|(?<!\$)\{(?P<group>[a-z_]\w*)\}")
+
+
+def groups_named_in(*texts: str) -> list[str]:
+    return [found["group"] for text in texts for found in PLACEHOLDER.finditer(text) if found["group"]]
 
 
 @frozen

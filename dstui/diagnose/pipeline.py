@@ -1,4 +1,8 @@
-"""Evidence becomes a diagnosis in two steps: everything is decided first, and then written once."""
+"""Evidence becomes a diagnosis in two steps: everything is decided first, and then written once.
+
+session/session.py takes the steps one by one. Between them it asks Slurm and reads the job's settings, since only a
+verdict shows whether that is needed, and for which launch.
+"""
 
 from collections.abc import Sequence
 

@@ -46,7 +46,7 @@ def _with_command(fix: Fix, before: JobConfig, new: JobCommand, files: list[tupl
     return replace(fix, detail=fix.detail + new.where_to_edit, command=new.line(), rerun=rerun)
 
 
-def with_variables(fix: Fix, job: JobConfig, **values: str) -> Fix:
+def with_variables(fix: Fix, job: JobConfig, /, **values: str) -> Fix:
     """Variables reach the ranks through any wrapper, so this changes the command as it was typed."""
     assignments = " ".join(f"{name}={quoted(value)}" for name, value in values.items())
     diff = [f"- {name}={quoted(job.variables[name])}" for name in values if job.typed and name in job.variables]

@@ -8,11 +8,13 @@ from typing import Any, get_args
 
 from dstui.common import toml
 from dstui.common.causes import CAUSE_IDS, CONFIDENCES, Effect
-from dstui.common.clues import PLACEHOLDER, Counts, Role, Signature, SignatureFix, Source
+from dstui.common.clues import Counts, Role, Signature, SignatureFix, Source, groups_named_in
 from dstui.common.errors import InputError, reason
 
 Table = dict[str, Any]
 _SHORTEST_LITERAL = 3
+_QUOTED = re.compile(r"""\\\S+|'[^']*'|"(?:\\.|[^"\\])*\"""")
+_NESTING = re.compile(r"""\$[(\[{']|\(\(|\[\[|<<|[`\n]""")
 _KEYS = {field.name for field in fields(Signature)} - {"own"}
 _FIX_KEYS = {field.name for field in fields(SignatureFix)}
 _LISTS = ("literal", "examples", "counter_examples", "yields_to")
@@ -37,10 +39,10 @@ def check_regex(signature: Signature) -> None:
         groups = re.compile(signature.regex or "").groupindex
         for _, frames in signature.only_from:
             re.compile(frames)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ValueError(f"signature {signature.id}: its regex is wrong: {error}") from error
     texts = [signature.headline or "", *(text for fix in signature.fixes for text in fix.texts)]
-    for name in PLACEHOLDER.findall(" ".join(texts)):
+    for name in groups_named_in(*texts):
         if name not in groups:
             raise ValueError(f"signature {signature.id}: its regex has no group for {{{name}}}")
 
@@ -101,8 +103,10 @@ def _fix(entry: Table, name: str) -> SignatureFix:
 
 def _check_fix(fix: SignatureFix, name: str) -> None:
     _check_choice("effect", fix.effect, get_args(Effect), name)
-    if fix.command and not _quotes_no_placeholder(fix.command):
-        raise ValueError(f"{name}: dstui quotes a group's text for the shell, so it must not stand in quotes")
+    if fix.command and not _keeps_values_quoted(fix.command):
+        raise ValueError(
+            f"{name}: a group must not stand in quotes, or in a command with $( ), ` `, << or several lines"
+        )
     if sum(map(bool, (fix.command, fix.variables, fix.options or fix.config))) > 1:
         raise ValueError(f"{name}: give either a command, or variables, or options and config")
     for variable, value in fix.variables:
@@ -117,10 +121,11 @@ def _check_names(fix: SignatureFix, name: str) -> None:
             raise ValueError(f"{name}: the option {option} must be written as on the command line, with its dashes")
 
 
-def _quotes_no_placeholder(command: str) -> bool:
-    """Inside quotes, the job's text would get out of its own."""
-    quoted_parts = re.findall(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`""", command)
-    return not any(PLACEHOLDER.search(part) for part in quoted_parts)
+def _keeps_values_quoted(command: str) -> bool:
+    """In quotes, in a substitution or in arithmetic, the job's text would get out of its own quotes."""
+    if not groups_named_in(command):
+        return True
+    return not _NESTING.search(command) and not groups_named_in(*_QUOTED.findall(command))
 
 
 def _pairs(key: str, table: Any, name: str, kinds: Any) -> tuple[tuple[str, Any], ...]:

@@ -18,7 +18,7 @@ from dstui.records.recording import Recording
 _MOST_TRACEBACKS = 50  # whose paths may show the framework
 
 
-def read_job(launch: Launch, host: HostEvidence, log_folders: Sequence[str], fix_folder: str) -> JobConfig:
+def read_job(launch: Launch, host: HostEvidence, log_folders: Sequence[str], fix_folder: str | None) -> JobConfig:
     """Without a recording, the job's files are looked for in `log_folders`."""
     recording, stated = host.recording, _stated(launch)
     command = command_of(launch, recording, host.runner)

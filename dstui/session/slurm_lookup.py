@@ -24,7 +24,8 @@ class SlurmLookup:
 
     def update(self, verdict: Verdict, home: HostSession) -> bool:
         """It returns whether Slurm has said something new."""
-        if (self._questions and not self.is_due) or not leaves_room_for_slurm(verdict):
+        is_first = not self._questions and leaves_room_for_slurm(verdict)
+        if not is_first and not self.is_due:
             return False
         before = self.account
         self.account = _ask(home, verdict) or before

@@ -30,6 +30,8 @@ def gauges_of(
             gpu.used,
             gpu.total,
             detail=_why_no_memory(gpu) if gpu.used is None else _gpu_detail(gpu),
+            is_gpu=True,
+            has_trouble=gpu.used is not None and bool(gpu.throttles or gpu.ecc_errors or gpu.xids),
             blamed=str(gpu.index) in blamed_gpus,
             others=_used_by_others(gpu, sample, recording),
         )

@@ -48,7 +48,9 @@ def _gauges(host: Host) -> _Gauges:
         held = host.ending.reading(kind.name) if host.ending else None
         if usage := held or sample.usage(kind.name):
             gauges[kind.name] = Gauge(kind.name, usage.peak, usage.total)
-    gpus = [Gauge(f"GPU {gpu.index}", gpu.used, gpu.total) for gpu in sample.gpus if gpu.used and gpu.total]
+    gpus = [
+        Gauge(f"GPU {gpu.index}", gpu.used, gpu.total, is_gpu=True) for gpu in sample.gpus if gpu.used and gpu.total
+    ]
     if gpus:
         gauges["gpu"] = max(gpus, key=lambda gauge: gauge.fraction)
     return gauges

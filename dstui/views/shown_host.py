@@ -37,7 +37,7 @@ def shown_host(session: Session, at: float | None) -> ShownHost:
         gauges, notes = gauges_of(recording, sample, failure, session.diagnose().cause, at)
     else:  # the rows stay, so that the screen does not jump
         latest = gauges_of(recording, recording.samples[-1], None, None, None)[0]
-        gauges, notes = [Gauge(gauge.label, detail="not recorded then") for gauge in latest], []
+        gauges, notes = [Gauge(gauge.label, detail="not recorded then", is_gpu=gauge.is_gpu) for gauge in latest], []
     return ShownHost(gauges, notes, _title(session, recording, failure, sample, at), ranks)
 
 

@@ -22,6 +22,8 @@ class Gauge:
     failure_at: int | None = None  # an index into `history`
     detail: str = ""  # or why there is no reading
     blamed: bool = False
+    is_gpu: bool = False
+    has_trouble: bool = False  # the detail names a throttle or a fault
     others: int = 0  # of `used`, what is known not to be this job's
     cursor_at: int | None = None
 

@@ -187,3 +187,17 @@ def test_a_launch_command_is_one_nodes_and_is_not_offered_for_a_rerun(lab):
     first.lose_peer()
     fixes = verdict(lab).fixes
     assert not any(fix.rerun for fix in fixes) and "This is node-1's command" in fixes[0].detail
+
+
+def test_slurm_is_asked_until_it_has_the_jobs_end(lab, monkeypatch):
+    job = Simulation(lab.run_dir, 2).train(20)
+    job.events.write(Context(BEGAN, {"SLURM_JOB_ID": "7"}))
+    job.end(0, status=-9)
+    answers = [Accounted(BEGAN, "7", "OUT_OF_MEMORY", BEGAN, ended) for ended in (None, job.time)]
+    monkeypatch.setattr("dstui.probes.slurm.account_of", lambda *_: answers.pop(0))
+    monkeypatch.setattr("dstui.session.slurm_lookup._PAUSE", 0)
+    session = opened(lab)
+    for _ in range(4):
+        assert session.diagnose().confidence == "certain"
+        session.poll()
+    assert session.slurm.account.ended == job.time

@@ -102,9 +102,9 @@ def test_under_gvisor_whose_proc_shows_0_for_every_process(lab, order, status, r
         pytest.skip("needs gVisor's runsc, and root")
     lab.order(1, f"time.sleep(2); {order}")
     lab.order(0, f"time.sleep({200 if status else 2}); sys.exit(0)")
-    job = shlex.join([DSTUI, "--run-dir", "/tmp/run", "--", *small_job()])
-    script = f"{job} > /dev/null 2>&1; echo status=$?; {DSTUI} diagnose /tmp/run --json | tr -d ' \\n'"
-    inside = f"mkdir /tmp/work && cd /tmp/work && echo {shlex.quote(lab.read('do-1'))} > do-1"
+    job = shlex.join([DSTUI, "--run-dir", "run", "--", *small_job()])
+    script = f"{job} > /dev/null 2>&1; echo status=$?; {DSTUI} diagnose run --json | tr -d ' \\n'"
+    inside = f"cd $(mktemp -d) && echo {shlex.quote(lab.read('do-1'))} > do-1"
     inside += f" && echo {shlex.quote(lab.read('do-0'))} > do-0 && {script}"
     said = subprocess.run([*sandbox, *sh(inside)], cwd="/", capture_output=True, text=True, timeout=200).stdout
     assert f"status={status}\n" in said

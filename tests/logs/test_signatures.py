@@ -36,3 +36,9 @@ def test_the_code_and_the_page_of_causes_know_the_same_causes():
     assert re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE) == list(CAUSE_IDS)
     assert set(CAUSES) == set(CAUSE_IDS)
     assert {signature.cause for signature in SIGNATURES} - {None} == set(CAUSE_IDS) - {"unknown"}
+
+
+def test_an_ids_spelling_says_nothing_about_where_its_line_comes_from():
+    raised = "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 9, Hardware limit: 8."
+    found = diagnosis_of({"a.log": traceback(raised) + kills(1), "b.log": "hello\n"})
+    assert (found.cause, found.confidence) == ("cuda_kernel_error", "certain")

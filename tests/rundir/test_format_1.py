@@ -38,6 +38,14 @@ def test_an_old_run_can_be_reported(lab, name):
     assert VERDICTS[name]["summary"] in done.stdout.replace("\\", "")
 
 
+def without_later_fields(new, old):
+    if isinstance(old, dict):
+        return {key: without_later_fields(new[key], value) for key, value in old.items()}
+    if isinstance(old, list):
+        return [without_later_fields(*pair) for pair in zip(new, old, strict=True)]
+    return new
+
+
 @pytest.mark.parametrize("name", VERDICTS)
 def test_every_old_line_decodes_with_all_its_fields(name):
     lines = [line for path in (RUNS / name).rglob("*.jsonl") for line in path.read_bytes().splitlines()]
@@ -45,7 +53,7 @@ def test_every_old_line_decodes_with_all_its_fields(name):
     for line in lines:
         event = codec.decode(line)
         assert event is not None, line
-        assert json.loads(codec.encode(event)) == json.loads(line)
+        assert without_later_fields(json.loads(codec.encode(event)), json.loads(line)) == json.loads(line)
 
 
 def test_the_stored_names_only_grow():

@@ -2,10 +2,12 @@
 
 from datetime import datetime, timedelta
 
+from dstui.diagnose.choose.on_host import host_verdict
 from dstui.diagnose.evidence import Evidence, HostEvidence
 from dstui.diagnose.pipeline import diagnose
 from dstui.logs import catalog
 from dstui.logs.log_parser import LogParser
+from dstui.session.job_reading import read_job
 
 NOON = datetime(2025, 3, 1, 12)
 LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.0.0.2]:4100"
@@ -75,4 +77,6 @@ def parse(data, name="train.log"):
 def diagnosis_of(logs):
     """Of one text, or of a dict of names and texts."""
     named = logs if isinstance(logs, dict) else {"train.log": logs}
-    return diagnose(Evidence((HostEvidence(tuple(parse(text, name) for name, text in named.items())),)))
+    host = HostEvidence(tuple(parse(text, name) for name, text in named.items()))
+    job = read_job(host_verdict(host).launch, host, log_folders=(), fix_folder=None)
+    return diagnose(Evidence((host,), job=job))

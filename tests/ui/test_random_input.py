@@ -209,7 +209,7 @@ async def test_only_a_y_after_the_question_confirms_and_only_once(watch, state, 
         await shows(app, question)
         send(app, "\x1b[200~y\x1b[201~easy")
         await handled(app)
-        assert question in text_of(app)
+        await shows(app, question)
         send(app, "n")
         await shows(app, without=[question])
         assert app.acts == []

@@ -7,12 +7,14 @@ from dstui.diagnose.causes.explanation import Explanation
 from dstui.records.diagnosis import Alternative, Fix
 
 _RESUME = "Resume from the last checkpoint."
+_SLURMS_PROGRAMS = re.compile(r"\b(?:slurm\w*|srun|sbatch):")
 
 
 def scheduler_kill(context: Context) -> Explanation:
     reason, job = context.field("reason") or "", context.number("job")
     error = context.error
-    is_slurm = bool(error and error.signature and error.signature.source == "slurm")
+    assert error and error.signature
+    is_slurm = error.signature.source == "slurm" or bool(_SLURMS_PROGRAMS.search(error.at.text))
     headline, fix = headline_and_fix(reason, job, is_slurm)
     crash = Alternative("peer_lost", "Slurm also cancels a step when a task on another node has failed.")
     return context.stated(headline, [fix], crash)

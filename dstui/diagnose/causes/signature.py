@@ -1,9 +1,11 @@
 """A signature can bring its own headline, fixes and advice. This module fills in their values."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
 
 from dstui.common import words
-from dstui.common.clues import PLACEHOLDER, Error, Signature, SignatureFix
+from dstui.common.clues import PLACEHOLDER, Error, Signature, SignatureFix, groups_named_in
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.fixes.change import changed, with_variables
@@ -13,6 +15,7 @@ from dstui.job.edits import with_config_values, with_option
 from dstui.records.diagnosis import Fix
 
 _LONGEST_VALUE = 200  # characters of a job's text in a sentence
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,17})?(?:e-?[0-9]{1,2})?")
 Fields = dict[str, str]
 
 
@@ -45,7 +48,7 @@ def _advice_yields(signature: Signature, explanation: Explanation) -> bool:
 
 def _has_values(texts: Sequence[str], error: Error) -> bool:
     """A group of the regex may be optional."""
-    return all(name in error.fields for text in texts for name in PLACEHOLDER.findall(text))
+    return all(name in error.fields for name in groups_named_in(*texts))
 
 
 def _fix(template: SignatureFix, fields: Fields, job: JobConfig) -> Fix:
@@ -60,10 +63,10 @@ def _fix(template: SignatureFix, fields: Fields, job: JobConfig) -> Fix:
 
 def _with_settings(fix: Fix, template: SignatureFix, fields: Fields, job: JobConfig) -> Fix:
     options = {flag: _filled_value(value, fields) for flag, value in template.options}
-    config = {key: _filled_value(value, fields) for key, value in template.config}
+    config = {key: _config_value(value, fields) for key, value in template.config}
     if options and not job.command:  # a pasted error shows no command to edit
         diff = [f"+ {flag}" if value is True else f"+ {flag} {value}" for flag, value in options.items()]
-        diff += [f"+ {key}: {value}" for key, value in config.items()]
+        diff += [f"+ {key}: {json.dumps(value)}" for key, value in config.items()]
         return Fix(fix.title, fix.detail, effect=fix.effect, diff=tuple(diff))
     edited = with_config_values(job, config)
     for flag, value in options.items():
@@ -75,9 +78,15 @@ def _filled_value(value: object, fields: Fields) -> object:
     return _filled(value, fields) if isinstance(value, str) else value
 
 
+def _config_value(value: object, fields: Fields) -> object:
+    """A group that has matched a number gives a number."""
+    filled = _filled_value(value, fields)
+    return json.loads(str(filled)) if filled != value and _NUMBER.fullmatch(str(filled)) else filled
+
+
 def _in_words(text: str, fields: Fields) -> str:
     return _filled(text, fields, lambda value: words.shortened(value, _LONGEST_VALUE))
 
 
 def _filled(text: str, fields: Fields, shown: Callable[[str], str] = str) -> str:
-    return PLACEHOLDER.sub(lambda found: shown(fields[found[1]]), text)
+    return PLACEHOLDER.sub(lambda found: found["text"] or shown(fields[found["group"]]), text)

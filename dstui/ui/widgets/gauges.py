@@ -66,7 +66,7 @@ class GaugesPane(Canvas):
 
 
 def gpus_among(gauges: Sequence[Gauge]) -> list[Gauge]:
-    return [gauge for gauge in gauges if gauge.label.startswith("GPU ")]
+    return [gauge for gauge in gauges if gauge.is_gpu]
 
 
 def _urgency(gpu: Gauge) -> tuple[int, float]:
@@ -87,7 +87,7 @@ def _rows(gauges: Sequence[Gauge], width: int) -> list[Content]:
 
 
 def _row(gauge: Gauge, width: int, detail_width: int) -> Content:
-    label_width = _LABEL - 3 if width <= 40 and gauge.label.startswith("GPU") else _LABEL
+    label_width = _LABEL - 3 if width <= 40 and gauge.is_gpu else _LABEL
     label = _label(gauge, label_width)
     if gauge.used is None or not gauge.total:
         return Content.assemble(label, (f" {one_line(gauge.detail)}", "dim"))
@@ -119,7 +119,7 @@ def _history_and_detail(gauge: Gauge, peak: str, room: int, detail_width: int) -
     after_chart: list[Part] = []
     if detail_width and room >= _LEAST_CHART + detail_width:
         room -= detail_width
-        after_chart.append((f" {one_line(gauge.detail)}", "$warning" if "!" in gauge.detail else ""))
+        after_chart.append((f" {one_line(gauge.detail)}", "$warning" if gauge.has_trouble else ""))
     if room >= _LEAST_CHART + _PEAK:
         room -= _PEAK
         after_chart.insert(0, (f" peak {peak}".ljust(_PEAK), "dim"))
