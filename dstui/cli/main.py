@@ -1,5 +1,6 @@
 """This is the entry point. Commands are imported when they are chosen, so `diagnose` never loads the screen."""
 
+import atexit
 import gc
 import sys
 from argparse import Namespace
@@ -12,6 +13,7 @@ from dstui.common.errors import InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # start-up makes many objects and no garbage
+    atexit.register(gc.freeze)  # and collecting them at the exit would take longer than a small diagnosis
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:

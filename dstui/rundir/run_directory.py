@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import re
-import socket
 import tempfile
 import time
 import zlib
@@ -254,7 +253,7 @@ def _attempt_numbers(host: Path) -> list[int]:
 
 
 def host_name() -> str:
-    return _safe(socket.gethostname())
+    return _safe(os.uname().nodename)
 
 
 def _safe(host: str) -> str:
