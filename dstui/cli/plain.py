@@ -12,7 +12,7 @@ from dstui.cli.output import say
 from dstui.cli.passthrough import Passthrough
 from dstui.cli.signals import reap_orphans
 from dstui.common import words
-from dstui.control.reviver import Reviver, resume_watcher
+from dstui.control.reviver import Reviver, revive_watcher
 from dstui.diagnose.causes.standstill import sentence
 from dstui.diagnose.incidents.stacks import compare
 from dstui.files.discovery import find_logs
@@ -181,7 +181,7 @@ def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attemp
         if leave.is_set() and not stay:
             break
         reap_orphans()
-        resume_watcher(attempt, recording)
+        revive_watcher(attempt, recording)
         time.sleep(0.05)
         reader.poll()
     else:

@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from dstui.cluster.messages import Inbox, send
 from dstui.common.errors import InputError
-from dstui.control.reviver import resume
+from dstui.control.reviver import revive_recorder
 from dstui.control.start import start_watching
 from dstui.control.stop import stop_job
 from dstui.probes import clock, procfs, roles
@@ -93,7 +93,7 @@ class Agent:
             return
         if recording and liveness(recording).job:
             self._search_due = time.monotonic() + 2
-            resume(self._attempt, recording)
+            revive_recorder(self._attempt, recording)
         elif launcher := _find_launcher(self._wanted_launcher["words"], self._wanted_launcher["since"]):
             start_watching(self._attempt, procfs.link(f"/proc/{launcher.pid}/cwd") or "/", [], launcher)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dstui.common import words
 from dstui.common.errors import InputError
-from dstui.control.reviver import resume_watcher
+from dstui.control.reviver import revive_watcher
 from dstui.control.stop import GRACE, stop_job, what_would_stop
 from dstui.probes.stacks import take_stacks
 from dstui.records.watch import LOST, Stack
@@ -61,7 +61,7 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = Fa
     session.poll(seconds=0)
     others = _to_stop(session, whole_run)
     if session.watch.spread and session.recording:
-        resume_watcher(attempt, session.recording)  # it holds the links
+        revive_watcher(attempt, session.recording)  # it holds the links
     requested = _attempts_of(others)
     _request_stop(requested, grace)  # they hear it first, or their ranks would fail for the loss of this host's
     count = 0 if session.home in others else stop_job(attempt, grace)

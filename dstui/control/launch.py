@@ -17,6 +17,7 @@ from dstui.records.events import ProcessId
 from dstui.records.recording import Recording
 from dstui.records.watch import Follows, Retried, Retrying, WatchOptions
 from dstui.rundir.event_file import append_event
+from dstui.rundir.lineage import name_in_run
 from dstui.rundir.liveness import is_local, is_watched
 from dstui.rundir.moves import wait_for_move
 from dstui.rundir.run_directory import Attempt, new_attempt_in
@@ -60,7 +61,7 @@ def rerun(
     try:
         attempt = unmarked(new_attempt_in(old.folder.parent))
         story = f"Attempt {old.number} failed ({session.diagnose().cause}), and was run again: {fix.title}."
-        append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story)))
+        append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story), name_in_run(old)))
         append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
         cwd = fix.rerun.directory or started.cwd
         job = JobStart(recording.job_id, tuple(fix.rerun.argv), cwd, environment, started.ignored_signals, stdin)

@@ -28,7 +28,7 @@ _LONGEST_PAUSE = 30
 _PAUSE_PER_SEARCH_TIME = 20  # the search for a log's writers reads all of /proc, which can be slow
 
 
-def resume(attempt: Attempt, recording: Recording) -> None:
+def revive_recorder(attempt: Attempt, recording: Recording) -> None:
     """It starts another recorder if the last one has died before its job."""
     if not is_local(recording):
         return
@@ -40,7 +40,7 @@ def resume(attempt: Attempt, recording: Recording) -> None:
             start_watching(attempt, recording.started.cwd, recording.started.watched)
 
 
-def resume_watcher(attempt: Attempt, recording: Recording) -> None:
+def revive_watcher(attempt: Attempt, recording: Recording) -> None:
     if not is_local(recording):
         return
     watch = read_watch(attempt.watch)
@@ -86,9 +86,9 @@ class Reviver:
         if began < self._due:
             return attempt
         if attempt and recording and liveness(recording).job:
-            resume(attempt, recording)
+            revive_recorder(attempt, recording)
             self._write_options(attempt, recording)
-            resume_watcher(attempt, recording)
+            revive_watcher(attempt, recording)
         elif self._paths:
             before = attempt
             attempt = self._attach(attempt, recording, logs)

@@ -61,6 +61,9 @@ class Follows(Event):
     """This attempt is a rerun. There is a sentence for each earlier one."""
 
     earlier: tuple[str, ...]
+    previous: str | None = None  # the attempt before it, as HOST/NUMBER
+    checkpoint: str | None = None  # the one that it is to go on from
+    step: int | None = None  # that checkpoint's
 
 
 @frozen
@@ -198,7 +201,7 @@ class Watch:
 
     watching: Watching | None = None
     checks: list[Checked] = field(default_factory=list)
-    earlier: tuple[str, ...] = ()
+    follows: Follows | None = None
     retrying: Retrying | None = None
     retried: Retried | None = None
     declined: str | None = None
@@ -215,6 +218,10 @@ class Watch:
     spread: Spread | None = None
     links: dict[str, tuple[Linked, ...]] = field(default_factory=dict)  # the latest states of each host
     account: Accounted | None = None
+
+    @property
+    def earlier(self) -> tuple[str, ...]:
+        return self.follows.earlier if self.follows else ()
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Hung | Moved | Warned | Cleared | CheckpointSeen):
@@ -243,7 +250,7 @@ class Watch:
             case Checked():
                 self.checks.append(event)
             case Follows():
-                self.earlier = event.earlier
+                self.follows = event
             case Retrying():
                 self.retrying = event
             case Retried():

@@ -9,7 +9,7 @@ from dstui.cluster.links import Links
 from dstui.common.clues import Saving
 from dstui.common.errors import InputError
 from dstui.control.everywhere import stacks_everywhere, stop_everywhere
-from dstui.control.reviver import resume
+from dstui.control.reviver import revive_recorder
 from dstui.control.status_backup import StatusBackup
 from dstui.diagnose.verdict import Verdict
 from dstui.logs.progress_tracker import ProgressTracker
@@ -157,7 +157,7 @@ class Watcher:
 
     def _diagnose(self, now: float) -> None:
         session = self._session
-        resume(self._attempt, self._recording)
+        revive_recorder(self._attempt, self._recording)
         verdict = session.verdict()
         self._look_at_checkpoints(verdict)
         self._act_on_news(verdict)
