@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import field
+from functools import cached_property
 from typing import Literal
 
 from dstui.common.frozen import frozen
@@ -11,6 +12,7 @@ from dstui.job.documents import Document
 from dstui.job.echoes import echoed
 from dstui.job.framework import Framework, SharedFlags, is_true
 from dstui.job.models import Model
+from dstui.job.resuming import Resuming
 from dstui.job.script import Script
 from dstui.job.traced import Strategy as Strategy
 from dstui.job.traced import Traced
@@ -65,6 +67,8 @@ class JobConfig:
     world_size: int | None = None
     local_size: int | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
+    directory: str | None = None  # where its relative paths start
+    wrappers: Mapping[str, str] = field(default_factory=dict, repr=False)  # the texts of the shell scripts around it
     fix_folder: str | None = None  # where a changed file can be written
     problems: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)  # of torch, DeepSpeed and the frameworks, where known
@@ -140,6 +144,15 @@ class JobConfig:
     def resume_folder(self) -> str | None:
         """This is the checkpoint that the command line asks to go on from."""
         return self._on_command_line(self.shared_flags.resume_folder)
+
+    @cached_property
+    def resuming(self) -> Resuming:
+        return self.framework.resuming(self) if self.command else Resuming()
+
+    @property
+    def save_interval(self) -> int | None:
+        """This is the number of steps from one save to the next, where the settings show it."""
+        return self.framework.save_interval(self)
 
     @property
     def output_folder(self) -> str | None:

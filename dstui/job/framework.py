@@ -19,11 +19,13 @@ from dstui.job.documents import Document, read_document
 from dstui.job.levers import Lever, LeverName
 from dstui.job.models import Model
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Resuming
 from dstui.job.script import Script
 from dstui.records.diagnosis import Fix
 
 if TYPE_CHECKING:
     from dstui.job.config import JobConfig, Precision, Strategy, Version, Zero
+    from dstui.job.script_loads import Loader
 
 NumberName = Literal[
     "epoch", "learning_rate", "gradient_norm", "loss_scale", "samples_per_second", "milliseconds_per_step"
@@ -419,10 +421,18 @@ class Framework:
     saved_step_patterns: tuple[str, ...] = ()  # the words before the step in those lines
     checkpoint_name_patterns: tuple[str, ...] = ()  # of a file or a folder; each may have the group `step`
 
+    pointer_names: tuple[str, ...] = ()  # of the files that name its newest checkpoint, beside DeepSpeed's
+
     @staticmethod
-    def resumes_by_itself(job: JobConfig) -> bool:
-        """It returns True if the same command goes on from the latest checkpoint, and so overwrites none."""
-        return False
+    def loaders(job: JobConfig) -> tuple[Loader, ...]:
+        """These are its functions that load a checkpoint, which any script may call."""
+        return ()
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        return Resuming()
+
+    def save_interval(self, job: JobConfig) -> int | None:
+        return job.count(self.save_interval_flag)
 
     # What the doctor asks before the start.
 

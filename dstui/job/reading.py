@@ -26,6 +26,7 @@ from dstui.job.script import read_script
 _KNOWN_KEY = re.compile(
     "batch|zero_opt|[fb][pf]16|deepspeed|finetuning|optimizer|accumulation|num_processes|output_dir|^train(?:er|ing|_dataloader)?$"
 )
+_SHELL_SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
 _PRESET = re.compile(r"(?:default-)?zero\d\w*")  # a trainer's name for a config of its own
 
 
@@ -34,6 +35,7 @@ def read_config(
 ) -> JobConfig:
     """`job` holds what the command and the log say. `logged_on` tells old versions of a framework from new ones."""
     job = replace(job, shared_flags=frameworks.shared_flags())
+    job = replace(job, directory=next(iter(files.folders), None), wrappers=job.wrappers or wrappers_of(job, files))
     problems: list[str] = []
     if job.command and job.command.script:
         script = read_script(_source(job.command, files) or "")
@@ -49,6 +51,13 @@ def read_config(
     elif kind := frameworks.shown_by(traceback_paths):
         job = replace(job, framework=in_words_only(kind))
     return replace(job, model=_model(job, files), problems=tuple(problems))
+
+
+def wrappers_of(job: JobConfig, files: Files) -> dict[str, str]:
+    names = [word for word in job.typed or () if word.endswith(_SHELL_SCRIPTS)]
+    if job.command and job.command.written_in:
+        names.append(job.command.written_in)
+    return {name: text for name in names if (text := files.optional_text(name))}
 
 
 def versions_in(installation: Installation | None) -> dict[str, str]:

@@ -40,6 +40,17 @@ class Rerun:
     leaves_out: str | None = None  # the wrapper that built the command, and would not run
 
 
+@frozen
+class View:
+    """A view is a new folder with links to the entries of another, and a corrected copy of one file among them."""
+
+    folder: str
+    source: str
+    file: str
+    key: str | None  # in that JSON file; None where the value is the file's whole text
+    value: int | str
+
+
 NOTHING: Final = "none"
 SPEED: Final = "speed"
 RESULT: Final = "result"
@@ -57,6 +68,8 @@ class Fix:
     rerun: Rerun | None = None
     unattended: bool = False  # it keeps the model, the data and the global batch
     doubt: str | None = None  # why dstui could not make the change in the command
+    views: tuple[View, ...] = ()  # the folders that the command names in place of a checkpoint
+    alone: "Fix | None" = None  # the same fix without going on from a checkpoint, where this one does
 
 
 @frozen

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dstui.common.clues import Error, PrintedConfig, Stated
 from dstui.common.errors import InputError
@@ -14,7 +15,7 @@ from dstui.job.config import JobConfig
 from dstui.job.documents import Document, read_document
 from dstui.job.files import ANYWHERE, COPIES, NEAR, Files
 from dstui.job.installed import Installation, installation_of
-from dstui.job.reading import read_config, versions_in
+from dstui.job.reading import read_config, versions_in, wrappers_of
 from dstui.job.traced import traced_in
 from dstui.logs.versions import printed_versions
 from dstui.records.recording import Recording
@@ -40,6 +41,8 @@ def read_job(launch: Launch, host: HostEvidence, log_folders: Sequence[str], fix
         versions=_versions(launch, recording, paths),
     )
     files = _recorded_files(launch, command, recording) if recording else Files(log_folders, reach=NEAR)
+    if recording:  # a wrapper may change the folder
+        job = replace(job, wrappers=wrappers_of(job, replace(files, folders=[recording.started.cwd, *files.folders])))
     return read_config(job, files, paths, launch.stamps[0].date() if launch.stamps else None)
 
 

@@ -12,6 +12,7 @@ from dstui.diagnose.describe.diagnosis import describe
 from dstui.diagnose.evidence import Evidence, HostEvidence
 from dstui.diagnose.pipeline import decide
 from dstui.diagnose.verdict import Host, HostVerdict, Verdict
+from dstui.fixes.resume import knows_how
 from dstui.job.config import JobConfig
 from dstui.logs import known_errors
 from dstui.logs.progress_tracker import ProgressTracker
@@ -225,6 +226,9 @@ class Session:
         if not reading_notes:
             self._known.diagnosis = diagnosis
         return diagnosis
+
+    def knows_how_to_resume(self) -> bool:
+        return knows_how(self.job())
 
     def _forget(self) -> None:
         self._known = _Known()

@@ -31,10 +31,10 @@ def for_every_host(fix: Fix, verdict: Verdict) -> Fix:
 
 
 def without_its_files(fix: Fix, problem: str) -> Fix:
-    if not fix.files:
+    if not fix.files and not fix.views:
         return fix
     detail = f"{fix.detail} The changed file could not be written ({problem}): make the change yourself."
-    return replace(fix, detail=detail, command=None, rerun=None, files=())
+    return replace(fix, detail=detail, command=None, rerun=None, files=(), views=())
 
 
 def _spread(verdict: Verdict) -> Spread | None:

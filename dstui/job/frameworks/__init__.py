@@ -100,7 +100,10 @@ def describing_model(job: JobConfig) -> type[Framework] | None:
 
 
 def resumes_by_itself(job: JobConfig) -> bool:
-    return any(framework.resumes_by_itself(job) for framework in FRAMEWORKS)
+    """The same command goes on from where its own saves point, with any micro batch, and so overwrites none."""
+    resuming = Megatron().resuming(job) if job.given(Megatron.output_flag) else job.resuming
+    way, pick = resuming.way, resuming.pick
+    return bool(way and way.keeps_place and pick and pick.how == "pointer" and pick.path == job.output_folder)
 
 
 def is_pipeline_step(log_name: str, tails_of_recent_logs: Sequence[bytes]) -> bool:

@@ -14,8 +14,10 @@ from dstui.job.frameworks.trainer import Trainer
 from dstui.job.given_values import entries_of, inputs_of, subcommand_of, texts_in, values_of
 from dstui.job.layouts import accelerates_layout, torchruns_layout
 from dstui.job.levers import BITSANDBYTES, FLASH, NONE, Lever, LeverName
+from dstui.job.resuming import Resuming
 
 _REFUSES_DEEPSPEED = "muon|polora|q_galore|flash_"  # in the name of an optimizer
+_KEPT_CHECKPOINTS = 4
 _OWN_LAUNCHER_OPTIONS = ("--num_processes", "--main_process_port")  # the others follow a bare --
 
 
@@ -148,6 +150,17 @@ class Axolotl(Trainer):
         if self._launcher(job) == "python":
             return replace(job, command=job.command.with_flag("--launcher", "torchrun"))
         return self.with_launcher_option(job, "--use_deepspeed") if self.runs_accelerate(job) else job
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """Words after a bare -- go to the launcher."""
+        ends_in_own_words = job.command and "--" not in job.command.script
+        form = "--resume-from-checkpoint {value}" if subcommand_of(job) else "{flag}={value}"
+        is_automatic = job.is_on("--auto_resume_from_checkpoints")
+        found = self.resuming_by_flag(job, is_automatic, override_form=form if ends_in_own_words else None)
+        return replace(found, keeps=found.keeps or _KEPT_CHECKPOINTS)
+
+    def save_interval(self, job: JobConfig) -> int | None:
+        return job.count("--save_steps")
 
     def parser(self, job: JobConfig, packages: Packages) -> Parser | None:
         """It drops a key that it does not know, and hands such a flag to its launcher."""

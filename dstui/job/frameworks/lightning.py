@@ -11,12 +11,16 @@ from dstui.job.edits import with_option
 from dstui.job.framework import Framework, Hints, Layout, Remedy, TextOf
 from dstui.job.frameworks.own_script import OwnScript
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way, named, path_in
+from dstui.job.script_loads import Loader, script_resuming
 from dstui.records.diagnosis import SPEED, Fix
 
 _IMPORT = r"(?m)^\s*(?:import|from) (?:pytorch_)?lightning\b"
 _STRATEGY = "--trainer.strategy"
 _ACCUMULATION = "--trainer.accumulate_grad_batches"
 _SECTIONS = ("data", "data.init_args", "model", "model.init_args")  # where a class's arguments stand
+# Its bar counts the batches of an epoch, which go on but are no steps.
+_FIT = Loader("fit", ("ckpt_path",), -1, "[Tt]rainer", newest=("last",), newest_names="last*", trains=True)
 _OFFLOAD_ADVICE = "configure_optimizers must then return DeepSpeedCPUAdam."
 
 
@@ -66,6 +70,14 @@ class Lightning(OwnScript):
     def adapt(self, hints: Hints) -> None:
         super().adapt(hints)
         self.has_deepspeed = self.config_flag is not None or bool(self.stage_flags)
+
+    @staticmethod
+    def loaders(job: JobConfig) -> tuple[Loader, ...]:
+        """Before version 2, the Trainer itself could be given the checkpoint."""
+        is_used = job.script.mentions("lightning") and not job.script.mentions(
+            "resume_from_checkpoint=", "from_argparse_args"
+        )
+        return (_FIT,) if is_used else ()
 
     def output_folder(self, job: JobConfig) -> str | None:
         """This is the default logger's, for a script that names no other."""
@@ -143,6 +155,14 @@ class LightningCli(Framework):
     def output_folder(self, job: JobConfig) -> str | None:
         named = job.given("--trainer.logger.init_args.save_dir") or job.given("--trainer.default_root_dir")
         return named or ("lightning_logs" if self.defaults else None)
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """Without the subcommand, the script calls `fit` itself."""
+        if not job.command or "fit" not in job.command.flags.words:
+            return script_resuming(job, [_FIT]) or Resuming()
+        path = job.given("--ckpt_path")
+        pick = Pick("newest", names=_FIT.newest_names) if path == "last" else named(None if path == "null" else path)
+        return Resuming(Way(path_in("--ckpt_path")), pick=pick, overwrites=False)
 
     def starts_ranks(self, job: JobConfig) -> bool:
         return job.command is not None

@@ -25,6 +25,7 @@ from dstui.job.framework import Hints, Refusal, SharedFlags
 from dstui.job.frameworks.trainer import LAUNCH_VARIABLES, Trainer
 from dstui.job.given_values import inputs_of, plain_json, subcommand_of, values_of
 from dstui.job.levers import BITSANDBYTES, FLASH, LIGER, Lever, LeverName
+from dstui.job.resuming import Resuming
 from dstui.records.diagnosis import SPEED, Fix
 
 _AS_MODULE = ("llamafactory.cli", ("train",))
@@ -130,6 +131,19 @@ class LlamaFactory(Trainer):
         if not job.command or not self.starts_ranks(job) or not self.is_one_process(job):
             return super().with_deepspeed(job)
         return replace(job, command=job.command.with_variables({"FORCE_TORCHRUN": "1", "NPROC_PER_NODE": "1"}))
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        stage = job.given("--stage")
+        if stage == "ppo" or (stage == "rm" and job.option("--finetuning_type") != "lora"):
+            return Resuming(why_not=f"LLaMA-Factory cannot resume its stage {stage} with these settings")
+        return self.resuming_by_flag(
+            job,
+            is_automatic=not job.is_on("--overwrite_output_dir"),
+            assurance="certain" if _is_usual_training(job) and stage != "rm" else "possible",
+            # With it, the job would delete its trainer_log.jsonl.
+            fixed=(("--overwrite_output_dir", False),) if job.is_on("--overwrite_output_dir") else (),
+            override_form="{key}={value}" if job.arguments else "{flag} {value}",
+        )
 
     def parser(self, job: JobConfig, packages: Packages) -> Parser | None:
         if not _is_usual_training(job):

@@ -9,6 +9,7 @@ from dstui.job.framework import STATED_NUMBER, Framework, Hints, NumberName, Rem
 from dstui.job.levers import NONE, Lever, LeverName
 from dstui.job.models import Model, model_of
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import LATEST, Part, Pick, Resuming, Way
 from dstui.records.diagnosis import SPEED, Fix
 
 # These are the keys of a config.json, and the flags that stand for them.
@@ -19,6 +20,8 @@ _SHAPE_FLAGS = {
     "num_heads": "--num-attention-heads",
     "num_key_value_heads": "--num-key-value-heads",
 }
+_TRACKER = "latest_checkpointed_iteration.txt"
+_WEIGHTS_ALONE = ("--finetune", "--no-load-optim", "--no-load-rng", "--no-load-lr-state", "--reset-iteration")
 _USUAL_VOCABULARY = 50_304
 
 
@@ -73,6 +76,7 @@ class Megatron(Framework):
 
     saved_step_patterns = ("iteration +",)
     checkpoint_name_patterns = (r"latest_checkpointed_iteration\.txt",)
+    pointer_names = (_TRACKER,)
 
     @classmethod
     def recognises(cls, hints: Hints) -> bool:
@@ -103,10 +107,17 @@ class Megatron(Framework):
         shape["tie_word_embeddings"] = not job.is_on("--untie-embeddings-and-output-weights")
         return model_of(shape, "the command", is_gated=job.is_on("--swiglu"))
 
-    @staticmethod
-    def resumes_by_itself(job: JobConfig) -> bool:
-        folder = job.given("--save")
-        return bool(folder) and folder == job.given("--load") and not job.is_on("--finetune")
+    def resuming(self, job: JobConfig) -> Resuming:
+        """It counts the samples that it has seen, so any micro batch finds the same place."""
+        dropped = tuple((flag, None) for flag in _WEIGHTS_ALONE if job.is_on(flag))
+        stepped: tuple[tuple[str, Part], ...] = (("--ckpt-step", "step"),) if job.given("--ckpt-step") else ()
+        way = Way((("--load", "folder"), *stepped), dropped, counts_on=True, keeps_place=True, only_reads_folder=True)
+        folder = None if job.is_on("--finetune") else job.given("--load")
+        pointer = LATEST if self.has_deepspeed else _TRACKER
+        return Resuming(way, pick=Pick("pointer", folder, pointer) if folder else None)
+
+    def save_interval(self, job: JobConfig) -> int | None:
+        return job.count("--save-interval")
 
 
 class MegatronDeepSpeed(Megatron):

@@ -12,6 +12,7 @@ from dstui.job.edits import with_option, with_zero_flags
 from dstui.job.framework import Framework, Hints, Remedy, SharedFlags
 from dstui.job.levers import NONE, Lever, LeverName
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way
 from dstui.records.diagnosis import SPEED, Fix
 
 _DOTTED = {
@@ -28,6 +29,9 @@ _DOTTED = {
     "--adam_offload": "--ds.adam_offload",
     "--param_dtype": "--ds.param_dtype",
     "--save_path": "--ckpt.output_dir",
+    "--ckpt_path": "--ckpt.path",
+    "--load_checkpoint": "--ckpt.load_enable",
+    "--save_steps": "--ckpt.save_steps",
     "--actor_num_nodes": "--actor.num_nodes",
     "--actor_num_gpus_per_node": "--actor.num_gpus_per_node",
     "--ref_reward_offload": "--ref.offload",
@@ -134,6 +138,16 @@ class OpenRlhf(Framework):
             return None
         hosts = job.count(self._flag("--actor_num_nodes")) or 1
         return hosts * (job.count(self._flag("--actor_num_gpus_per_node")) or 8)
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """It saves into the folder that it loads from, and counts the samples that it has seen."""
+        switch, folder = self._flag("--load_checkpoint"), job.given(self._flag("--ckpt_path"))
+        pick = Pick("pointer", f"{folder}/_actor" if folder and self._on_ray else folder)
+        way = Way(fixed=((switch, True),), assurance="likely", keeps_place=True)
+        return Resuming(way, pick=pick if job.is_on(switch) else None)
+
+    def save_interval(self, job: JobConfig) -> int | None:
+        return job.count(self._flag("--save_steps"))
 
     def default_precision(self, job: JobConfig) -> Precision | None:
         named = job.given(self._flag("--param_dtype"))

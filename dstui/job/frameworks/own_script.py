@@ -9,6 +9,8 @@ from dstui.job.framework import Framework, Hints, SharedFlags, Statement
 from dstui.job.given_values import script_inputs
 from dstui.job.launchers import launcher_of
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Resuming
+from dstui.job.script_loads import ACCELERATE, DEEPSPEED, TORCH, script_resuming
 
 _MICRO_BATCHES = (
     "--per_device_train_batch_size",
@@ -40,6 +42,7 @@ _LENGTHS = (
     "--max_len",
 )
 _WORKERS = ("--dataloader_num_workers", "--num_workers", "--workers", "--num_dataloader_workers", "--loader_workers")
+_SAVE_INTERVALS = ("--save_steps", "--checkpointing_steps", "--save_every_n_steps", "--checkpoint_steps")
 _CONFIGS = ("--deepspeed_config", "--deepspeed", "--ds_config", "--deepspeed_config_file", "--deepspeed_config_path")
 _MODELS = (
     "--model_name_or_path",
@@ -119,6 +122,15 @@ class OwnScript(Framework):
 
     def loss(self, job: JobConfig) -> Loss | None:
         return "whole"
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        from dstui.job.frameworks import from_all  # that module imports this one
+
+        trainers = from_all(lambda framework: framework.loaders(job))
+        return script_resuming(job, trainers) or script_resuming(job, (DEEPSPEED, ACCELERATE, TORCH)) or Resuming()
+
+    def save_interval(self, job: JobConfig) -> int | None:
+        return next(filter(None, map(job.count, _SAVE_INTERVALS)), None)
 
     def start(self, job: JobConfig, gpus: int | None, packages: Packages | None) -> Start | None:
         return ALONE

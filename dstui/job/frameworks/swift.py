@@ -17,6 +17,7 @@ from dstui.job.frameworks.trainer import AUTOMATIC_CONFIG, LAUNCH_VARIABLES, Tra
 from dstui.job.given_values import file_value, subcommand_of, values_of
 from dstui.job.launchers.base import devices_in
 from dstui.job.levers import BITSANDBYTES, FLASH, Lever, LeverName
+from dstui.job.resuming import Resuming
 
 _GLOBAL_BATCH = 16  # the default accumulation is the least that reaches this
 _PIXEL_VARIABLES = "Qwen's models also read the variables MAX_PIXELS, VIDEO_MAX_PIXELS and FPS_MAX_FRAMES."
@@ -154,6 +155,13 @@ class Swift(Trainer):
     def from_fp16_to_bf16(self, job: JobConfig) -> JobConfig:
         edited = super().from_fp16_to_bf16(job) if self.precision_switches(job) else job
         return with_option(edited, "--torch_dtype", "bfloat16")
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """With `add_version`, the new attempt saves into a folder of its own."""
+        fixed = (("--resume_only_model", False),) if job.is_on("--resume_only_model") else ()
+        found = self.resuming_by_flag(job, fixed=fixed)
+        has_own_folder = job.given("--add_version") is None or job.is_on("--add_version")
+        return replace(found, overwrites=False, keeps=None) if has_own_folder else found
 
     def parser(self, job: JobConfig, packages: Packages) -> Parser | None:
         name = _ARGUMENT_CLASSES.get(_method(job))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from dstui.common import words
 from dstui.job.acceptance import ALONE, Disk, Input, Packages, Parser, Start, Unlisted
@@ -11,13 +12,15 @@ from dstui.job.command_lines import is_python
 from dstui.job.config import MICRO, STAGE, STEPS, TOTAL, JobConfig, Precision, Strategy, Zero
 from dstui.job.documents import Document
 from dstui.job.edits import with_accelerates_zero, with_config_value, with_config_values, with_option
-from dstui.job.framework import STATED_NUMBER, Framework, Hints, Refusal, SharedFlags, Statement
+from dstui.job.framework import STATED_NUMBER, Framework, Hints, Refusal, SharedFlags, Statement, is_true
 from dstui.job.frameworks.own_script import usual_length_flags, usual_model_flag
 from dstui.job.given_values import script_inputs
 from dstui.job.launchers import launcher_of
 from dstui.job.layouts import accelerates_layout
 from dstui.job.levers import BITSANDBYTES, LIGER, Lever, LeverName
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way, named, path_in
+from dstui.job.script_loads import Loader, script_resuming
 from dstui.records.diagnosis import RESULT, Fix
 
 _TELLING_FLAGS = (
@@ -38,6 +41,9 @@ _FEWER_OUTPUTS = (
     "logits fill the host in turn. For the loss alone, set prediction_loss_only."
 )
 _HAS_LIGER = (4, 45)
+_KEEPS_NEW_BATCH = (5, 16)  # in 4.57, a checkpoint brings back its own micro batch, and from here on it does not
+_SAVES_EVERY = 500
+RESUME = "--resume_from_checkpoint"
 _ONE_RANK = ("--standalone", "--nproc_per_node", "1")
 
 AUTOMATIC_CONFIG = {
@@ -284,6 +290,31 @@ class Trainer(Framework):
             return with_config_value(edited, "bf16.enabled", "auto")
         return edited
 
+    def resuming(self, job: JobConfig) -> Resuming:
+        """The Trainer takes the flag, and leaves it to the script to pass it on."""
+        found = script_resuming(job, [trainers_loader(job)], [RESUME])
+        if not found or (not found.way and not found.edit):
+            found = self.resuming_by_flag(job, assurance="possible")
+        elif found.way and job.arguments and job.command and not job.command.has("--config"):
+            found = replace(found, way=replace(found.way, override_form=None))
+        return replace(found, keeps=job.count("--save_total_limit"))
+
+    def resuming_by_flag(self, job: JobConfig, is_automatic: bool = False, **changes: Any) -> Resuming:
+        """This is for a program that passes the flag on. An automatic one takes the newest without the flag."""
+        value = job.given(RESUME)
+        pick = named(value) if is_true(value) else None
+        if (value or "").lower() == "true" or (is_automatic and not pick):
+            pick = Pick("newest", self.output_folder(job))
+        way = replace(trainers_loader(job).way, parts=path_in(RESUME), assurance="certain")
+        if job.arguments and changes.get("assurance") == "possible":
+            way = replace(way, override_form=None)
+        return Resuming(replace(way, **changes), pick=pick, keeps=job.count("--save_total_limit"))
+
+    def save_interval(self, job: JobConfig) -> int | None:
+        if (job.option("--save_strategy") or "steps") != "steps" or not self.batch_flag:
+            return None
+        return job.count("--save_steps") if job.option("--save_steps") else _SAVES_EVERY
+
     def parser(self, job: JobConfig, packages: Packages) -> Parser | None:
         """A script makes its own parser, from the dataclasses that it names."""
         if not job.command or not job.script.parsed_classes or not job.command.script[0].endswith(".py"):
@@ -313,6 +344,20 @@ class Trainer(Framework):
             yield from script_inputs(job, "validation_file", _FILE_READER, may_be_on_hub=False)
 
 
+def trainers_loader(job: JobConfig) -> Loader:
+    """An unknown version is taken for an old one."""
+    is_old = (job.version("transformers") or ()) < _KEEPS_NEW_BATCH
+    chooses_batch = job.is_on("--auto_find_batch_size")
+    way = Way(
+        assurance="likely",
+        counts_on=True,
+        keeps_place=not chooses_batch and not job.is_on("--ignore_data_skip"),
+        restores_batch=("trainer_state.json", "train_batch_size") if is_old and not chooses_batch else None,
+    )
+    keywords = ("resume_from_checkpoint", "model_path")
+    return Loader("train", keywords, owner="[Tt]rainer", newest=(True,), trains=True, way=way)
+
+
 def _numbers(job: JobConfig, flags: tuple[str, ...]) -> float | list[float] | None:
     try:
         numbers = [float(job.option(flag) or "") for flag in flags]
@@ -325,6 +370,10 @@ class TrainerScript(Trainer):
     """This is any script that takes the Trainer's arguments."""
 
     traceback_texts = ("/transformers/trainer.py",)
+
+    @staticmethod
+    def loaders(job: JobConfig) -> tuple[Loader, ...]:
+        return (trainers_loader(job),) if job.script.mentions("transformers", "trl") else ()
 
     @classmethod
     def recognises(cls, hints: Hints) -> bool:

@@ -15,6 +15,8 @@ from dstui.job.frameworks.trainer import Trainer, TrainerScript
 from dstui.job.given_values import entries_of, file_value, given_names, inputs_of, subcommand_of, texts_in
 from dstui.job.layouts import accelerates_layout, torchruns_layout
 from dstui.job.levers import BITSANDBYTES, FLASH, Lever, LeverName
+from dstui.job.resuming import Resuming
+from dstui.records.diagnosis import Fix
 
 _CONFIG_CLASS = r"(SFT|DPO|GRPO|RLOO|KTO|ORPO|CPO|Reward|Distillation)Config"
 _GENERATING = ("grpo", "rloo", "distillation")
@@ -27,6 +29,7 @@ _FP32_BY_DEFAULT = (0, 29)
 _PRESENT_DEFAULTS = (1, 0)
 _CHUNKED_BY_DEFAULT = (1, 7)
 _ALWAYS_CHUNKED = (1, 20)
+_MAY_RESUME = (1, 10)  # the scripts of 1.9 ignore the flag, and those of 1.20 pass it on
 _STARTS_TORCHRUN = (1, 20)
 
 _TORCHRUN_OPTIONS = ("--nproc_per_node", "--nnodes", "--master_port", "--rdzv_endpoint", "--standalone")
@@ -216,6 +219,18 @@ class Trl(Trainer):
         if self._takes_torchruns_options(job):
             return self.with_launcher_option(job, "--nproc_per_node", 1)
         return self.with_launcher_option(self.with_launcher_option(job, "--use_deepspeed"), "--num_processes", 1)
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        if not job.command or job.script.source or not (self.is_program(job.command) or self.is_entry(job.command)):
+            return super().resuming(job)
+        version = job.version("trl")
+        if not version or version >= _MAY_RESUME:
+            is_sure = version and version >= _STARTS_TORCHRUN
+            return self.resuming_by_flag(job, assurance="certain" if is_sure else "possible")
+        why = f"the scripts of TRL {job.versions['trl']} ignore --resume_from_checkpoint, and would start over"
+        cure = f"upgrade TRL, or run a copy of its {self.method}.py that passes the flag to trainer.train()"
+        edit = Fix("Use a TRL that can resume", f"{why[0].upper()}{why[1:]}: {cure}.")
+        return Resuming(why_not=f"{why}: {cure}", edit=edit, keeps=job.count("--save_total_limit"))
 
     def parser(self, job: JobConfig, packages: Packages) -> Parser | None:
         """The command hands all that it does not know to a launcher, which refuses it."""

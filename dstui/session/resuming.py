@@ -1,0 +1,36 @@
+"""This module reads from the disk what a resumption depends on, and writes the files that it needs."""
+
+import os
+from contextlib import suppress
+
+from dstui.fixes.resume import Saved, resumption
+from dstui.job.config import JobConfig
+from dstui.job.files import read_small
+from dstui.job.resuming import LATEST
+from dstui.records.checkpoints import Checkpoints, Resumption
+from dstui.records.diagnosis import Fix
+from dstui.session.fix_files import write_fix_files
+
+_LONGEST_POINTER = 4096  # bytes
+
+
+def saved_by(job: JobConfig, checkpoints: Checkpoints) -> Saved:
+    if not checkpoints.own:
+        return Saved(checkpoints)
+    names = {LATEST, *job.framework.pointer_names}
+    folders = {folder for one in checkpoints.own for folder in (one.path, os.path.dirname(one.path))}
+    pointers = {}
+    for path in sorted(f"{folder}/{name}" for folder in folders for name in names):
+        with suppress(OSError):
+            pointers[path] = read_small(path, _LONGEST_POINTER).lstrip("\ufeff").strip()
+    return Saved(checkpoints, job.directory or "/", pointers)
+
+
+def written_resumption(job: JobConfig, checkpoints: Checkpoints, with_fix: Fix | None) -> Resumption | str:
+    found = resumption(job, saved_by(job, checkpoints), with_fix)
+    if isinstance(found, str):
+        return found
+    if not found.fix.rerun:
+        return "dstui has not recorded its command"
+    problem = write_fix_files([found.fix])
+    return f"the changed settings could not be written ({problem})" if problem else found
