@@ -7,6 +7,7 @@ from functools import cached_property
 from dstui.common.clues import Location, ParsedLog, Progress
 from dstui.common.frozen import frozen
 from dstui.common.known_error import KnownErrors
+from dstui.fixes.resume import Saved
 from dstui.job.config import JobConfig
 from dstui.records.recording import Process, RecordedLog, Recording
 from dstui.records.watch import Accounted, Linked, Watch
@@ -62,6 +63,7 @@ class Evidence:
     account: Accounted | None = None  # what Slurm says
     # The rest is only needed for the fixes, and is read for the launch that the verdict is about.
     job: JobConfig | None = None
+    saved: Saved | None = None
     known_errors: KnownErrors | None = None
     busy_ports: Collection[int] = ()
     write_problem: str | None = None  # why a changed configuration cannot be written

@@ -66,6 +66,12 @@ def says_how(job: JobConfig) -> bool:
     return any(VARIABLE in word for word in words) or any(map(wrappers.reads_variable, texts))
 
 
+def picked(job: JobConfig, saved: Saved) -> CheckpointOnDisk | None:
+    """It returns the checkpoint that the command loads as it is, if that is known."""
+    pick, own = job.resuming.pick, saved.checkpoints.own
+    return _picked(pick, own[-1], saved) if pick and own and pick.how != "unknown" else None
+
+
 def _resumption(job: JobConfig, saved: Saved, with_fix: Fix | None) -> Resumption:
     is_told = says_how(job)
     checkpoint = saved.checkpoints.last_usable if is_told else saved.checkpoints.last_whole

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dstui.diagnose.describe.resuming import with_resuming
 from dstui.fixes.activations import smaller_batch
 from dstui.fixes.open_files import more_open_files
 from dstui.fixes.port import another_port
@@ -20,7 +21,8 @@ from dstui.job.launchers import split_command
 from dstui.job.reading import read_config
 from dstui.job.resuming import Pick
 from dstui.records.checkpoints import CheckpointOnDisk, Checkpoints
-from dstui.session.resuming import written_resumption
+from dstui.records.diagnosis import Fix
+from dstui.session.resuming import saved_by, written_resumption
 
 HEAD = """
 import os, shutil, transformers
@@ -177,6 +179,11 @@ def test_trls_own_scripts_ignored_the_flag_in_old_versions(here):
     ("typed", "added"),
     [
         ("swift sft --model m", "--resume_from_checkpoint ./out/checkpoint-20"),
+        ("litgpt pretrain m", "--resume ./out/checkpoint-20"),
+        (
+            "python -m verl.trainer.main_ppo",
+            "trainer.resume_from_path=./out/checkpoint-20 trainer.resume_mode=resume_path",
+        ),
         ("python train.py fit --trainer.devices 2", "--ckpt_path ./out/checkpoint-20"),
     ],
 )
@@ -210,6 +217,20 @@ def test_it_joins_a_port_and_a_limit(here):
 
 def test_another_world_size_is_refused(here):
     assert "ds_to_universal" in here.line(here.job(TRAINER, HEAD + PASSES), here.saved(world_size=8))
+
+
+def test_openrlhf_and_torchtitan_load_from_their_own_folders(here):
+    here.write("out/latest", "global_step20")
+    typed = "deepspeed --module openrlhf.cli.train_sft --ckpt.path out"
+    assert here.line(here.job(typed), here.saved("out/global_step20")) == f"{typed} --ckpt.load_enable"
+    typed = "torchrun -m torchtitan.train --dump_folder out"
+    assert here.line(here.job(typed), here.saved("out/checkpoint/step-20")) == f"{typed} --checkpoint.load_step 20"
+
+
+def test_mmengine_gets_two_keys_of_its_config(here):
+    here.write("net.py", "train_dataloader = dict(batch_size=4)")
+    job = here.job("python train.py net.py", 'import mmengine\nparser.add_argument("--cfg-options", nargs="+")')
+    assert here.line(job) == "python train.py net.py --cfg-options resume=True load_from=./out/checkpoint-20"
 
 
 MEGATRON = "torchrun pretrain.py --num-layers 2 --micro-batch-size 4 --save out"
@@ -319,3 +340,44 @@ def test_the_text_of_sh_c_is_edited_in_place(here):
     job = here.job(TRAINER, HEAD + PASSES, typed=("sh", "-c", f"{TRAINER} | tee log"), wrapper="`sh -c`")
     assert here.line(job, fix=smaller_batch(job)) == f"sh -c '{HALVED} | tee log'"
     assert "would delete" in here.line(replace(job, typed=("sh", "-c", f"rm -r out && {TRAINER}")))
+
+
+def advised(here, job, cause, fixes, *own):
+    return with_resuming(fixes, "failed", cause, job, saved_by(job, Checkpoints(own or (here.saved(),))))
+
+
+@pytest.mark.parametrize(
+    ("cause", "titles"),
+    [
+        ("terminated", ["Resume from checkpoint-20", "Look"]),
+        ("user_exception", ["Look", "Resume from checkpoint-20"]),
+        ("loss_diverged", ["Start it again", "Look"]),
+        ("checkpoint_error", ["Start it again", "Look"]),
+    ],
+)
+def test_the_diagnosis_puts_the_resume_first_only_where_it_is_the_cure(here, cause, titles):
+    fixes = advised(here, here.job(TRAINER, HEAD + PASSES), cause, [Fix("Start it again", ""), Fix("Look", "")])
+    assert [fix.title for fix in fixes] == titles
+    assert not any(fix.unattended for fix in fixes)
+
+
+def test_another_fix_goes_on_from_the_checkpoint_too_and_can_be_joined_again(here):
+    job = here.job(TRAINER, HEAD + PASSES)
+    batch = advised(here, job, "gpu_oom", [smaller_batch(job)])[0]
+    assert (batch.title, batch.command.replace(str(here.path), ".")) == (smaller_batch(job).title, HALVED)
+    assert here.line(job, fix=batch) == HALVED
+
+
+def test_the_diagnosis_gives_the_line_to_write_or_the_wrappers_command(here):
+    assert f"+ {PASSES}" in advised(here, here.job(TRAINER, HEAD + "runner.train()"), "terminated", [])[0].diff
+    job = wrapped(here, TRAINER)
+    batch, resume = advised(here, job, "gpu_oom", [smaller_batch(job)])
+    assert (batch.command.replace(str(here.path), "."), resume.rerun.leaves_out) == (HALVED, "run.sh")
+    assert "has to be made in run.sh" in here.line(job, fix=batch)
+
+
+def test_a_checkpoint_that_failed_to_load_gives_way_to_the_one_before(here):
+    job = here.job(f"{TRAINER} --resume_from_checkpoint True", HEAD + PASSES)
+    own = here.saved(), here.saved("out/checkpoint-30", step=30)
+    fixes = advised(here, job, "checkpoint_error", [Fix("Resume from the checkpoint before it", "")], *own)
+    assert [fix.rerun.argv[-1] for fix in fixes] == [own[0].path]

@@ -12,6 +12,7 @@ from dstui.fixes.change import with_variables
 from dstui.job.command import quoted
 from dstui.records.diagnosis import RESULT, Alternative, Fix
 
+EARLIER_CHECKPOINT = "Resume from the checkpoint before it"
 _RESUMES = r"load_checkpoint|load_from_checkpoint|load_state$|_load_(?:optimizer|rng)|resume|restore"
 _SHAPES = (
     r"size mismatch for (?P<name>\S{1,200}): copying a param with shape torch.Size\((?P<saved>\[[\d, ]*\])\)"
@@ -71,7 +72,7 @@ def _damaged(context: Context) -> list[Fix]:
     detail = "Compare each file's size with its source. A file of some 130 bytes is a pointer: run `git lfs pull`."
     again = Fix("Download or copy the weights again", detail)
     detail = "A save that was interrupted, or met a full disk, leaves a file that is cut short."
-    earlier = Fix("Resume from the checkpoint before it", detail, _listing(context))
+    earlier = Fix(EARLIER_CHECKPOINT, detail, _listing(context))
     if re.search("git-lfs|load key, 'v'", context.message):
         return [again]
     if context.around.passes_through(_RESUMES) or context.job.resume_folder:

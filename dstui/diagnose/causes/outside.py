@@ -9,6 +9,7 @@ from dstui.diagnose.choose.cause import is_short_of_memory
 from dstui.records.diagnosis import Alternative, Fix, Rerun
 from dstui.records.gauges import MEMORY
 
+START_AGAIN = "Start it again"
 _SENDERS = {
     "SIGHUP": "A closed terminal or a dropped SSH connection sends that.",
     "SIGINT": "Ctrl-C sends that.",
@@ -34,10 +35,10 @@ def terminated(context: Context) -> Explanation:
 
 
 def _start_again(context: Context) -> Fix:
-    title = "Start it again"
+    title = START_AGAIN
     detail = "Resume from the last checkpoint, if it saved one. Under dstui a job outlives its terminal."
     if context.ending.outside_signal == signal.SIGHUP:
-        title = "Start it again, detached from the terminal"
+        title = f"{START_AGAIN}, detached from the terminal"
         detail = (
             "Use `dstui -- COMMAND`, tmux or setsid. nohup is not enough for torchrun, which handles SIGHUP itself. "
             "Resume from the last checkpoint, if it saved one."

@@ -6,6 +6,7 @@ from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without
 from dstui.diagnose.describe.health import explain_health
 from dstui.diagnose.describe.on_host import explain_on_host
 from dstui.diagnose.describe.ranks import suspect
+from dstui.diagnose.describe.resuming import with_resuming
 from dstui.diagnose.describe.slurm import explain_account
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
@@ -18,6 +19,9 @@ from dstui.records.watch import Accounted, Warned
 def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     failure = verdict.failure
     explanation = _explain(failure, verdict, evidence)
+    fixes = explanation.fixes
+    if evidence.job and evidence.saved:
+        fixes = with_resuming(fixes, verdict.outcome, failure.cause if failure else None, evidence.job, evidence.saved)
     return Diagnosis(
         outcome=verdict.outcome,
         summary=explanation.summary,
@@ -33,7 +37,7 @@ def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
         notes=tuple(_notes(verdict, evidence)),
         ruled_out=tuple(explanation.ruled_out),
         alternatives=tuple(explanation.alternatives),
-        fixes=tuple(_fitted(fix, verdict, evidence) for fix in explanation.fixes),
+        fixes=tuple(_fitted(fix, verdict, evidence) for fix in fixes),
         files=_files(verdict),
         warnings=_warnings(verdict),
         checkpoint=_checkpoint(verdict),

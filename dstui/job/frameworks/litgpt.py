@@ -10,6 +10,7 @@ from dstui.job.framework import Framework, Hints, Layout
 from dstui.job.frameworks.lightning import precision_named
 from dstui.job.levers import NONE, Lever, LeverName
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way, named, path_in
 
 _OUTPUT_FOLDERS = {
     "finetune": "out/finetune/lora",
@@ -68,6 +69,14 @@ class Litgpt(Framework):
         tokens = job.command.flags.tokens[1:] if job.command else []
         named = next((token.values[0] for token in tokens if token.kind is Kind.POSITIONAL), None)
         return named or job.given("--checkpoint_dir") or job.given("--model_name")
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        if not job.command or job.command.flags.words[:1] not in (("pretrain",), ("finetune_full",)):
+            return Resuming(why_not="litgpt resumes only pretrain and finetune_full")
+        value = job.given("--resume") if job.is_on("--resume") else None
+        is_automatic = value is not None and value.lower() in ("true", "auto")
+        pick = Pick("newest", self.output_folder(job), names="step-*") if is_automatic else named(value)
+        return Resuming(Way(path_in("--resume"), assurance="likely"), pick=pick)
 
     def layout(self, job: JobConfig) -> Layout:
         return job.count("--devices"), job.count("--num_nodes") or 1

@@ -16,12 +16,14 @@ from dstui.job.documents import Document, checked_document
 from dstui.job.framework import Framework, Hints, TextOf
 from dstui.job.levers import NONE, Lever, LeverName
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way, named, path_in
 
 _OPTIONS = "--cfg-options"
 _BATCH = "--train_dataloader.batch_size"
 _ACCUMULATION = "--optim_wrapper.accumulative_counts"
 _KEEPS_WORKERS = "--train_dataloader.persistent_workers"
 _MOST_FILES = 32  # that a config may be built from
+_POINTER = "last_checkpoint"
 _UNKNOWN = "?"  # stands for a value that only running the config would give
 
 
@@ -51,7 +53,7 @@ class Mmengine(Framework):
     checkpointing_advice = "Many backbones take with_cp=True in the config."
     bf16_advice = "Set dtype='bfloat16' in the config's AmpOptimWrapper."
 
-    checkpoint_name_patterns = ("last_checkpoint",)
+    checkpoint_name_patterns = pointer_names = (_POINTER,)
 
     keeps_workers = False
 
@@ -100,6 +102,15 @@ class Mmengine(Framework):
             return command.with_doubt(f"set {key}", f"a second {_OPTIONS} would replace the first")
         place = len(words) - len(command.flags.words) + uses[-1].start + 1
         return replace(command, script=(*words[:place], f"{key}={value}", *words[place:]))
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """The script's own --resume would override these keys of the config."""
+        if job.command and (path := job.command.value("--resume")) is not None:
+            newest = Pick("pointer", self.output_folder(job), _POINTER)
+            return Resuming(Way(assurance="likely"), pick=newest if path in ("", "auto") else named(path))
+        way = Way(path_in("--load_from"), (("--resume", True),), "likely", override_form=None)
+        pick = named(job.given("--load_from")) or Pick("pointer", self.output_folder(job), _POINTER)
+        return Resuming(way, pick=pick if job.is_on("--resume") else None)
 
     def output_folder(self, job: JobConfig) -> str | None:
         folder = job.given("--work_dir")

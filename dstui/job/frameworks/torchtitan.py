@@ -9,6 +9,7 @@ from dstui.job.edits import with_option
 from dstui.job.framework import Framework, Hints, Remedy, SharedFlags
 from dstui.job.levers import NONE, Lever, LeverName
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way, named
 from dstui.records.diagnosis import SPEED, Fix
 
 _FILE = "--job.config_file"
@@ -90,6 +91,13 @@ class Torchtitan(Framework):
     def output_folder(self, job: JobConfig) -> str | None:
         folder = job.given("--dump_folder") or job.option("--job.dump_folder")
         return folder and posixpath.normpath(folder)
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """It loads from its own folder alone."""
+        dumped, step = self.output_folder(job), job.count("--checkpoint.load_step")
+        folder = dumped and posixpath.join(dumped, job.given("--checkpoint.folder") or "checkpoint")
+        pick = named(f"{folder}/step-{step}") if folder and step else Pick("newest", folder, names="step-*")
+        return Resuming(Way((("--checkpoint.load_step", "step"),), assurance="likely", counts_on=True), pick=pick)
 
     def strategy(self, job: JobConfig) -> Strategy | None:
         if not job.arguments:

@@ -373,7 +373,11 @@ class TrainerScript(Trainer):
 
     @staticmethod
     def loaders(job: JobConfig) -> tuple[Loader, ...]:
-        return (trainers_loader(job),) if job.script.mentions("transformers", "trl") else ()
+        return (
+            (trainers_loader(job),)
+            if job.script.mentions("transformers", "trl", "train(resume_from_checkpoint=")
+            else ()
+        )
 
     @classmethod
     def recognises(cls, hints: Hints) -> bool:

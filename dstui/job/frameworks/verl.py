@@ -9,6 +9,7 @@ from dstui.job.edits import with_option
 from dstui.job.framework import Framework, Hints, Remedy, SharedFlags
 from dstui.job.levers import NONE, Lever, LeverName
 from dstui.job.progress_lines import ProgressLine
+from dstui.job.resuming import Pick, Resuming, Way, named, path_in
 from dstui.records.diagnosis import SPEED, Fix
 
 _ACTOR = "--actor_rollout_ref.actor"
@@ -21,6 +22,8 @@ _FORWARD_BATCHES = (
 _LENGTHS = ("--data.max_prompt_length", "--data.max_response_length")
 _OFFLOADS = (f"{_ACTOR}.fsdp_config.param_offload", f"{_ACTOR}.fsdp_config.optimizer_offload")
 _ROLLOUT_SHARE = "--actor_rollout_ref.rollout.gpu_memory_utilization"
+_RESUME_MODE, _RESUME_PATH = "--trainer.resume_mode", "--trainer.resume_from_path"
+_TRACKER = "latest_checkpointed_iteration.txt"
 _FOLDER = "checkpoints/${trainer.project_name}/${trainer.experiment_name}"
 
 
@@ -49,6 +52,9 @@ class Verl(Framework):
     model_flag = f"{_MODEL}.path"
     learning_rate_flags = (f"{_ACTOR}.optim.lr", "--optim.lr")
     shared_flags = SharedFlags(lora_rank=(f"{_MODEL}.lora_rank", "--model.lora_rank"))
+
+    save_interval_flag = "--trainer.save_freq"
+    pointer_names = (_TRACKER,)
 
     has_deepspeed = False
     derives_accumulation = True
@@ -127,6 +133,16 @@ class Verl(Framework):
 
     def arguments_files(self, command: JobCommand) -> list[str]:
         return []
+
+    def resuming(self, job: JobConfig) -> Resuming:
+        """Its global batch does not depend on the micro batch."""
+        fixed = ((_RESUME_MODE, "resume_path"),)
+        way = Way(path_in(_RESUME_PATH), fixed, "likely", keeps_place=True, override_form="{key}={value}")
+        picks = {
+            "auto": Pick("pointer", self.output_folder(job), _TRACKER),
+            "resume_path": named(job.given(_RESUME_PATH)),
+        }
+        return Resuming(way, pick=picks.get(job.given(_RESUME_MODE) or "auto"))
 
     def output_folder(self, job: JobConfig) -> str | None:
         folder = job.option("--trainer.default_local_dir") or ""

@@ -31,7 +31,9 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--batch_size", type=int, required=True)
     parser.add_argument("--accumulate_grad_batches", type=int, default=1)
+    parser.add_argument("--resume")
     args = parser.parse_args()
+    torch.manual_seed(0)
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=2,
@@ -42,7 +44,8 @@ def main():
         logger=TensorBoardLogger("."),
     )
     module = Module()
-    trainer.fit(module, DataLoader(tiny.rows(80), args.batch_size), DataLoader(tiny.rows(24), args.batch_size))
+    loaders = DataLoader(tiny.rows(80), args.batch_size), DataLoader(tiny.rows(24), args.batch_size)
+    trainer.fit(module, *loaders, ckpt_path=args.resume)
     if trainer.is_global_zero:
         tiny.write_truth(trainer.global_step, module.last_loss)
 

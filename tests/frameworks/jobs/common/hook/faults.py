@@ -3,6 +3,7 @@
 FAULTS="hang@6 kill@14"  Rank $FAULT_RANK (1) commits these in its 6th and 14th training pass. Also segv and raise.
                          A hang ends when the file go-on appears in the job's folder.
 FITS=2                   Every rank runs out of memory with a larger micro batch.
+FITS_FROM=14             That limit holds from this pass on, and in every later start.
 STEP_SECONDS=0.2         Each training pass takes so much longer.
 """
 
@@ -46,7 +47,9 @@ def before_training_pass(number, micro_batch):
     rank = torch.distributed.get_rank()
     if number == 1:
         (FOLDER / f"pid-{rank}").write_text(str(os.getpid()))
-    if micro_batch > int(os.environ.get("FITS", micro_batch)):
+    is_limited = number >= int(os.environ.get("FITS_FROM", 1)) or (FOLDER / "fault-memory").exists()
+    if is_limited and micro_batch > int(os.environ.get("FITS", micro_batch)):
+        (FOLDER / "fault-memory").touch()
         raise torch.OutOfMemoryError(OUT_OF_MEMORY.format(rank=rank))
     time.sleep(float(os.environ.get("STEP_SECONDS", 0)))
     for planned in os.environ.get("FAULTS", "").split():
