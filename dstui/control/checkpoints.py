@@ -1,25 +1,16 @@
-"""This module finds a job's checkpoints on disk."""
+"""This module finds a checkpoint that a new start of a job could overwrite."""
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 
+from dstui.checkpoints.search import traces_below
 from dstui.common.clues import Saving
 from dstui.diagnose.launches.launch import Launch
 from dstui.job.command_lines import values_in
 from dstui.job.config import JobConfig
-from dstui.job.frameworks import from_all, resumes_by_itself
+from dstui.job.frameworks import resumes_by_itself
 from dstui.records.recording import Recording
-
-_CHECKPOINT = re.compile(
-    r"(?:checkpoint|ckpt|global_step|iter|epoch|step)[-_=]?\d+|latest"
-    r"|.{0,255}\.(?:pt|pth|ckpt|safetensors|distcp)(?:\.tar)?|.{0,120}(?:model|weight|state|checkpoint|ckpt|best).{0,120}\.(?:bin|pkl|tar|h5|npz)"
-)
-_FRAMEWORKS_NAMES = [re.compile(pattern) for pattern in from_all(lambda framework: framework.checkpoint_name_patterns)]
-_STEP = re.compile(r"(?:checkpoint|ckpt|step|iter)[-_=]?(\d{1,12})")
-_DEEPEST = 5
-_MOST_ENTRIES = 20_000
 
 
 def checkpoint_at_risk(job: JobConfig, launch: Launch, recording: Recording) -> str | None:
@@ -28,7 +19,7 @@ def checkpoint_at_risk(job: JobConfig, launch: Launch, recording: Recording) -> 
         return None
     cwd = (job.command and job.command.directory) or recording.started.cwd
     for folder in job.output_folders:
-        if found := next(checkpoints_below(os.path.join(cwd, folder)), None):
+        if found := next(traces_below(os.path.join(cwd, folder)), None):
             return found.path
     if lines := launch.all(Saving):
         last = lines[-1]
@@ -47,40 +38,8 @@ def _used_folders(job: JobConfig, recording: Recording, cwd: str) -> list[str]:
 
 def _written_since(time: float, folders: list[str]) -> str | None:
     for folder in folders:
-        for entry in checkpoints_below(folder):
+        for entry in traces_below(folder):
             with suppress(OSError):
                 if entry.stat().st_mtime >= time:
                     return entry.path
     return None
-
-
-def checkpoints_below(root: str) -> Iterator[os.DirEntry[str]]:
-    folders = [(root, 0)]
-    count = 0
-    for folder, depth in folders:
-        with suppress(OSError), os.scandir(folder) as listing:
-            for entry in listing:
-                count += 1
-                if count > _MOST_ENTRIES:
-                    return
-                if _is_checkpoint(entry.name):
-                    yield entry
-                elif depth < _DEEPEST and _may_hold_checkpoints(entry):
-                    folders.append((entry.path, depth + 1))
-
-
-def step_of_checkpoint(path: str) -> int | None:
-    name = os.path.basename(path)
-    for pattern in _FRAMEWORKS_NAMES:
-        if (found := pattern.fullmatch(name)) and (step := found.groupdict().get("step")):
-            return int(step)
-    found = _STEP.search(name)
-    return int(found[1]) if found else None
-
-
-def _is_checkpoint(name: str) -> bool:
-    return bool(_CHECKPOINT.fullmatch(name)) or any(pattern.fullmatch(name) for pattern in _FRAMEWORKS_NAMES)
-
-
-def _may_hold_checkpoints(entry: os.DirEntry[str]) -> bool:
-    return not entry.name.startswith(".") and entry.name != "site-packages" and entry.is_dir()

@@ -9,6 +9,7 @@ from dstui.common.frozen import frozen
 from dstui.common.known_error import KnownErrors
 from dstui.fixes.resume import Saved
 from dstui.job.config import JobConfig
+from dstui.records.checkpoints import Checkpoints
 from dstui.records.recording import Process, RecordedLog, Recording
 from dstui.records.watch import Accounted, Linked, Watch
 
@@ -65,6 +66,7 @@ class Evidence:
     job: JobConfig | None = None
     saved: Saved | None = None
     known_errors: KnownErrors | None = None
+    checkpoints: Checkpoints | None = None  # None where the disk was not looked at
     busy_ports: Collection[int] = ()
     write_problem: str | None = None  # why a changed configuration cannot be written
     reading_notes: tuple[str, ...] = ()  # what the reader has to say about its own work

@@ -84,3 +84,12 @@ NOTABLE_PART = 0.1  # of a gauge; a smaller part of it, or a smaller rise, is no
 FIRST_COLLECTIVES = 10  # a few barriers and checks of shapes come before the weights are sent
 BAR_NEARLY_DONE = 98  # percent; shards of unequal length run out within their last batches
 LINES_BEFORE_A_STALL = 400  # in which the last bar is looked for
+
+# Whose a checkpoint is
+FILE_TIME_EARLY = 0.05  # the kernel stamps files by a coarser clock
+FILE_TIME_LATE = 2.0  # a dead rank's last writes reach the file so late
+FILE_SERVER_CLOCK = 300.0  # Kerberos lets a server's clock be off by this much
+SILENT_SAVE = 600.0  # a save can go on so long after the last line of a log whose end was not recorded
+LOG_STAMP_TO_FILE = 900.0  # a log whose last stamp is this near its file's time is no copy, and of this time zone
+LOSSES_COMPARED = 3  # one loss of four digits can agree by chance
+LOSS_ROUNDING = 6e-4  # as a share of a printed loss, and of 0.1 for a smaller one

@@ -15,6 +15,7 @@ from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents import silence
 from dstui.diagnose.incidents.incident import SilentHost
 from dstui.diagnose.launches.launch import Launch
+from dstui.records.checkpoints import CheckpointOnDisk
 from dstui.records.clocks import Offset, offset_between
 from dstui.records.diagnosis import Checkpoint
 from dstui.records.events import Sample
@@ -49,6 +50,8 @@ class Saves:
     last_whole: Checkpoint | None = None
     saved_at: float | None = None
     unfinished: Saving | None = None
+    on_disk: CheckpointOnDisk | None = None  # the last whole one, if its files were seen
+    gone: str | None = None  # a later one that the log names
 
 
 @frozen

@@ -1,5 +1,6 @@
 """These are a job's checkpoints as their files show them, and the way to go on from one."""
 
+from dataclasses import field
 from typing import Literal
 
 from dstui.common.frozen import frozen
@@ -20,6 +21,11 @@ class CheckpointOnDisk:
     problem: str | None = None  # why it is not whole, as a clause such as "trainer_state.json is missing"
     world_size: int | None = None  # None where its state is not split among the ranks
     micro_batch: int | None = None
+    oldest: float | None = None  # the earliest change of a file that it needs
+    total_steps: int | None = None  # of the training that wrote it
+    losses: tuple[tuple[int, float], ...] = field(default=(), repr=False)  # the last that it has logged, by step
+    clock_error: float = 0  # seconds by which its times may be off, on a file server
+    is_being_written: bool = False  # it is "torn" only so far: its job still runs
 
 
 @frozen
@@ -28,6 +34,12 @@ class Checkpoints:
 
     own: tuple[CheckpointOnDisk, ...] = ()  # those that an attempt of this run wrote, or was told to go on from
     others: tuple[CheckpointOnDisk, ...] = ()
+    gone: tuple[str, ...] = ()  # the paths of its saves, as the log has them, at which nothing of this run is left
+
+    @property
+    def torn(self) -> tuple[CheckpointOnDisk, ...]:
+        """These of its own are damaged or cannot be read."""
+        return tuple(one for one in self.own if one.state in ("torn", "unreadable") and not one.is_being_written)
 
     @property
     def last_whole(self) -> CheckpointOnDisk | None:

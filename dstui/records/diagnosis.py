@@ -79,6 +79,13 @@ class Checkpoint:
 
 
 @frozen
+class TornCheckpoint:
+    path: str
+    step: int | None
+    problem: str
+
+
+@frozen
 class Diagnosis:
     outcome: Outcome
     summary: str
@@ -99,6 +106,7 @@ class Diagnosis:
     warnings: tuple[Warned, ...] = ()
     checkpoint: Checkpoint | None = None
     progress: Progress | None = None
+    torn_checkpoints: tuple[TornCheckpoint, ...] = ()
 
     @property
     def failed(self) -> bool:

@@ -46,6 +46,7 @@ def diagnosis_record(diagnosis: Diagnosis) -> dict[str, object]:
             for one in diagnosis.warnings
         ],
         "checkpoint": vars(diagnosis.checkpoint) if diagnosis.checkpoint else None,
+        "torn_checkpoints": list(map(vars, diagnosis.torn_checkpoints)),
         "progress": _progress_record(diagnosis.progress) if diagnosis.progress else None,
     }
 

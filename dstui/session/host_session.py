@@ -173,7 +173,13 @@ class HostSession:
     def read_job(self, verdict: HostVerdict) -> JobConfig:
         is_own_run = self.attempt and self.recording and self.recording.trusted
         folder = fix_folder(self.attempt.run if self.attempt and is_own_run else None)
-        return read_job(verdict.launch, verdict.evidence, self._folders(), folder)
+        return read_job(verdict.launch, verdict.evidence, self.folders_near_logs(), folder)
+
+    def folders_near_logs(self) -> tuple[str, ...]:
+        """A log usually lies in the job's working directory or a little below it."""
+        if not self.found or self.found[0] in self.names:
+            return (".",)
+        return *map(str, list(Path(os.path.abspath(self.found[0])).parents)[:3]), "."
 
     def busy_ports(self) -> Collection[int]:
         return ports.listening() if self.recording and is_local(self.recording) else ()
@@ -209,12 +215,6 @@ class HostSession:
 
     def _news(self) -> tuple[int, ...]:
         return (self._events.news if self._events else 0, self._watch.offset if self._watch else 0)
-
-    def _folders(self) -> tuple[str, ...]:
-        """A log usually lies in the job's working directory or a little below it."""
-        if not self.found or self.found[0] in self.names:
-            return (".",)
-        return *map(str, list(Path(os.path.abspath(self.found[0])).parents)[:3]), "."
 
     def _poll_events(self) -> bool:
         before = self.liveness

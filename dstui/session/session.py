@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dstui.diagnose import thresholds
 from dstui.diagnose.choose.host_rules import Kind, kind_of
@@ -16,11 +17,13 @@ from dstui.fixes.resume import knows_how
 from dstui.job.config import JobConfig
 from dstui.logs import known_errors
 from dstui.logs.progress_tracker import ProgressTracker
+from dstui.records.checkpoints import Checkpoints
 from dstui.records.diagnosis import Diagnosis
 from dstui.records.recording import RecordedLog, Recording
 from dstui.records.watch import Accounted, Watch
 from dstui.rundir import run_names
 from dstui.rundir.event_file import Detail
+from dstui.rundir.lineage import earlier_attempts
 from dstui.rundir.run_directory import Attempt
 from dstui.session.fix_files import write_fix_files
 from dstui.session.host_session import HostSession
@@ -28,6 +31,9 @@ from dstui.session.log_reader import LogReader
 from dstui.session.opening import job_among
 from dstui.session.other_hosts import OtherHosts
 from dstui.session.slurm_lookup import SlurmLookup
+
+if TYPE_CHECKING:
+    from dstui.session.run_checkpoints import Traces
 
 _SHORT_WAIT = 4.0  # seconds for the other hosts' ends, when the failure is known already
 _RECENT = 30.0  # seconds by which the log that shows the progress may be older than the newest
@@ -66,6 +72,8 @@ class Session:
         self.opened: str | None = None  # the host that the user has chosen
         self._evidence = Evidence(())
         self._known = _Known()
+        self._follows_live = keep_lines or tracks_progress
+        self._earlier_traces: dict[Attempt, Traces] = {}
 
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
@@ -108,6 +116,11 @@ class Session:
     @property
     def alive(self) -> bool:
         return any(host.is_alive_here for host in self.host_sessions)
+
+    @property
+    def may_look_at_disk(self) -> bool:
+        """The paths in a stranger's run are only text."""
+        return all(host.recording.trusted for host in self.host_sessions if host.recording)
 
     @property
     def unread(self) -> int:
@@ -214,6 +227,23 @@ class Session:
         self._known.job = self._known.job or self.source.read_job(source)
         return self._known.job
 
+    def checkpoints(self, fresh: bool = False) -> Checkpoints:
+        """It looks at the disk each time. With `fresh` it also reads the files again that seem unchanged."""
+        if not self.may_look_at_disk:
+            return Checkpoints()
+        from dstui.checkpoints.folder import forget_files
+        from dstui.session.run_checkpoints import checkpoints_of
+
+        if fresh:
+            forget_files()
+        for attempt in (earlier := earlier_attempts(self.attempt) if self.attempt else []):
+            if attempt not in self._earlier_traces:
+                session = Session(attempt=attempt)
+                session.poll()
+                if session.recording and session.may_look_at_disk:
+                    self._earlier_traces[attempt] = session._traces()
+        return checkpoints_of([*filter(None, map(self._earlier_traces.get, earlier)), self._traces()])
+
     def diagnose(self, reading_notes: Sequence[str] = ()) -> Diagnosis:
         """It may ask Slurm and read the job's files, and it writes the changed files that the fixes name."""
         verdict = self.verdict()
@@ -232,6 +262,17 @@ class Session:
 
     def _forget(self) -> None:
         self._known = _Known()
+
+    def _traces(self) -> "Traces":
+        from dstui.session.run_checkpoints import traces_of
+
+        return traces_of(self.verdict(), self.job(), self.host_sessions)
+
+    def _needs_checkpoints(self, verdict: Verdict) -> bool:
+        """Those of a healthy job only check what its log says. Whoever follows it live would look too often."""
+        if verdict.outcome == "running" and self._follows_live:
+            return False
+        return verdict.outcome not in ("running", "succeeded") or verdict.described.saves.last_whole is not None
 
     def _decide(self) -> Verdict:
         sessions, contacts = [self.home], []
@@ -254,6 +295,8 @@ class Session:
             evidence = replace(evidence, job=self.job(), known_errors=known_errors.bundled(), busy_ports=busy_ports)
         elif verdict.outcome == "incomplete":
             evidence = replace(evidence, known_errors=known_errors.bundled())
+        if self._needs_checkpoints(verdict):
+            evidence = replace(evidence, checkpoints=self.checkpoints())
         diagnosis = describe(verdict, evidence)
         if problem := write_fix_files(diagnosis.fixes):
             return describe(verdict, replace(evidence, write_problem=problem))

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from dstui.checkpoints.judge import judge
+from dstui.checkpoints.search import enclosing, paths_below
 from dstui.common import words
-from dstui.control.checkpoints import checkpoints_below, step_of_checkpoint
 from dstui.probes.disks import disks_of
 from dstui.records.events import Event
 from dstui.records.watch import CheckpointSeen
@@ -24,9 +25,9 @@ class CheckpointWatch:
         """A checkpoint is finished if the job has trained on since its last write. `named` are those in the log."""
         newest = _newest(folders, named)
         if newest and began <= _changed(newest) and self._is_new(newest):
-            size, written = _measured(newest)
-            if size and written < trained_on:
-                self._last = CheckpointSeen(written, newest, size, step_of_checkpoint(newest))
+            found = judge(newest)
+            if found and found.state not in ("torn", "unreadable") and found.written < trained_on:
+                self._last = CheckpointSeen(max(found.written, _changed(newest)), newest, found.size, found.step)
                 self._write(self._last)
         if self._last:
             self._check_room(self._last, newest)
@@ -46,25 +47,11 @@ class CheckpointWatch:
 
 
 def _newest(folders: Iterable[str], named: Iterable[str]) -> str | None:
-    paths = {*named, *(entry.path for folder in folders for entry in checkpoints_below(folder))}
-    return max((path for path in paths if "latest" not in os.path.basename(path)), key=_changed, default=None)
+    paths = {path for place in {*map(enclosing, named), *folders} for path in paths_below(place)}
+    return max(paths, key=_changed, default=None)
 
 
 def _changed(path: str) -> float:
     with suppress(OSError):
         return os.stat(path).st_mtime
     return 0
-
-
-def _measured(path: str) -> tuple[int, float]:
-    """It returns the checkpoint's size, and when it was last written to."""
-    files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
-    size = 0
-    written = _changed(path)
-    for file in files[:20_000] or [path]:
-        with suppress(OSError):
-            found = os.stat(file)
-            written = max(written, found.st_mtime)
-            if os.path.isfile(file):
-                size += found.st_size
-    return size, written

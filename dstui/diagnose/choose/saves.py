@@ -1,10 +1,15 @@
 """This module finds the last checkpoint that is known to be whole."""
 
+import math
+from dataclasses import replace
+from posixpath import basename
+
 from dstui.common.clues import Saving
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.launches.launch import Launch
-from dstui.diagnose.verdict import Saves
+from dstui.diagnose.verdict import Saves, Verdict
+from dstui.records.checkpoints import Checkpoints
 from dstui.records.diagnosis import Checkpoint
 
 
@@ -16,6 +21,31 @@ def saves_of(launch: Launch, host: HostEvidence, failure: Failure | None) -> Sav
     if lines and lines[-1] not in whole and (not last or lines[-1].step != last.step):
         unfinished = lines[-1]
     return Saves(last, saved_at, unfinished)
+
+
+def saves_of_job(verdict: Verdict, on_disk: Checkpoints | None) -> Saves:
+    """The disk overrules the log. That only stands for a checkpoint of which the disk shows nothing."""
+    hosts = (verdict.described, *(host.verdict for host in verdict.hosts))
+    saves = next((host.saves for host in hosts if host.saves.last_whole), verdict.described.saves)
+    if not on_disk:
+        return saves
+    logged, found = saves.last_whole, on_disk.last_usable
+    if saves.unfinished and any(one.step == saves.unfinished.step for one in on_disk.own):
+        saves = replace(saves, unfinished=None)
+    is_later = logged and (not found or (logged.step or 0) > (found.step or math.inf))
+    if logged and is_later and logged.path in on_disk.gone:
+        saves = replace(saves, gone=logged.path)
+    elif logged and is_later and not _is_shown(logged, on_disk):
+        return saves
+    if not found:
+        return replace(saves, last_whole=None, saved_at=None)
+    return replace(saves, last_whole=Checkpoint(found.path, found.step), saved_at=found.written, on_disk=found)
+
+
+def _is_shown(logged: Checkpoint, on_disk: Checkpoints) -> bool:
+    if not logged.path:
+        return bool(on_disk.own)
+    return any(one.step == logged.step or basename(one.path) in logged.path.split("/") for one in on_disk.own)
 
 
 def _last_step(launch: Launch, failure: Failure | None) -> int:

@@ -1,7 +1,9 @@
 """This is the one place where a Diagnosis is made. It decides nothing."""
 
 from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.choose.saves import saves_of_job
 from dstui.diagnose.describe import hosts, notes, silence
+from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
 from dstui.diagnose.describe.health import explain_health
 from dstui.diagnose.describe.on_host import explain_on_host
@@ -11,8 +13,8 @@ from dstui.diagnose.describe.slurm import explain_account
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents.incident import LinkDown, SilentHost
-from dstui.diagnose.verdict import HostOrder, HostVerdict, Verdict
-from dstui.records.diagnosis import Checkpoint, Diagnosis, Fix
+from dstui.diagnose.verdict import HostOrder, HostVerdict, Saves, Verdict
+from dstui.records.diagnosis import Diagnosis, Fix, TornCheckpoint
 from dstui.records.watch import Accounted, Warned
 
 
@@ -22,6 +24,8 @@ def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     fixes = explanation.fixes
     if evidence.job and evidence.saved:
         fixes = with_resuming(fixes, verdict.outcome, failure.cause if failure else None, evidence.job, evidence.saved)
+    saves = saves_of_job(verdict, evidence.checkpoints)
+    torn = evidence.checkpoints.torn if evidence.checkpoints else ()
     return Diagnosis(
         outcome=verdict.outcome,
         summary=explanation.summary,
@@ -34,13 +38,14 @@ def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
         step=verdict.step,
         exit_code=failure.exit_code if failure else None,
         evidence=tuple(explanation.evidence),
-        notes=tuple(_notes(verdict, evidence)),
+        notes=tuple(_notes(verdict, evidence, saves)),
         ruled_out=tuple(explanation.ruled_out),
         alternatives=tuple(explanation.alternatives),
         fixes=tuple(_fitted(fix, verdict, evidence) for fix in fixes),
         files=_files(verdict),
         warnings=_warnings(verdict),
-        checkpoint=_checkpoint(verdict),
+        checkpoint=saves.last_whole,
+        torn_checkpoints=tuple(TornCheckpoint(one.path, one.step, one.problem or "") for one in torn),
         progress=verdict.progress,
     )
 
@@ -68,8 +73,9 @@ def _fitted(fix: Fix, verdict: Verdict, evidence: Evidence) -> Fix:
     return for_every_host(fix, verdict)
 
 
-def _notes(verdict: Verdict, evidence: Evidence) -> list[str]:
-    found = notes.host_notes(verdict.described, verdict.failure, evidence.job)
+def _notes(verdict: Verdict, evidence: Evidence, saves: Saves) -> list[str]:
+    about_checkpoints = checkpoint_notes(saves, verdict, evidence.checkpoints)
+    found = notes.host_notes(verdict.described, verdict.failure, evidence.job, about_checkpoints)
     if verdict.order:
         found = [*hosts.leading_notes(verdict.order), *found, *_after_the_first_hosts(verdict, verdict.order)]
     if evidence.unrecorded:
@@ -95,11 +101,6 @@ def _host_verdicts(verdict: Verdict) -> list[HostVerdict]:
 
 def _files(verdict: Verdict) -> tuple[str, ...]:
     return tuple(dict.fromkeys(log.name for host in _host_verdicts(verdict) for log in host.evidence.logs))
-
-
-def _checkpoint(verdict: Verdict) -> Checkpoint | None:
-    saved = (host.saves.last_whole for host in (verdict.described, *_host_verdicts(verdict)))
-    return next(filter(None, saved), None)
 
 
 def _warnings(verdict: Verdict) -> tuple[Warned, ...]:

@@ -1,4 +1,4 @@
-"""These are the notes on one host: its failure, its lost work, its other launches and its recording."""
+"""These are the notes on one host: its failure, its other launches and its recording."""
 
 from posixpath import isabs
 
@@ -11,7 +11,7 @@ from dstui.diagnose.describe.ranks import rank_notes
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.launches.launch import Launch
-from dstui.diagnose.verdict import HostVerdict, Saves
+from dstui.diagnose.verdict import HostVerdict
 from dstui.job.command import shell_line
 from dstui.job.config import JobConfig
 from dstui.job.summary import summary_of
@@ -20,14 +20,16 @@ from dstui.records.recording import Process, Recording
 _MOST_OF_A_KIND, _MOST_PIDS = 3, 8
 
 
-def host_notes(verdict: HostVerdict, final: Failure | None, job: JobConfig | None) -> list[str]:
+def host_notes(
+    verdict: HostVerdict, final: Failure | None, job: JobConfig | None, about_checkpoints: list[str]
+) -> list[str]:
     """`final` is the whole job's failure, which may have overruled this host's."""
     host, notes = verdict.evidence, []
     if verdict.health:
         notes += doubts(verdict.health)
     if verdict.failure and final:
         notes += _about_the_failure(verdict.failure, final, job)
-        notes += _about_lost_work(verdict.saves, verdict.failure)
+    notes += about_checkpoints
     if verdict.failed_launches and not host.watch.stopped_hang:
         notes += about_the_wrapper(host) + _about_later_failures(verdict)
     notes += _about_earlier_runs(verdict)
@@ -93,41 +95,6 @@ def _about_the_job(failure: Failure, job: JobConfig) -> list[str]:
     if failure.cause in ("gpu_oom", "host_oom", "ds_config_error"):
         notes += [f"Diagnosed without {problem}." for problem in job.problems]
     return notes
-
-
-def _about_lost_work(saves: Saves, failure: Failure) -> list[str]:
-    notes = []
-    if last := saves.last_whole:
-        names = [last.path] if last.path else []
-        if last.step is not None:
-            names.append(f"of step {last.step}")
-        note = f"The last checkpoint is {', '.join(names) or 'in the log'}."
-        if lost := _lost_work(last.step, saves.saved_at, failure):
-            note += f" The work since is lost: {', '.join(lost)}."
-        notes.append(note)
-    if saves.unfinished:
-        notes.append(
-            f"The log does not show that the checkpoint begun on line {saves.unfinished.at.line} was finished."
-        )
-    return notes
-
-
-def _lost_work(saved_step: int | None, saved_at: float | None, failure: Failure) -> list[str]:
-    lost = []
-    if saved_step is not None:
-        if not failure.step or failure.step <= saved_step:
-            return []
-        lost.append(words.plural(failure.step - saved_step, "step"))
-    end = _end_of_the_work(failure.host)
-    if saved_at and end and end > saved_at + 1:
-        lost.append(f"about {words.roughly(end - saved_at)}")
-    return lost
-
-
-def _end_of_the_work(host: HostEvidence) -> float | None:
-    if host.watch.hung:
-        return host.watch.hung.since
-    return host.recording.last_time if host.recording else None
 
 
 def _about_later_failures(verdict: HostVerdict) -> list[str]:

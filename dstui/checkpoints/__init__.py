@@ -1,0 +1,1 @@
+"""This package judges checkpoints by their files. It needs no torch, unpickles nothing and writes nothing."""

@@ -1,0 +1,154 @@
+"""This module looks on disk for the checkpoints of a run: those of one attempt, and of the attempts before it."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from dstui.checkpoints.folder import Writers
+from dstui.checkpoints.judge import judge
+from dstui.checkpoints.reading import opened, size_of
+from dstui.checkpoints.search import enclosing, paths_below
+from dstui.common.clues import Saving
+from dstui.common.frozen import frozen
+from dstui.diagnose import thresholds
+from dstui.diagnose.choose.ownership import Place, Work, divide, is_at, is_resumed, work_of
+from dstui.diagnose.verdict import Verdict
+from dstui.job.config import JobConfig
+from dstui.logs.resuming import loads_in, losses_in
+from dstui.probes.disks import is_on_a_server
+from dstui.records.checkpoints import CheckpointOnDisk, Checkpoints
+from dstui.session.host_session import HostSession
+from dstui.session.log_reader import LogReader
+
+_MOST_CHECKPOINTS = 200  # the latest
+_MOST_LOGS = 8  # those that show the most steps
+_LOG_START, _LOG_END = 1 << 20, 4 << 20  # bytes
+
+
+@frozen
+class Traces:
+    """These are one attempt's work, and the places where its checkpoints may lie."""
+
+    work: Work
+    folders: tuple[str, ...]
+    writers: Writers
+    saves: dict[str, str]  # the absolute paths of those that it names, by their spelling there
+    is_alive: bool = False
+
+
+def traces_of(verdict: Verdict, job: JobConfig, hosts: Sequence[HostSession]) -> Traces:
+    """The first host is the one that the user came through."""
+    home, recording = hosts[0], verdict.source.evidence.recording
+    bases = [_directory(verdict, job)] if recording else list(home.folders_near_logs())
+    lines = [line for host in hosts for line in host.verdict().launch.all(Saving)[-_MOST_CHECKPOINTS:]]
+    seen = [(host.watch.checkpoint.path, None) for host in hosts if host.watch.checkpoint]
+    named = [(line.path, line.step) for line in lines if line.path and "\0" not in line.path]
+    saves = {path: _absolute(path, bases) for path, _ in (*named, *seen)}
+    work, loads = _with_the_logs(work_of(verdict), hosts)
+    loads += [(path, None) for path in _resumed_by_command(job, home)]
+    work = replace(
+        work,
+        saved=tuple((saves[path], step) for path, step in named),
+        resumed=tuple((_absolute(path, bases), step) for path, step in loads),
+    )
+    folders = [_absolute(folder, bases) for folder in job.output_folders if "\0" not in folder]
+    folders = [folder for folder in folders if os.path.isdir(folder)] or (bases if recording else [])
+    writers = Writers(verdict.launch.world_size, verdict.launch.local_size)
+    is_alive = any(host.is_alive_here for host in hosts) and not verdict.ending
+    return Traces(work, tuple(dict.fromkeys(folders)), writers, saves, is_alive)
+
+
+def checkpoints_of(lineage: Sequence[Traces]) -> Checkpoints:
+    """The attempt that is asked about is the last."""
+    works = [traces.work for traces in lineage]
+    found = [_judged(path, lineage) for path in _paths(lineage)]
+    checkpoints = divide(filter(None, found), works)
+    own = checkpoints.own
+    if lineage[-1].is_alive and own:
+        newest = max(own, key=lambda one: one.written)
+        if newest.state == "torn" and newest.written >= (works[-1].began or 0) and not is_resumed(newest, works):
+            own = tuple(replace(one, is_being_written=one is newest) for one in own)
+    gone = [said for said, path in lineage[-1].saves.items() if _is_gone(path, checkpoints)]
+    return replace(checkpoints, own=own, gone=tuple(gone))
+
+
+def _paths(lineage: Sequence[Traces]) -> list[str]:
+    folders = {folder for traces in lineage for folder in traces.folders}
+    saved = {enclosing(path) for traces in lineage for path in traces.saves.values()}
+    resumed = {enclosing(path) for traces in lineage for path, _ in traces.work.resumed}
+    found = {os.path.realpath(path) for folder in folders for path in paths_below(folder)}
+    # A save that was cut off may not have got as far as its line in the log.
+    beside = {os.path.dirname(path) for path in saved if path in paths_below(path, deepest=0)} - folders
+    found |= {os.path.realpath(path) for folder in (saved - found) | beside for path in paths_below(folder, deepest=1)}
+    latest = sorted(found, key=_changed)[-_MOST_CHECKPOINTS:]
+    return sorted({*latest, *(os.path.realpath(path) for folder in resumed for path in paths_below(folder, deepest=1))})
+
+
+def _judged(path: str, lineage: Sequence[Traces]) -> CheckpointOnDisk | None:
+    """An attempt's number of ranks says nothing about a checkpoint from before it."""
+    changed = _changed(path)
+    during = (one for one in reversed(lineage) if (one.work.began or 0) - thresholds.FILE_TIME_EARLY <= changed)
+    writer = next((one for one in during if changed <= one.work.ended and (path, None) not in one.work.resumed), None)
+    found = judge(path, writer.writers if writer else None)
+    return replace(found, clock_error=thresholds.FILE_SERVER_CLOCK) if found and is_on_a_server(path) else found
+
+
+def _is_gone(path: str, checkpoints: Checkpoints) -> bool:
+    """Where not even the folder above it is found, this may be another machine."""
+    if any(is_at(one, [(path, None)]) for one in checkpoints.others):
+        return True
+    return not os.path.lexists(path) and os.path.isdir(os.path.dirname(enclosing(path)))
+
+
+def _directory(verdict: Verdict, job: JobConfig) -> str:
+    recording, ranks = verdict.source.evidence.recording, verdict.launch.ranks
+    assert recording
+    known = (ranks[0].seen.cwd if ranks else None) or (job.command and job.command.directory)
+    return os.path.join(recording.started.cwd, known or "")
+
+
+def _resumed_by_command(job: JobConfig, home: HostSession) -> list[str]:
+    follows = home.watch.follows
+    paths = [*map(job.given, job.shared_flags.resume_folder), follows.checkpoint if follows else None]
+    return [path for path in paths if path and "\0" not in path]
+
+
+def _with_the_logs(work: Work, hosts: Sequence[HostSession]) -> tuple[Work, list[Place]]:
+    readers = [(reader, host) for host in hosts for reader in host.readers]
+    readers.sort(key=lambda pair: -(pair[0].parsed().progress.step or 0))
+    loads: list[Place] = []
+    for reader, host in readers[:_MOST_LOGS]:
+        recorded = host.evidence_as_judged().recorded_log(reader.source.name)
+        is_started = host.recording and host.recording.started.command
+        start, end, offset = _ends_of(reader, recorded.found.earlier if recorded and is_started else 0)
+        loads += loads_in(start) + loads_in(end)
+        if losses := losses_in(end):
+            since = ((recorded and recorded.time_at(offset)) or math.inf) if start else -math.inf
+            work = replace(work, losses=(*work.losses, losses), losses_since=max(work.losses_since, since))
+    return work, loads
+
+
+def _ends_of(reader: LogReader, first: int) -> tuple[bytes, bytes, int]:
+    """It returns the log's start unless the end has that too, its end, and the offset of that."""
+    with suppress(OSError), opened(str(reader.source.path)) as file:
+        size = min(size_of(file), reader.source.end or math.inf)
+        offset = int(max(first, size - _LOG_END))
+        start = os.pread(file.fileno(), _LOG_START, first) if offset > first else b""
+        return start, os.pread(file.fileno(), int(max(0, size - offset)), offset), offset
+    return b"", b"", 0
+
+
+def _absolute(path: str, bases: Iterable[str]) -> str:
+    """A log alone does not tell where its relative paths start."""
+    places = [os.path.abspath(os.path.join(base, os.path.expanduser(path))) for base in bases]
+    found = (place for place in places if os.path.lexists(place))
+    near = (place for place in places if os.path.isdir(os.path.dirname(enclosing(place))))
+    return os.path.realpath(next(found, None) or next(near, places[0]))
+
+
+def _changed(path: str) -> float:
+    with suppress(OSError):
+        return os.stat(path).st_mtime
+    return 0
