@@ -70,7 +70,7 @@ def checkpoints_of(lineage: Sequence[Traces]) -> Checkpoints:
         newest = max(own, key=lambda one: one.written)
         if newest.state == "torn" and newest.written >= (works[-1].began or 0) and not is_resumed(newest, works):
             own = tuple(replace(one, is_being_written=one is newest) for one in own)
-    gone = [said for said, path in lineage[-1].saves.items() if _is_gone(path, checkpoints)]
+    gone = [said for said, path in lineage[-1].saves.items() if _is_gone(path, checkpoints, works[-1])]
     return replace(checkpoints, own=own, gone=tuple(gone))
 
 
@@ -95,11 +95,11 @@ def _judged(path: str, lineage: Sequence[Traces]) -> CheckpointOnDisk | None:
     return replace(found, clock_error=thresholds.FILE_SERVER_CLOCK) if found and is_on_a_server(path) else found
 
 
-def _is_gone(path: str, checkpoints: Checkpoints) -> bool:
-    """Where not even the folder above it is found, this may be another machine."""
+def _is_gone(path: str, checkpoints: Checkpoints, work: Work) -> bool:
+    """Unless the folder above it has changed during the run, the job had another there: a mount, or another host's."""
     if any(is_at(one, [(path, None)]) for one in checkpoints.others):
         return True
-    return not os.path.lexists(path) and os.path.isdir(os.path.dirname(enclosing(path)))
+    return not os.path.lexists(path) and _changed(os.path.dirname(enclosing(path))) > (work.began or 0)
 
 
 def _directory(verdict: Verdict, job: JobConfig) -> str:
