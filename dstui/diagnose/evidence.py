@@ -7,7 +7,7 @@ from functools import cached_property
 from dstui.common.clues import Location, ParsedLog, Progress
 from dstui.common.frozen import frozen
 from dstui.common.known_error import KnownErrors
-from dstui.fixes.resume import Saved
+from dstui.fixes.saved import Saved
 from dstui.job.config import JobConfig
 from dstui.records.checkpoints import Checkpoints
 from dstui.records.recording import Process, RecordedLog, Recording

@@ -43,6 +43,7 @@ class Resuming:
     why_not: str = "dstui knows no way to make this job go on from a checkpoint"  # a clause
     edit: Fix | None = None  # the change to the script that gives it a way
     pick: Pick | None = None  # of the command as it is; None means that it starts from the beginning
+    counts_on: bool = False  # as for a way, if the user gives it one
     overwrites: bool = True  # its saves replace those of the same step in its output folder
     keeps: int | None = None  # it deletes all but so many checkpoints there
 

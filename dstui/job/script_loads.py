@@ -92,6 +92,16 @@ def _has_computed_default(declaration: ast.Call) -> bool:
     return not isinstance(default, ast.Constant | None) or getattr(action, "value", None) == "store_false"
 
 
+def _fire_flags(tree: Tree) -> dict[str, object]:
+    """Fire makes a flag of each parameter of the function that it is given. This returns them with their defaults."""
+    names = [name_of(argument(call, 0)) for call in tree.calls if name_of(call.func) == "Fire"]
+    function = tree.functions.get(names[0]) if len(names) == 1 else None
+    if not function:
+        return {}
+    pairs = zip(reversed(function.args.args), reversed(function.args.defaults), strict=False)
+    return {f"--{one.arg}": value.value if isinstance(value, ast.Constant) else Vague.UNKNOWN for one, value in pairs}
+
+
 def _attribute(flag: str) -> str:
     return flag.lstrip("-").replace("-", "_")
 
@@ -100,7 +110,8 @@ class _Reading:
     def __init__(self, job: JobConfig, tree: Tree, loads: list[tuple[Loader, ast.Call]], flags: Sequence[str]) -> None:
         self.job, self.tree, self.loads = job, tree, loads
         self.name = job.command.program if job.command else "the script"
-        declared = [*flags, *job.script.flags]
+        self.defaults = _fire_flags(tree) | job.script.flags
+        declared = [*flags, *self.defaults]
         given = [token.name for token in job.command.flags.options] if job.command else []
         given += [f"--{key}" for key in job.arguments.data] if job.arguments else []
         self.attributes = {flag: _attribute(flag) for flag in (*declared, *given)} | self._destinations()
@@ -136,11 +147,11 @@ class _Reading:
             return _SAME.get(given.lower(), given)
         if any(flag in names and _has_computed_default(call) for names, call in self._declarations):
             return Vague.UNKNOWN
-        default = self.job.script.flags.get(flag)
+        default = self.defaults.get(flag)
         return self.job.framework.default(self.job, flag) if default is None else default
 
     def _is_switch(self, flag: str) -> bool:
-        return flag in self.job.script.switches or isinstance(self.job.script.flags.get(flag), bool)
+        return flag in self.job.script.switches or isinstance(self.defaults.get(flag), bool)
 
     def _under(self, changes: Mapping[str, object]) -> Evaluation:
         settings = self.settings | {self.attributes.get(flag, _attribute(flag)): one for flag, one in changes.items()}
@@ -149,7 +160,7 @@ class _Reading:
 
     def resuming(self) -> Resuming:
         picks = self._picks({})
-        found = Resuming(pick=_most_telling(picks))
+        found = Resuming(pick=_most_telling(picks), counts_on=self.loads[0][0].way.counts_on)
         way = self._way()
         if not way:
             return self._without_a_way(found)
@@ -170,9 +181,14 @@ class _Reading:
                 if is_good(way, picks):
                     loader = next(loader for loader, pick in picks if pick.how != "unknown")
                     is_clear = all(pick.how != "unknown" and pick.names != "last*" for _, pick in picks)
-                    assurance = loader.way.assurance if is_clear else "possible"
+                    assurance = loader.way.assurance if is_clear and not self._may_drop_path(way) else "possible"
                     return replace(loader.way, parts=way.parts, fixed=way.fixed, assurance=assurance)
         return None
+
+    def _may_drop_path(self, way: Way) -> bool:
+        evaluation = self._under(_sample_settings(way))
+        places = [self._places(evaluation, loader, call) for loader, call in self.loads if loader.trains]
+        return any(_SAMPLE["path"] in values and not all(values) for values in places)
 
     def _ways_to_try(self) -> Iterator[Way]:
         valued = [flag for flag in self.flags if not self._is_switch(flag)]
@@ -237,7 +253,9 @@ class _Reading:
 
     def _line_to_write(self, loader: Loader, call: ast.Call, flag: str | None) -> str:
         value = f'os.environ.get("{VARIABLE}")'
-        if flag:
+        if flag in _fire_flags(self.tree):
+            value = self.attributes[flag]
+        elif flag:
             value = f"{self._holder_of(flag)}.{self.attributes[flag]}"
         words = [ast.unparse(one) for one in (call.args if loader.index < 0 else call.args[1:])]
         words += [ast.unparse(word) for word in call.keywords if word.arg not in loader.keywords]

@@ -65,7 +65,7 @@ def _removals(command: str, known: Mapping[str, str]) -> Iterator[tuple[str, str
             continue
         yield from ((word, found[0].strip()) for word in words if word.strip("*/"))
         for name in re.findall(r"\$\{?(\w+)\}?\"?/?\*?(?:\s|$)", found[2]):
-            if "*" in known.get(name, "*") and re.search(r"(?i)out|save|ckpt|checkpoint", name):
+            if "r" in found[1] and "*" in known.get(name, "*") and re.search(r"(?i)out|save|ckpt|checkpoint", name):
                 yield "/*", found[0].strip()  # its name alone says that it holds the checkpoints
 
 

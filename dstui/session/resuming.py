@@ -3,7 +3,8 @@
 import os
 from contextlib import suppress
 
-from dstui.fixes.resume import Saved, resumption
+from dstui.fixes.resume import resumption
+from dstui.fixes.saved import Saved
 from dstui.job.config import JobConfig
 from dstui.job.files import read_small
 from dstui.job.resuming import LATEST

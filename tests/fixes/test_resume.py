@@ -295,6 +295,13 @@ def test_torch_load_counts_only_with_the_optimizer_and_a_flag_that_says_resume(h
     assert not knows_how(here.job("python train.py", script.format("checkpoint", "optimizer")))
 
 
+def test_a_parameter_of_a_function_that_fire_calls_is_a_flag(here):
+    script = "import transformers\ndef main(resume=None):\n{}    trainer.train(resume)\nfire.Fire(main)"
+    assert here.line(here.job("python train.py", script.format(""))) == "python train.py --resume ./out/checkpoint-20"
+    drops = "    if not os.path.exists(resume + '/weights.bin'):\n        resume = False\n"
+    assert here.resumed(here.job("python train.py", script.format(drops))).assurance == "possible"
+
+
 def wrapped(here, text, body=PASSES, typed=("bash", "run.sh")):
     here.write("run.sh", text)
     return here.job(TRAINER, HEAD + body, typed=typed, wrapper="run.sh")
@@ -320,6 +327,8 @@ def test_another_wrapper_is_told_the_words_to_add_and_they_work(here, text):
 
 def test_a_wrapper_runs_again_if_its_job_goes_on_by_itself(here):
     assert here.line(wrapped(here, TRAINER, SEARCHES)) == "bash run.sh"
+    assert knows_how(wrapped(here, TRAINER, SEARCHES))
+    assert not knows_how(wrapped(here, TRAINER))
 
 
 @pytest.mark.parametrize(

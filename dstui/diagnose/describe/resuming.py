@@ -1,13 +1,13 @@
 """This module makes a diagnosis end in the command that goes on from the last whole checkpoint."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
 from dstui.common.causes import Cause, Outcome
 from dstui.diagnose.causes.checkpoint import EARLIER_CHECKPOINT
 from dstui.diagnose.causes.outside import START_AGAIN
-from dstui.fixes.resume import Saved, picked, resumption
+from dstui.fixes.resume import resumption
+from dstui.fixes.saved import Saved, name_of, picked
 from dstui.job.config import JobConfig
 from dstui.records.checkpoints import Resumption
 from dstui.records.diagnosis import Fix
@@ -62,7 +62,9 @@ def _resume(job: JobConfig, saved: Saved) -> Fix:
         return _with_detail(found.fix, unsure) if found.assurance == "possible" else found.fix
     last = saved.checkpoints.last_usable
     assert last
-    return job.resuming.edit or Fix(f"Make it go on from {posixpath.basename(last.path)}", f"As it is, {found}.")
+    if job.resuming.edit and found == job.resuming.why_not:
+        return job.resuming.edit
+    return Fix(f"Make it go on from {name_of(last)}", f"As it is, {found}.")
 
 
 def _going_on(fix: Fix, job: JobConfig, saved: Saved) -> Fix:

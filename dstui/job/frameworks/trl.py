@@ -230,7 +230,7 @@ class Trl(Trainer):
         why = f"the scripts of TRL {job.versions['trl']} ignore --resume_from_checkpoint, and would start over"
         cure = f"upgrade TRL, or run a copy of its {self.method}.py that passes the flag to trainer.train()"
         edit = Fix("Use a TRL that can resume", f"{why[0].upper()}{why[1:]}: {cure}.")
-        return Resuming(why_not=f"{why}: {cure}", edit=edit, keeps=job.count("--save_total_limit"))
+        return Resuming(why_not=f"{why}: {cure}", edit=edit, counts_on=True, keeps=job.count("--save_total_limit"))
 
     def parser(self, job: JobConfig, packages: Packages) -> Parser | None:
         """The command hands all that it does not know to a launcher, which refuses it."""
