@@ -24,9 +24,13 @@ class Saved:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     directory: str = "/"  # where the job's relative paths start
     pointers: Mapping[str, str] = field(default_factory=dict)  # the texts of files such as `latest`, by their paths
+    links: Mapping[str, str] = field(default_factory=dict)  # the real paths of the job's folders that have another
 
     def absolute(self, path: str) -> str:
-        return posixpath.normpath(posixpath.join(self.directory, path))
+        """The checkpoints' paths are real ones."""
+        path = posixpath.normpath(posixpath.join(self.directory, path))
+        link = max((link for link in self.links if f"{path}/".startswith(f"{link}/")), key=len, default=None)
+        return self.links[link] + path.removeprefix(link) if link else path
 
 
 def name_of(checkpoint: CheckpointOnDisk) -> str:

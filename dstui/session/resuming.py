@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from dstui.fixes.resume import resumption
 from dstui.fixes.saved import Saved
+from dstui.job.command_lines import values_in
 from dstui.job.config import JobConfig
 from dstui.job.files import read_small
 from dstui.job.resuming import LATEST
@@ -24,7 +25,15 @@ def saved_by(job: JobConfig, checkpoints: Checkpoints) -> Saved:
     for path in sorted(f"{folder}/{name}" for folder in folders for name in names):
         with suppress(OSError):
             pointers[path] = read_small(path, _LONGEST_POINTER).lstrip("\ufeff").strip()
-    return Saved(checkpoints, job.directory or "/", pointers)
+    directory = os.path.realpath(job.directory or ".")
+    return Saved(checkpoints, directory, pointers, _links(job, directory))
+
+
+def _links(job: JobConfig, directory: str) -> dict[str, str]:
+    pick = job.resuming.pick
+    names = [*job.output_folders, *values_in(job.command.script if job.command else ()), pick and pick.path]
+    paths = {os.path.normpath(os.path.join(directory, name)) for name in names if name and "\0" not in name}
+    return {path: real for path in paths if (real := os.path.realpath(path)) != path}
 
 
 def written_resumption(job: JobConfig, checkpoints: Checkpoints, with_fix: Fix | None) -> Resumption | str:

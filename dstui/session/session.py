@@ -17,8 +17,8 @@ from dstui.fixes.resume import knows_how
 from dstui.job.config import JobConfig
 from dstui.logs import known_errors
 from dstui.logs.progress_tracker import ProgressTracker
-from dstui.records.checkpoints import Checkpoints
-from dstui.records.diagnosis import Diagnosis
+from dstui.records.checkpoints import Checkpoints, Resumption
+from dstui.records.diagnosis import Diagnosis, Fix
 from dstui.records.recording import RecordedLog, Recording
 from dstui.records.watch import Accounted, Watch
 from dstui.rundir import run_names
@@ -30,6 +30,7 @@ from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
 from dstui.session.opening import job_among
 from dstui.session.other_hosts import OtherHosts
+from dstui.session.resuming import saved_by, written_resumption
 from dstui.session.slurm_lookup import SlurmLookup
 
 if TYPE_CHECKING:
@@ -257,6 +258,10 @@ class Session:
             self._known.diagnosis = diagnosis
         return diagnosis
 
+    def resumption(self, with_fix: Fix | None = None) -> Resumption | str:
+        """It writes the files that the command names. A text is the reason why the job cannot go on, as a clause."""
+        return written_resumption(self.job(), self.checkpoints(), with_fix)
+
     def knows_how_to_resume(self) -> bool:
         return knows_how(self.job())
 
@@ -297,6 +302,8 @@ class Session:
             evidence = replace(evidence, known_errors=known_errors.bundled())
         if self._needs_checkpoints(verdict):
             evidence = replace(evidence, checkpoints=self.checkpoints())
+        if evidence.checkpoints and evidence.checkpoints.own and verdict.outcome not in ("running", "succeeded"):
+            evidence = replace(evidence, job=self.job(), saved=saved_by(self.job(), evidence.checkpoints))
         diagnosis = describe(verdict, evidence)
         if problem := write_fix_files(diagnosis.fixes):
             return describe(verdict, replace(evidence, write_problem=problem))

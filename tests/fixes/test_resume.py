@@ -390,3 +390,16 @@ def test_a_checkpoint_that_failed_to_load_gives_way_to_the_one_before(here):
     own = here.saved(), here.saved("out/checkpoint-30", step=30)
     fixes = advised(here, job, "checkpoint_error", [Fix("Resume from the checkpoint before it", "")], *own)
     assert [fix.rerun.argv[-1] for fix in fixes] == [own[0].path]
+
+
+def test_the_fixes_of_a_log_alone_go_on_too_but_are_not_rerun(here):
+    job = replace(here.job(TRAINER, HEAD + PASSES), typed=None)
+    batch, resume = advised(here, job, "gpu_oom", [smaller_batch(job)])
+    assert (batch.command.replace(str(here.path), "."), batch.rerun, resume.rerun) == (HALVED, None, None)
+
+
+def test_an_output_folder_may_be_a_link(here):
+    whole = here.saved("scratch/checkpoint-20")
+    (here.path / "out").symlink_to("scratch")
+    assert here.line(here.job(TRAINER, HEAD + SEARCHES), whole) == TRAINER
+    assert "would delete" in here.line(wrapped(here, f'rm -r out/*\n{TRAINER} "$@"'), whole)

@@ -1,6 +1,8 @@
 """This module makes a diagnosis end in the command that goes on from the last whole checkpoint."""
 
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from dstui.common.causes import Cause, Outcome
@@ -8,9 +10,10 @@ from dstui.diagnose.causes.checkpoint import EARLIER_CHECKPOINT
 from dstui.diagnose.causes.outside import START_AGAIN
 from dstui.fixes.resume import resumption
 from dstui.fixes.saved import Saved, name_of, picked
+from dstui.job.command import shell_line
 from dstui.job.config import JobConfig
 from dstui.records.checkpoints import Resumption
-from dstui.records.diagnosis import Fix
+from dstui.records.diagnosis import Fix, Rerun
 
 _CURED_BY_A_RESTART: tuple[Cause, ...] = (
     "terminated",
@@ -69,12 +72,24 @@ def _resume(job: JobConfig, saved: Saved) -> Fix:
 
 def _going_on(fix: Fix, job: JobConfig, saved: Saved) -> Fix:
     """Nobody is to start over by accident."""
-    if not fix.rerun:
+    rerun = fix.rerun or _rerun_of_a_log(fix, job)
+    if not rerun:
         return fix
-    found = _to_paste(job, saved, fix)
+    found = _to_paste(job, saved, replace(fix, rerun=rerun))
     if isinstance(found, str):
         return _with_detail(fix, f"dstui cannot make this command go on from the last checkpoint: {found}.")
-    return replace(found.fix, title=fix.title)
+    return replace(found.fix, title=fix.title, alone=fix)
+
+
+def _rerun_of_a_log(fix: Fix, job: JobConfig) -> Rerun | None:
+    """A log alone is never rerun, but its fixes have the job's command too."""
+    if not fix.command or not job.command or job.typed is not None:
+        return None
+    with suppress(ValueError):
+        argv = tuple(shlex.split(fix.command))
+        if shell_line(argv) == fix.command and argv[0] == job.command.argv[0]:
+            return Rerun(argv)
+    return None
 
 
 def _with_earlier_checkpoint(fixes: Sequence[Fix], job: JobConfig, saved: Saved) -> Sequence[Fix]:
