@@ -28,7 +28,7 @@ def resumption(job: JobConfig, saved: Saved, with_fix: Fix | None = None) -> Res
         found = _resumption(job, saved, with_fix)
     except RefusalError as refusal:
         return str(refusal)
-    return replace(found, fix=_joined(with_fix, found.fix)) if with_fix else found
+    return replace(found, fix=_joined(with_fix, found.fix, job)) if with_fix else found
 
 
 def knows_how(job: JobConfig) -> bool:
@@ -225,7 +225,7 @@ def _with_command(fix: Fix, job: JobConfig, resumed: JobConfig, way: Way, settin
     return with_words_added(fix, job.whole.argv, way, settings if resumed is not job else {})
 
 
-def _joined(first: Fix, resume: Fix) -> Fix:
+def _joined(first: Fix, resume: Fix, job: JobConfig) -> Fix:
     title = f"{first.title}, and {resume.title[0].lower()}{resume.title[1:]}"
     return replace(
         first,
@@ -233,8 +233,23 @@ def _joined(first: Fix, resume: Fix) -> Fix:
         detail=f"{first.detail} {resume.detail}".strip(),
         command=resume.command,
         rerun=resume.rerun,
-        diff=first.diff + resume.diff,
+        diff=_joined_diff(first, resume, job),
         files=first.files + resume.files,
         views=resume.views,
         alone=first,
     )
+
+
+def _joined_diff(first: Fix, resume: Fix, job: JobConfig) -> tuple[str, ...]:
+    """The lines of the command come first, and then each file's under the name that the user knows."""
+    copies = {f"@ {path}" for path, _ in first.files}
+    sections: dict[str, list[str]] = {"": []}
+    for diff in (first.diff, resume.diff):
+        heading = ""
+        for line in diff:
+            if line.startswith("@ "):
+                heading = f"@ {job.arguments.name}" if job.arguments and line in copies else line
+                sections.setdefault(heading, [heading])
+            else:
+                sections[heading].append(line)
+    return tuple(line for lines in sections.values() for line in lines)

@@ -167,6 +167,7 @@ def test_llama_factory_gets_a_copy_of_its_yaml_with_both_changes(here):
         "overwrite_output_dir": False,
         "resume_from_checkpoint": found.checkpoint.path,
     }
+    assert [line for line in found.fix.diff if line.startswith("@")] == ["@ sft.yaml"]
     assert "cannot resume" in here.line(here.job("llamafactory-cli train sft.yaml stage=ppo"))
 
 

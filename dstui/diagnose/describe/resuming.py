@@ -77,7 +77,8 @@ def _going_on(fix: Fix, job: JobConfig, saved: Saved) -> Fix:
         return fix
     found = _to_paste(job, saved, replace(fix, rerun=rerun))
     if isinstance(found, str):
-        return _with_detail(fix, f"dstui cannot make this command go on from the last checkpoint: {found}.")
+        why = found.replace(f'the fix "{fix.title}"', "it")
+        return _with_detail(fix, f"This does not go on from the last checkpoint: {why}.")
     return replace(found.fix, title=fix.title, alone=fix)
 
 
