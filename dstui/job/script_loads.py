@@ -14,7 +14,18 @@ from typing import TYPE_CHECKING
 from dstui.common.frozen import frozen
 from dstui.job.declarations import name_of
 from dstui.job.resuming import VARIABLE, Part, Pick, Resuming, Way
-from dstui.job.script_values import UNKNOWN, Evaluation, Tree, Vague, Values, argument, position, spreads, tree_of
+from dstui.job.script_values import (
+    UNKNOWN,
+    Evaluation,
+    Tree,
+    Vague,
+    Values,
+    argument,
+    position,
+    spreads,
+    tree_of,
+    truth_of,
+)
 from dstui.job.wrappers import removed_in
 from dstui.records.diagnosis import Fix
 
@@ -74,6 +85,11 @@ def _calls_of(tree: Tree, loader: Loader) -> list[ast.Call]:
 
 def _loads_optimizer(call: ast.Call) -> bool:
     return name_of(call.func) == "load_state_dict" and "opt" in name_of(getattr(call.func, "value", None)).lower()
+
+
+def _loads_weights_alone(evaluation: Evaluation, call: ast.Call) -> bool:
+    given = {word.arg: truth_of(evaluation.values(word.value)) for word in call.keywords}
+    return given.get("load_optimizer_states") is False or given.get("load_module_only") is True
 
 
 def _is_called_on(tree: Tree, call: ast.Call, pattern: str) -> bool:
@@ -204,7 +220,7 @@ class _Reading:
         evaluation = self._under(changes)
         found = []
         for loader, call in self.loads:
-            if evaluation.runs(call) is False:
+            if evaluation.runs(call) is False or _loads_weights_alone(evaluation, call):
                 continue
             tags = evaluation.values(argument(call, 1, loader.tag) if loader.tag else None)
             for place, tag in itertools.product(self._places(evaluation, loader, call), tags):

@@ -282,6 +282,11 @@ def test_a_plain_scripts_flag_is_found_by_where_its_value_goes(here, body, added
     assert "place in the data" in here.line(job, here.saved("out/global_step20"), fix=smaller_batch(job))
 
 
+@pytest.mark.parametrize("option", ["load_optimizer_states=False", "load_module_only=True"])
+def test_loading_the_weights_alone_is_no_way(here, option):
+    assert not knows_how(here.job("deepspeed train.py", f"{PLAIN}engine.load_checkpoint(args.load_dir, {option})"))
+
+
 def test_a_pointer_to_a_torn_checkpoint_is_refused(here):
     here.write("out/latest", "global_step30")
     job = here.job("deepspeed train.py", PLAIN + "engine.load_checkpoint(args.save_dir)")
