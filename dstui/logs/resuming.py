@@ -3,6 +3,7 @@
 import re
 
 from dstui.common.text import decode, plain
+from dstui.logs.step_lines import readings_in
 
 _LOSS = rb"'loss': '?(-?\d{1,30}(?:\.\d{1,30})?(?:e[-+]?\d{1,2})?)"
 _LOADS = (
@@ -17,11 +18,21 @@ _LOADS = (
 )
 _PATH = r"(?: the)?(?: latest| last)?(?: checkpoint)?(?: path at)?:? ['\"]?([^\s'\"\0]{1,500})"
 _MOST_LOADS = 64
+_MOST_PIECES = 5_000
 
 
 def losses_in(data: bytes) -> tuple[float, ...]:
     """These are the losses that are printed in a dictionary, as a checkpoint's state repeats them."""
     return tuple(map(float, re.findall(_LOSS, data)))
+
+
+def first_step_in(data: bytes, total: int | None) -> int | None:
+    """A bar is first drawn at 0, wherever the training goes on from."""
+    for piece in data.splitlines()[:_MOST_PIECES]:
+        for reading in readings_in(decode(piece[-4000:])):
+            if reading.number and reading.shows_training and reading.size in (total, None):
+                return reading.number
+    return None
 
 
 def loads_in(data: bytes) -> list[tuple[str, int | None]]:

@@ -16,7 +16,7 @@ from dstui.diagnose import thresholds
 from dstui.diagnose.choose.ownership import Place, Work, divide, is_at, is_resumed, work_of
 from dstui.diagnose.verdict import Verdict
 from dstui.job.config import JobConfig
-from dstui.logs.resuming import loads_in, losses_in
+from dstui.logs.resuming import first_step_in, loads_in, losses_in
 from dstui.probes.disks import is_on_a_server
 from dstui.records.checkpoints import CheckpointOnDisk, Checkpoints
 from dstui.session.host_session import HostSession
@@ -44,17 +44,21 @@ def traces_of(verdict: Verdict, job: JobConfig, hosts: Sequence[HostSession]) ->
     bases = [_directory(verdict, job)] if recording else list(home.folders_near_logs())
     lines = [line for host in hosts for line in host.verdict().launch.all(Saving)[-_MOST_CHECKPOINTS:]]
     seen = [(host.watch.checkpoint.path, None) for host in hosts if host.watch.checkpoint]
-    named = [(line.path, line.step) for line in lines if line.path and "\0" not in line.path]
+    named = [(line.path, line.step) for line in lines if line.path]
     saves = {path: _absolute(path, bases) for path, _ in (*named, *seen)}
-    work, loads = _with_the_logs(work_of(verdict), hosts)
-    loads += [(path, None) for path in _resumed_by_command(job, home)]
+    pick = job.resuming.pick
     work = replace(
-        work,
+        work_of(verdict),
         saved=tuple((saves[path], step) for path, step in named),
-        resumed=tuple((_absolute(path, bases), step) for path, step in loads),
+        resumed=tuple((_behind_any_view(_absolute(path, bases)), None) for path in _resumed_by_command(job, home)),
+        picks_in=_absolute(pick.path, bases) if pick and pick.path and pick.how in ("newest", "pointer") else None,
     )
-    folders = [_absolute(folder, bases) for folder in job.output_folders if "\0" not in folder]
+    work, loads = _with_the_logs(work, hosts)
+    loads = [(_behind_any_view(_absolute(path, bases)), step) for path, step in loads]
+    work = replace(work, resumed=(*work.resumed, *loads))
+    folders = [_spelled_out(folder, bases) for folder in job.output_folders]
     folders = [folder for folder in folders if os.path.isdir(folder)] or (bases if recording else [])
+    folders += filter(None, [work.picks_in])
     writers = Writers(verdict.launch.world_size, verdict.launch.local_size)
     is_alive = any(host.is_alive_here for host in hosts) and not verdict.ending
     return Traces(work, tuple(dict.fromkeys(folders)), writers, saves, is_alive)
@@ -71,7 +75,19 @@ def checkpoints_of(lineage: Sequence[Traces]) -> Checkpoints:
         if newest.state == "torn" and newest.written >= (works[-1].began or 0) and not is_resumed(newest, works):
             own = tuple(replace(one, is_being_written=one is newest) for one in own)
     gone = [said for said, path in lineage[-1].saves.items() if _is_gone(path, checkpoints, works[-1])]
-    return replace(checkpoints, own=own, gone=tuple(gone))
+    folders = lineage[-1].folders
+    return Checkpoints(_as_named(own, folders), _as_named(checkpoints.others, folders), tuple(gone))
+
+
+def _as_named(found: Iterable[CheckpointOnDisk], folders: Sequence[str]) -> tuple[CheckpointOnDisk, ...]:
+    """They are compared by their real paths, and shown below the job's own folder, which may be a link."""
+    links = {os.path.realpath(folder): folder for folder in reversed(folders)}
+
+    def path_of(one: CheckpointOnDisk) -> str:
+        below = (folder + one.path[len(real) :] for real, folder in links.items() if one.path.startswith(f"{real}/"))
+        return next(below, one.path)
+
+    return tuple(replace(one, path=path_of(one)) for one in found)
 
 
 def _paths(lineage: Sequence[Traces]) -> list[str]:
@@ -110,9 +126,18 @@ def _directory(verdict: Verdict, job: JobConfig) -> str:
 
 
 def _resumed_by_command(job: JobConfig, home: HostSession) -> list[str]:
-    follows = home.watch.follows
-    paths = [*map(job.given, job.shared_flags.resume_folder), follows.checkpoint if follows else None]
-    return [path for path in paths if path and "\0" not in path]
+    follows, pick = home.watch.follows, job.resuming.pick
+    paths = [pick.path if pick and pick.how == "path" else job.resume_folder, follows.checkpoint if follows else None]
+    return [path for path in paths if path]
+
+
+def _behind_any_view(path: str) -> str:
+    """A view is a folder of links into a checkpoint, which dstui has made for a job to load."""
+    with suppress(OSError):
+        if "/fixes/view-" in path:
+            with os.scandir(path) as listing:
+                return next((os.path.dirname(os.path.realpath(one)) for one in listing if one.is_symlink()), path)
+    return path
 
 
 def _with_the_logs(work: Work, hosts: Sequence[HostSession]) -> tuple[Work, list[Place]]:
@@ -124,6 +149,8 @@ def _with_the_logs(work: Work, hosts: Sequence[HostSession]) -> tuple[Work, list
         is_started = host.recording and host.recording.started.command
         start, end, offset = _ends_of(reader, recorded.found.earlier if recorded and is_started else 0)
         loads += loads_in(start) + loads_in(end)
+        if loads or work.picks_in or work.resumed:
+            work = replace(work, first_step=work.first_step or first_step_in(start or end, work.total))
         if losses := losses_in(end):
             since = ((recorded and recorded.time_at(offset)) or math.inf) if start else -math.inf
             work = replace(work, losses=(*work.losses, losses), losses_since=max(work.losses_since, since))
@@ -141,11 +168,15 @@ def _ends_of(reader: LogReader, first: int) -> tuple[bytes, bytes, int]:
 
 
 def _absolute(path: str, bases: Iterable[str]) -> str:
+    return os.path.realpath(_spelled_out(path, bases))
+
+
+def _spelled_out(path: str, bases: Iterable[str]) -> str:
     """A log alone does not tell where its relative paths start."""
-    places = [os.path.abspath(os.path.join(base, os.path.expanduser(path))) for base in bases]
+    places = [os.path.abspath(os.path.join(base, os.path.expanduser(path.replace("\0", "")))) for base in bases]
     found = (place for place in places if os.path.lexists(place))
     near = (place for place in places if os.path.isdir(os.path.dirname(enclosing(place))))
-    return os.path.realpath(next(found, None) or next(near, places[0]))
+    return next(found, None) or next(near, places[0])
 
 
 def _changed(path: str) -> float:

@@ -6,10 +6,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import hostile, hosts, live, reading
+from tests.benchmarks import checkpoints, hostile, hosts, live, reading
 from tests.support.harness import ROOT
 
-ROWS = reading.ROWS | live.ROWS | hosts.ROWS | hostile.ROWS
+ROWS = reading.ROWS | live.ROWS | hosts.ROWS | checkpoints.ROWS | hostile.ROWS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", help=f"default: all of {' '.join(ROWS)}")
@@ -22,4 +22,4 @@ with tempfile.TemporaryDirectory() as folder:
     arguments.folder = Path(folder)
     for name in arguments.rows or ROWS:
         for work, figure in ROWS[name](arguments):
-            print(f"{name:<9}{work}: {figure}", flush=True)
+            print(f"{name:<11}{work}: {figure}", flush=True)

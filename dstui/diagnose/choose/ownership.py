@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from posixpath import basename
+from posixpath import basename, dirname
 
 from dstui.common.clues import Restarted
 from dstui.common.frozen import frozen
@@ -28,6 +28,8 @@ class Work:
     losses_since: float = -math.inf  # of a long log only the end is read
     saved: tuple[Place, ...] = ()
     resumed: tuple[Place, ...] = ()
+    picks_in: str | None = None  # the folder in which the job looks for a checkpoint by itself
+    first_step: int | None = None  # that it has printed
     is_start_known: bool = True  # or else `began` is only the time of its first checkpoint
 
 
@@ -95,7 +97,9 @@ def is_resumed(one: CheckpointOnDisk, lineage: Sequence[Work]) -> bool:
 
 def is_at(one: CheckpointOnDisk, places: Iterable[Place]) -> bool:
     for path, step in places:
-        if f"{path}/".startswith(f"{one.path}/") or (step == one.step and one.path == f"{path}/{basename(one.path)}"):
+        if f"{path}/".startswith(f"{one.path}/") or (
+            step is not None and (path, step) == (dirname(one.path), one.step)
+        ):
             return True
     return False
 
@@ -108,18 +112,34 @@ def _is_before(one: CheckpointOnDisk, work: Work) -> bool:
 
 def _placed(work: Work, found: Sequence[CheckpointOnDisk]) -> Work:
     """The checkpoints themselves show where the attempt has started, in steps and in time."""
+    if own_pick := _picked_by_itself(work, found):
+        work = replace(work, resumed=(*work.resumed, (own_pick.path, None)))
     start = max((one.step or 0 for one in found if is_resumed(one, [work])), default=0)
-    # Its counter may have started again.
-    work = replace(work, start=start, reached=work.reached and work.reached + start)
+    uncounted = start if (work.first_step or 0) < start else 0  # its counter has started again
+    work = replace(work, start=start, reached=work.reached and work.reached + uncounted)
     if work.began is None:
         proven = [one.oldest or one.written for one in found if _wrote(work, one)]
         return replace(work, began=min(proven, default=None), is_start_known=False)
     return work
 
 
+def _picked_by_itself(work: Work, found: Sequence[CheckpointOnDisk]) -> CheckpointOnDisk | None:
+    """The log may show that only by its steps, which go on from those of the newest that was there."""
+    if work.began is None or not work.first_step:
+        return None
+    earlier = [one for one in found if dirname(one.path) == work.picks_in and one.step and _is_before(one, work)]
+    passed = [one for one in earlier if one.state == "whole" and (one.step or 0) <= work.first_step]
+    newest = max(passed, key=lambda one: one.step or 0, default=None)
+    return newest if newest and not _has_another_total(work, newest) else None
+
+
+def _has_another_total(work: Work, one: CheckpointOnDisk) -> bool:
+    return bool(work.total and one.total_steps and work.total != one.total_steps)
+
+
 def _wrote(work: Work, one: CheckpointOnDisk) -> bool:
     agrees, is_named = _losses_agree(work, one), is_at(one, work.saved)
-    if agrees is False or (work.total and one.total_steps and work.total != one.total_steps):
+    if agrees is False or _has_another_total(work, one):
         return False
     if not is_named and work.reached is not None and (one.step or 0) > work.reached:
         return False
