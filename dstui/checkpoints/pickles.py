@@ -8,6 +8,7 @@ from dstui.common.frozen import frozen
 ZIP_ENTRY = b"PK\x03\x04"
 LONGEST = 32 << 20  # a pickle holds no tensor's data: one of 100,000 tensors is a third of this
 _BLOCK = 1 << 16
+_LONGEST_VALUE = 4096  # bytes, with its key
 _MEMO = rb"(?:q.|r....|\x94)?"
 _INTEGER = rb"(?:K.|M..|J....)"
 
@@ -23,7 +24,12 @@ class Pickle:
 
     def number(self, key: str) -> int | None:
         found = re.match(_INTEGER, self._after(key) or b"", re.DOTALL)
-        return int.from_bytes(found[0][1:], "little", signed=found[0][:1] == b"J") if found else None
+        return _number(found[0]) if found else None
+
+    def numbers(self, key: str) -> list[int]:
+        """The key's value is a list."""
+        found = re.match(rb"\]" + _MEMO + rb"\(?(" + _INTEGER + rb"*)[ae]", self._after(key) or b"", re.DOTALL)
+        return list(map(_number, re.findall(_INTEGER, found[1], re.DOTALL))) if found else []
 
     def is_true(self, key: str) -> bool:
         return (self._after(key) or b"").startswith(b"\x88")
@@ -43,9 +49,13 @@ class Pickle:
     def _after(self, key: str) -> bytes | None:
         for spelling in _spellings(key):
             if (start := self.data.find(spelling)) >= 0:
-                rest = self.data[start + len(spelling) :][:16]
+                rest = self.data[start + len(spelling) : start + _LONGEST_VALUE]
                 return re.sub(b"^" + _MEMO, b"", rest, count=1, flags=re.DOTALL)
         return None
+
+
+def _number(opcode: bytes) -> int:
+    return int.from_bytes(opcode[1:], "little", signed=opcode[:1] == b"J")
 
 
 def _spellings(text: str) -> tuple[bytes, bytes]:

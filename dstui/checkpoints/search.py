@@ -27,7 +27,7 @@ def paths_below(root: str, deepest: int = _DEEPEST) -> Iterator[str]:
     folders, count = [(Folder(os.path.abspath(root)), 0)], 0
     for folder, depth in folders:
         if _is_checkpoint(folder):
-            yield folder.path
+            yield from [] if depth and _is_second_name(folder) else [folder.path]
             continue
         with suppress(OSError):
             count += min(len(folder.entries), _MOST_ENTRIES // 20)
@@ -48,6 +48,13 @@ def enclosing(path: str) -> str:
         if _is_checkpoint(Folder(place)) or (is_named_so and not os.path.lexists(place)):
             return place
     return path
+
+
+def _is_second_name(folder: Folder) -> bool:
+    """It is a link such as `last-checkpoint`, to one beside it."""
+    if not os.path.islink(folder.path):
+        return False
+    return os.path.dirname(os.path.realpath(folder.path)) == os.path.realpath(folder.parent.path)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

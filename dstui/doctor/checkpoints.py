@@ -11,7 +11,8 @@ from dstui.common import words
 from dstui.doctor import start
 from dstui.doctor.plan import OK, SKIPPED, WARN, Outcome, Plan
 from dstui.fixes.change import changed
-from dstui.fixes.resume import picked, resumption
+from dstui.fixes.resume import resumption
+from dstui.fixes.saved import picked
 from dstui.job.config import JobConfig
 from dstui.job.edits import with_option
 from dstui.job.resuming import Pick

@@ -207,5 +207,6 @@ def test_a_damaged_text_is_named(tmp_path, name, text):
 def test_a_loop_of_folders_ends(tmp_path):
     shutil.move(write.trainer(tmp_path, 20), tmp_path / "checkpoint-21")
     (tmp_path / "checkpoint-21/loop").symlink_to(".")
+    (tmp_path / "last-checkpoint").symlink_to("checkpoint-21")
     (tmp_path / "knot").symlink_to("knot")
     assert [(one.step, one.state) for one in checkpoints_in(str(tmp_path))] == [(20, "whole")]

@@ -24,7 +24,7 @@ EXPECTED = {
     "pipeline/global_step0": ("whole", 0, 2),
 }
 NOT_LOADED = r"(generation_)?config\.json|training_args\.bin|.*\.py"
-NOT_COUNTED = r"layer_.*"  # nothing but the model's code says how many there are
+NOT_COUNTED = r"layer_\d+-.*"  # nothing but the script says how many there are
 
 
 def is_missed(file, folder):

@@ -18,6 +18,10 @@ def test_the_checkpoints_of_lightning(lab):
     subprocess.run(command, cwd=lab.folder, env=lab.env | ON_CPU, check=True, timeout=200)
     found = {Path(one.path).name: one for one in checkpoints_in(str(lab.folder))}
     states = {name: (one.state, one.step) for name, one in found.items()}
-    assert states == {"epoch=0-step=3.ckpt": ("whole", 3), "last.ckpt": ("whole", 3), "weights.ckpt": ("weights_only", 3)}
+    assert states == {
+        "epoch=0-step=3.ckpt": ("whole", 3),
+        "last.ckpt": ("whole", 3),
+        "weights.ckpt": ("weights_only", 3),
+    }
     cut(found["last.ckpt"].path)
     assert judge(found["last.ckpt"].path).problem == "last.ckpt is cut short"

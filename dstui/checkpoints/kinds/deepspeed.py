@@ -61,7 +61,7 @@ def need_tag(folder: Folder) -> Pickle:
     if not is_stage_3:
         folder.need(*(f"mp_rank_{part:02d}_model_states.pt" for part in range(parts)))
     folder.need(*(found[0] for found in folder.matching(_LAYER)))
-    _need_experts(folder)
+    _need_experts(folder, state, parts)
     if not shards and state.is_none("optimizer") and not folder.matching(_EXPERT_OPTIMIZER):
         raise Flaw("it has no optimizer state", "weights_only")
     return state
@@ -80,7 +80,8 @@ def _need_shards(folder: Folder, state: Pickle, parts: int, is_stage_3: bool) ->
     shards = folder.matching(_OPTIMIZER)
     by_the_run = (folder.writers.world_size or 0) // parts
     replicas = state.number("dp_world_size") or max(count_of(shards, 2), by_the_run, 1)
-    if parts > 1 and len(shards) == replicas == len({found[2] for found in shards}) and count_of(shards, 3) == parts:
+    ranks = sorted((int(found[2]), int(found[3])) for found in shards)
+    if 1 < parts <= replicas == len(ranks) and ranks == [(rank, rank % parts) for rank in range(replicas)]:
         folder.facts.world_size = replicas  # under sequence parallelism each rank has one shard, whatever its mp_rank
         folder.need(*(found[0] for found in shards))
         return
@@ -95,12 +96,18 @@ def _need_shards(folder: Folder, state: Pickle, parts: int, is_stage_3: bool) ->
     folder.need_of_each_rank(replicas * parts, lambda rank: f"{prefix}{stem(rank)}{joint}optim_states.pt")
 
 
-def _need_experts(folder: Folder) -> None:
-    """Layers may differ in their number of experts, so only gaps show."""
+def _need_experts(folder: Folder, state: Pickle, parts: int) -> None:
+    """Where the state does not tell their number, only a gap shows."""
     experts, optimizers = folder.matching(_EXPERT), folder.matching(_EXPERT_OPTIMIZER)
     names = {found[0] for found in (*experts, *optimizers)}
     names |= {f"{found[1]}{max(0, int(found[2]) - 1)}{found[3]}" for found in experts}
     names |= {f"expp_rank_{max(0, int(found[1]) - 1)}{found[2]}" for found in optimizers}
+    for found in optimizers[:1]:
+        sizes = re.findall(rb"ep_size_([1-9]\d{0,4})", folder.pickle(found[0]).data)  # its groups are named so
+        names |= {f"expp_rank_{int(size) - 1}{found[2]}" for size in sizes}
+    if parts == 1 and all(found[0].startswith("layer_") for found in experts):
+        for layer, count in enumerate(state.numbers("num_experts")):
+            names |= {f"layer_{layer}_expert_{count - 1}_mp_rank_00_model_states.pt"} if count else set()
     folder.need(*sorted(names))
 
 

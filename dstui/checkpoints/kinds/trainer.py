@@ -108,7 +108,7 @@ def _ranks(folder: Folder) -> int:
 def _read_state(folder: Folder) -> None:
     state, facts = folder.json(_STATE), folder.facts
     if (step := count_in(state.get("global_step"))) is None:
-        raise folder.flaw(_STATE, "has no global_step")
+        raise folder.flaw(_STATE, "has no whole number as its global_step")
     facts.step, facts.total_steps = step, count_in(state.get("max_steps")) or None
     facts.micro_batch = count_in(state.get("train_batch_size"))
     history = state.get("log_history")
