@@ -17,19 +17,21 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui report PATH [-o FILE]   write a report without secrets: Markdown, or a page for .html
        dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
+       dstui resume RUN [--dry-run]  go on from the last whole checkpoint of a job that has ended
        dstui list | status | prune   list the runs; one line for a status bar; delete old runs
        dstui signatures [PATH...]    check your own signatures against their examples
        dstui completion SHELL        print the completion script for bash, zsh or fish
        dstui demo                    run and watch a small job that really fails"""
 _EXAMPLES = """examples:
   dstui -- deepspeed --num_gpus 8 main.py --zero_stage 2
-  dstui --retry 3 --hang-after 900 --notify https://hooks.slack.com/... -- bash run.sh
+  dstui --resume 3 --hang-after 900 --notify https://hooks.slack.com/... -- bash run.sh
   dstui output/actor-models/1.3b
   dstui doctor -- torchrun --nproc_per_node 8 train.py
   kubectl logs trainer-0 | dstui diagnose - --json"""
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
 _PID_STANDS_ALONE = "--pid finds the logs by itself: give no path and no command"
-_VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--pid", "--notify", "--hang-after", "--on-hang")
+_VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--resume", "--pid", "--notify", "--hang-after", "--on-hang")
+_LATER_COMMANDS = ("resume",)  # alone, such a word opened a file of that name before it was a command
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,7 +43,7 @@ def parse_arguments(argv: list[str]) -> argparse.Namespace:
     own, command = _split_at_dashes(argv)
     position = _first_word(own)
     name = None if position is None else own[position]
-    if position is not None and name in _SUBCOMMANDS:
+    if position is not None and name in _SUBCOMMANDS and not _is_a_path(own, position):
         return _parse_subcommand(name, argv[:position] + argv[position + 1 :])
     if command is None and name in _PROGRAMS and not Path(name).exists():
         raise InputError(f"to start a command, put -- before it: dstui -- {name} ...")
@@ -63,6 +65,12 @@ def _first_word(own: list[str]) -> int | None:
         if not word.startswith("-") and not is_value:
             return position
     return None
+
+
+def _is_a_path(own: list[str], position: int) -> bool:
+    name, rest = own[position], own[position + 1 :]
+    is_alone = _first_word(rest) is None and not any(word.startswith("--pid") for word in own)
+    return name in _LATER_COMMANDS and is_alone and Path(name).exists()
 
 
 def _parse_subcommand(name: str, argv: list[str]) -> argparse.Namespace:
@@ -110,6 +118,8 @@ def _check_attach(parser: _Parser, arguments: argparse.Namespace) -> None:
         parser.error(_PID_STANDS_ALONE)
     if arguments.retry:
         parser.error("--retry needs a command: dstui does not know all that an attached job was started with")
+    if arguments.resume or arguments.resume_as_is:
+        parser.error("--resume needs a command. For a job that has ended, there is `dstui resume RUN`")
 
 
 def _path(text: str) -> Path:
@@ -155,6 +165,10 @@ def _main_options(parser: argparse.ArgumentParser) -> None:
 def _watch_options(parser: argparse.ArgumentParser) -> None:
     default = "a new folder under $XDG_STATE_HOME/dstui/runs"
     parser.add_argument("--run-dir", type=_path, metavar="DIR", help=f"record into DIR (default: {default})")
+    _job_options(parser)
+
+
+def _job_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plain", action="store_true", help="no full screen (the default without a terminal)")
     parser.add_argument(
         "--theme", metavar="NAME", help="dark, light, high-contrast, colour-blind, 16-colour, or your own"
@@ -168,6 +182,18 @@ def _watch_options(parser: argparse.ArgumentParser) -> None:
         type=_count,
         metavar="N",
         help="after a failure that has a safe fix, run again with it, at most N times",
+    )
+    parser.add_argument(
+        "--resume",
+        type=_count,
+        metavar="N",
+        help="after a failure that a restart can get past, go on from the last whole checkpoint, "
+        "at most N times in a row without a newer one",
+    )
+    parser.add_argument(
+        "--resume-as-is",
+        action="store_true",
+        help="resume with the command unchanged: it finds its checkpoint itself, or in $DSTUI_CHECKPOINT",
     )
     parser.add_argument(
         "--hang-after",
@@ -237,6 +263,14 @@ def _stop(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--grace", type=_seconds, metavar="SECONDS", help="time between the two signals (default: 10)")
 
 
+def _resume(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Go on from the last whole checkpoint of a job that has ended. Exits 2 if dstui declines."
+    parser.add_argument("run", type=_path, metavar="RUN", help="its run directory, or that directory's name")
+    parser.add_argument("--dry-run", action="store_true", help="print the command, and start nothing")
+    parser.set_defaults(run_dir=None)
+    _job_options(parser)
+
+
 def _list(parser: argparse.ArgumentParser) -> None:
     parser.description = "List your running jobs and recorded runs, with their verdicts."
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -273,6 +307,7 @@ _SUBCOMMANDS = {
     "report": _report,
     "doctor": _doctor,
     "stop": _stop,
+    "resume": _resume,
     "list": _list,
     "status": _status,
     "prune": _prune,

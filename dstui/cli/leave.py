@@ -48,12 +48,12 @@ def _say_what_is_left(
     see_it_again = f"See it again:  dstui {shortest_name}"
     failed = diagnosis is not None and diagnosis.failed and _is_own_failure(session)
     runs_on = _runs_on(session, recording)
-    if not runs_on and _was_stopped_for_a_hang(session):
-        write_line(descriptor, see_it_again)
-        return _STOPPED_HANG
     if failed and _may_be_run_again(session.watch):
         write_line(descriptor, f"It may be run again.{choices}")
         return 0
+    if not runs_on and _was_stopped_for_a_hang(session):
+        write_line(descriptor, see_it_again)
+        return _STOPPED_HANG
     if runs_on:
         write_line(descriptor, f"The job is still running.{choices}")
         return 0
@@ -116,10 +116,9 @@ def _has_leftovers(session: Session, attempt: Attempt, recording: Recording) -> 
 
 
 def _may_be_run_again(watch: Watch) -> bool:
-    if watch.hung:
+    if not watch.watching or (watch.hung and not (watch.stopped_hang and watch.watching.resumes)):
         return False
-    has_retries = watch.watching is not None and watch.watching.retries > 0
-    return watch.retried is not None or (has_retries and is_watched(watch) and not watch.declined)
+    return watch.retried is not None or (watch.watching.may_run_again and is_watched(watch) and not watch.declined)
 
 
 def _is_the_latest(attempt: Attempt, session: Session) -> bool:
@@ -135,7 +134,8 @@ def announce_rerun(session: Session, later: Attempt) -> None:
         diagnosis = session.diagnose()
         started = read_recording(later.events, processes_only=True)
         say(f"{diagnosis.summary} [{diagnosis.confidence}]")
-        say(f"attempt {later.number}: {session.watch.retried and session.watch.retried.fix}")
+        if retried := session.watch.retried:
+            say(f"attempt {later.number}: {retried.fix}{f' (lost: {retried.lost})' if retried.lost else ''}")
         say(shell_line(started.started.command or ()) if started else "")
 
 

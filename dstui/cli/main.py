@@ -87,6 +87,10 @@ def _watch(arguments: Namespace) -> int:
             return watch.demo_command(options)
         case "run":
             return watch.run_command(arguments.command, options)
+        case "resume":
+            from dstui.cli.resume import resume_command
+
+            return resume_command(arguments.run, arguments.dry_run, options)
         case "pick":
             return watch.pick_command(options)
         case _:

@@ -9,7 +9,7 @@ from dstui.cli.output import say
 from dstui.common.errors import InputError
 from dstui.common.frozen import frozen
 from dstui.common.settings import default_theme, read_settings
-from dstui.records.watch import WatchOptions
+from dstui.records.watch import Resumes, WatchOptions
 
 
 @frozen
@@ -39,10 +39,16 @@ def options_from(arguments: Namespace) -> Options:
     watch_options = replace(
         from_settings.updated(given),
         retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry,
+        resumes=Resumes(
+            limit=settings.get("resume", 0) if arguments.resume is None else arguments.resume,
+            as_is=arguments.resume_as_is,
+        ),
         remote=settings.get("remote", True) and not arguments.no_remote,
     )
     if watch_options.on_hang == "stop" and not watch_options.hang_after:
         raise InputError("--on-hang stop needs --hang-after: dstui ends no job on a limit that it has only guessed")
+    if arguments.action == "run" and arguments.resume_as_is and not watch_options.resumes.limit:
+        raise InputError("--resume-as-is needs --resume N, which says how often")
     if given.on_hang == "stop":
         given = replace(given, hang_after=watch_options.hang_after)
     return Options(

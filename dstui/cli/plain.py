@@ -21,6 +21,8 @@ from dstui.records.events import Event
 from dstui.records.recording import CONSOLE_NAME, Recording
 from dstui.records.watch import Retried, Watch
 from dstui.rundir.event_file import EventReader, WatchReader, append_event, read_recording
+from dstui.views.notices import about_the_pause
+from dstui.rundir.lineage import later_attempt
 from dstui.rundir.liveness import has_live_process, is_over, is_watched, liveness, not_worth_waiting_for
 from dstui.rundir.moves import moved_attempt, wait_for_move
 from dstui.rundir.run_directory import Attempt
@@ -177,19 +179,24 @@ def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attemp
     if not recording or (not is_over(recording) and has_live_process(recording)):
         return None
     reader.poll()
+    if reader.watch.pausing:
+        say(about_the_pause(reader.watch.pausing, recording))
     while is_watched(reader.watch):
         if leave.is_set() and not stay:
             break
         reap_orphans()
         revive_watcher(attempt, recording)
         time.sleep(0.05)
+        told = reader.watch.pausing
         reader.poll()
+        if reader.watch.pausing and reader.watch.pausing != told:
+            say(about_the_pause(reader.watch.pausing, recording))
     else:
         reader.poll()
         _finish_the_rerun(attempt, reader.watch, recording.job_id)
     reader.poll()
     retried = reader.watch.retried
-    return wait_for_move(attempt.sibling(retried.attempt), recording.job_id) if retried else None
+    return wait_for_move(later_attempt(attempt, retried), recording.job_id) if retried else None
 
 
 def _finish_the_rerun(attempt: Attempt, watch: Watch, job_id: str) -> None:

@@ -11,6 +11,7 @@ from types import FrameType
 from dstui.cli.output import say
 from dstui.control.stop import forward_signal
 from dstui.rundir.event_file import read_recording, read_watch
+from dstui.rundir.lineage import later_attempt
 from dstui.rundir.moves import wait_for_move
 from dstui.rundir.run_directory import Attempt
 
@@ -76,7 +77,7 @@ class Signals:
                     forward_signal(attempt, recording, number)
                 if not (retried := read_watch(attempt.watch).retried):
                     break
-                attempt = attempt.sibling(retried.attempt)
+                attempt = later_attempt(attempt, retried)
 
 
 def reap_orphans() -> None:

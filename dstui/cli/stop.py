@@ -6,6 +6,7 @@ from dstui.cli.output import can_ask, confirm, say
 from dstui.common import words
 from dstui.common.errors import InputError
 from dstui.control.everywhere import stop_everywhere, what_would_stop_everywhere
+from dstui.control.launch import is_being_run_again
 from dstui.control.stop import GRACE
 from dstui.files.discovery import check_readable
 from dstui.job.command import quoted, shell_line
@@ -29,24 +30,25 @@ def stop_command(name: Path, yes: bool, grace: float | None) -> int:
     if lines and not yes and can_ask() and not confirm("Stop them?"):
         say("The job runs on.")
         return 1
+    was_to_go_on = is_being_run_again(session) and not session.watch.retried
     if grace is None:
         grace = GRACE
     processes, hosts = stop_everywhere(attempt, grace, whole_run)
     while session.recording and (later := _later_attempt(attempt, session.recording.job_id)):
         attempt = later
         processes += stop_everywhere(attempt, grace, whole_run)[0]
-    say(_what_was_stopped(processes, hosts))
+    say(_what_was_stopped(processes, hosts, was_to_go_on))
     return 0
 
 
-def _what_was_stopped(processes: int, hosts: int) -> str:
+def _what_was_stopped(processes: int, hosts: int, was_to_go_on: bool) -> str:
     stopped = []
     if processes:
         stopped.append(words.plural(processes, "process", "processes"))
     if hosts:
         stopped.append(f"the job on {words.plural(hosts, 'host')}")
     if not stopped:
-        return "The job had already ended."
+        return "The job had already ended, and will not be run again." if was_to_go_on else "The job had already ended."
     return f"Stopped {', and '.join(stopped)}."
 
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -52,23 +52,33 @@ def demo_command(options: Options) -> int:
 
 def run_command(command: list[str], options: Options, check: bool = True) -> int:
     # Whatever can be refused is refused before the job starts.
-    themes = _themes(options)
+    themes = screen_themes(options)
     if not shutil.which(command[0]):
         raise start.refusal(command[0], None if "/" in command[0] and os.path.exists(command[0]) else errno.ENOENT)
     stdin = standard_input.take_over()
-    ignored = ignored_signals()
+    job = JobStart(run_names.new_job_id(), tuple(command), ".", start.job_environment(), ignored_signals(), stdin)
+    if options.run_dir and options.watch_options.resumes.limit:
+        from dstui.cli.requeue import going_on
+
+        job, start_resumed = going_on(replace(job, cwd=os.getcwd()), options.run_dir, options.watch_options)
+        if start_resumed:
+            return start_and_watch(start_resumed, job.job_id, themes, options)
     warnings = _warn_before(command, options) if check else []
+    return start_and_watch(lambda: _start(job, options, warnings), job.job_id, themes, options)
+
+
+def start_and_watch(start_job: Callable[[], Attempt], job_id: str, themes: "Themes | None", options: Options) -> int:
+    """It returns the exit status of `dstui -- CMD`."""
     lifeline = why_leaving_ends_the_job()
     signals = Signals(began_on_screen=themes is not None, lifeline=lifeline)
-    job = JobStart(run_names.new_job_id(), tuple(command), ".", start.job_environment(), ignored, stdin)
-    attempt = _start(job, options, warnings)
+    attempt = start_job()
     backup = StatusBackup(read_recording(attempt.events, processes_only=True))
-    signals.forward_to(attempt, job.job_id)
-    reviver = Reviver([], None, job_id=job.job_id)
+    signals.forward_to(attempt, job_id)
+    reviver = Reviver([], None, job_id=job_id)
     if themes:
         session = Session(attempt=attempt, keep_lines=True)
         has_left = _show_screen(session, reviver, themes, lifeline, options)
-        attempt = wait_for_move(session.attempt or attempt, job.job_id)
+        attempt = wait_for_move(session.attempt or attempt, job_id)
         if has_left:
             backup.record(attempt)
             session.show(attempt)
@@ -113,7 +123,7 @@ def pick_command(options: Options) -> int:
     from dstui.cli.runs import list_command
     from dstui.control.listing import entries
 
-    if not (themes := _themes(options)) or not (found := entries(most_finished=30)):
+    if not (themes := screen_themes(options)) or not (found := entries(most_finished=30)):
         return list_command(as_json=False, most_finished=30)
     from dstui.ui.picker import Picker
 
@@ -130,7 +140,7 @@ def pick_command(options: Options) -> int:
 
 
 def attach_command(paths: Sequence[Path], pid: int | None, options: Options) -> int:
-    themes = _themes(options)
+    themes = screen_themes(options)
     session = Session.open(paths, keep_lines=bool(themes))
     reviver = Reviver(session.paths, options.run_dir, options.given, options.watch_options)
     if pid:
@@ -166,7 +176,7 @@ def _follow_attached(session: Session, reviver: Reviver, options: Options) -> No
     leave(session, STDERR)
 
 
-def _themes(options: Options) -> "Themes | None":
+def screen_themes(options: Options) -> "Themes | None":
     if not options.has_screen:
         return None
     from dstui.ui.themes import load_themes

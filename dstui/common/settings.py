@@ -20,6 +20,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "hang_after": (_is_number, "a number of seconds above 0"),
     "on_hang": (lambda value: value in ("watch", "stop"), '"watch" or "stop"'),
     "retry": (lambda value: type(value) is int and value >= 0, "a count"),
+    "resume": (lambda value: type(value) is int and value >= 0, "a count"),
     "theme": (lambda value: isinstance(value, str), "text"),
     "exit_on_end": (lambda value: isinstance(value, bool), "true or false"),
     "remote": (lambda value: isinstance(value, bool), "true or false"),

@@ -52,10 +52,10 @@ def what_would_stop_everywhere(session: Session, whole_run: bool = False) -> lis
     return lines
 
 
-def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = False) -> tuple[int, int]:
+def stop_everywhere(attempt: Attempt, grace: float | None = GRACE, whole_run: bool = False, cancels: bool = True) -> tuple[int, int]:
     """It returns the number of processes here, and of other hosts.
 
-    It raises InputError for a host that has not stopped.
+    It raises InputError for a host that has not stopped. `grace` and `cancels` are as for `stop_job`.
     """
     session = Session(attempt=attempt)
     session.poll(seconds=0)
@@ -63,9 +63,9 @@ def stop_everywhere(attempt: Attempt, grace: float = GRACE, whole_run: bool = Fa
     if session.watch.spread and session.recording:
         revive_watcher(attempt, session.recording)  # it holds the links
     requested = _attempts_of(others)
-    _request_stop(requested, grace)  # they hear it first, or their ranks would fail for the loss of this host's
-    count = 0 if session.home in others else stop_job(attempt, grace)
-    left = _wait_for_end(session, others, grace + _TO_END)
+    _request_stop(requested, grace or 0)  # they hear it first, or their ranks would fail for the loss of this host's
+    count = 0 if session.home in others else stop_job(attempt, grace, cancels)
+    left = _wait_for_end(session, others, (grace or 0) + _TO_END)
     for other in requested:  # or it could fire when nobody expects it any more
         requests.withdraw(other, requests.STOP)
 

@@ -3,6 +3,10 @@
 import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 from dstui.common import words
 from dstui.common.errors import InputError, reason
@@ -12,17 +16,22 @@ from dstui.control.start import JobStart
 from dstui.control.stop import processes_of
 from dstui.probes import procfs
 from dstui.recorder import membership, standard_input
+from dstui.recorder.context import settings_in
 from dstui.records.diagnosis import Fix
 from dstui.records.events import ProcessId
 from dstui.records.recording import Recording
-from dstui.records.watch import Follows, Retried, Retrying, WatchOptions
-from dstui.rundir.event_file import append_event
+from dstui.records.watch import Follows, Given, Retried, Retrying, WatchOptions
+from dstui.rundir.event_file import append_event, read_start, read_watch
 from dstui.rundir.lineage import name_in_run
 from dstui.rundir.liveness import is_local, is_watched
 from dstui.rundir.moves import wait_for_move
-from dstui.rundir.run_directory import Attempt, new_attempt_in
+from dstui.rundir.run_directory import Attempt, held_lock, host_name, make_host_folder, new_attempt_in
 from dstui.rundir.watch_options import write_watch_options
 from dstui.session.session import Session
+
+_MOST_STORIES = 20
+# These belong to one allocation, and are not handed to a later start.
+_OF_ONE_START = ("MASTER_ADDR", "SLURM_", "NODE_RANK")
 
 
 def launch(attempt: Attempt, job: JobStart, options: WatchOptions) -> Attempt:
@@ -30,6 +39,8 @@ def launch(attempt: Attempt, job: JobStart, options: WatchOptions) -> Attempt:
     try:
         write_watch_options(attempt, options)
         attempt.watch_lock.touch(0o600)  # now, because a file that appears later can make the job's `rm -r` fail
+        if given := _given(job):
+            append_event(attempt.watch, Given(time.time(), given))
         start.start_job(attempt, job)
     except InputError:
         shutil.rmtree(attempt.folder, ignore_errors=True)
@@ -42,6 +53,10 @@ def launch(attempt: Attempt, job: JobStart, options: WatchOptions) -> Attempt:
         attempt = current
 
 
+def _given(job: JobStart) -> dict[str, str]:
+    return {name: value for name, value in settings_in(job.environment).items() if not name.startswith(_OF_ONE_START)}
+
+
 def unmarked(attempt: Attempt) -> Attempt:
     """A job whose run directory was deleted or renamed still bears its folder's mark, which no other may get."""
     while membership.marked(attempt):
@@ -49,28 +64,65 @@ def unmarked(attempt: Attempt) -> Attempt:
     return attempt
 
 
-def rerun(
-    session: Session, fix: Fix, environment: dict[str, str], options: WatchOptions, held_stdin: int | None
-) -> Attempt:
-    """It starts the next attempt of the same run, and raises OSError or InputError if that has not started."""
-    old = session.attempt
-    recording = session.recording
-    assert old and recording and fix.rerun
-    started = recording.started
+@contextmanager
+def next_start(session: Session, environment: dict[str, str], held_stdin: int | None) -> Iterator[JobStart]:
+    """It gives the start of the session's attempt once more, or raises InputError if that cannot be repeated."""
+    assert session.recording
+    started = session.recording.started
+    if not environment:
+        raise InputError("the job's environment was lost with the first watcher")
+    if any(word.startswith("/dev/fd/") or "=/dev/fd/" in word for word in started.command or ()):
+        raise InputError("its command reads a pipe, which can be read only once")
     stdin = standard_input.rewound(started.stdin, held_stdin)
     try:
-        attempt = unmarked(new_attempt_in(old.folder.parent))
-        story = f"Attempt {old.number} failed ({session.diagnose().cause}), and was run again: {fix.title}."
-        append_event(attempt.watch, Follows(time.time(), (*session.watch.earlier, story), name_in_run(old)))
-        append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
-        cwd = fix.rerun.directory or started.cwd
-        job = JobStart(recording.job_id, tuple(fix.rerun.argv), cwd, environment, started.ignored_signals, stdin)
-        attempt = launch(attempt, job, options)
+        command = started.command or ()
+        yield JobStart(session.recording.job_id, command, started.cwd, environment, started.ignored_signals, stdin)
     finally:
         if stdin is not None:
             os.close(stdin)
-    append_event(old.watch, Retried(time.time(), attempt.number, fix.title))
+
+
+def rerun(session: Session, fix: Fix, job: JobStart, options: WatchOptions, follows: Follows | None = None) -> Attempt:
+    """It starts the next attempt with the fix's command, and raises OSError or InputError if that has not started."""
+    old = session.attempt
+    assert old and session.recording and fix.rerun
+    with _only_follower(old):
+        attempt = unmarked(new_attempt_in(_host_folder(old, session.recording)))
+        is_here = attempt.host == old.host
+        job = replace(job, job_id=session.recording.job_id, command=tuple(fix.rerun.argv), cwd=fix.rerun.directory or job.cwd)
+        earlier = (*session.watch.earlier[-_MOST_STORIES:], _story(session, old, fix))
+        follows = replace(follows or Follows(0, ()), time=time.time(), earlier=earlier, previous=name_in_run(old))
+        append_event(attempt.watch, follows)
+        if is_here:
+            append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
+        attempt = launch(attempt, job, options)
+        host = None if is_here else attempt.host
+        retried = Retried(time.time(), attempt.number, fix.title, host, follows.checkpoint, follows.step, follows.lost)
+        append_event(old.watch, retried)
     return attempt
+
+
+@contextmanager
+def _only_follower(old: Attempt) -> Iterator[None]:
+    """A watcher, a viewer and `dstui resume` may all want to follow one attempt."""
+    with held_lock(old.next_lock) as is_held:
+        watch = read_watch(old.watch)
+        has_begun = watch.retrying and read_start(old.sibling(watch.retrying.attempt).events)
+        if not is_held or watch.retried or has_begun:
+            raise InputError("it is being run again already")
+        yield
+
+
+def _host_folder(old: Attempt, recording: Recording) -> Path:
+    if recording.started.host == os.uname().nodename:
+        return old.folder.parent
+    return make_host_folder(old.run, host_name())
+
+
+def _story(session: Session, old: Attempt, fix: Fix) -> str:
+    cause = session.diagnose().cause
+    ending = f"failed ({cause})" if cause else "was cut off"
+    return f"Attempt {old.number} {ending}, and was run again: {fix.title}."
 
 
 def rerun_warnings(session: Session) -> list[str]:
@@ -97,23 +149,21 @@ def _check_rerun(session: Session) -> Recording:
         raise InputError(
             "this job was recorded elsewhere, by another user or before a reboot: paste the fix where it belongs"
         )
-    if _is_being_retried(session):
+    if is_being_run_again(session):
         raise InputError("it is being run again already")
     if left := ranks_left(session):
         raise InputError(f"{words.plural(len(left), 'process', 'processes')} of the job still run: stop it first")
     if any(host.is_alive_here for host in session.other_hosts.sessions):
         raise InputError("the job still runs on other hosts: stop it first")
-    stdin = standard_input.rewound(recording.started.stdin, None)  # it raises for input that cannot be read again
-    if stdin is not None:
-        os.close(stdin)
-    return recording
+    with next_start(session, start.job_environment(), None):  # it raises for input that cannot be read again
+        return recording
 
 
-def _is_being_retried(session: Session) -> bool:
+def is_being_run_again(session: Session) -> bool:
     watch = session.watch
     if watch.retried:
         return True
-    return bool(is_watched(watch) and watch.watching and watch.watching.retries)
+    return bool(is_watched(watch) and watch.watching and watch.watching.may_run_again and not watch.declined)
 
 
 def _was_started_by_this_viewer(recording: Recording) -> bool:
@@ -123,7 +173,8 @@ def _was_started_by_this_viewer(recording: Recording) -> bool:
 def rerun_on_request(session: Session, fix: Fix, options: WatchOptions) -> None:
     rerun_warnings(session)  # things may have changed while the question was open
     try:
-        rerun(session, fix, start.job_environment(), options, None)
+        with next_start(session, start.job_environment(), None) as job:
+            rerun(session, fix, job, options)
     except OSError as error:
         raise InputError(f"cannot start it: {reason(error)}") from error
 

@@ -15,7 +15,7 @@ from dstui.probes.exit_status import send_signal
 from dstui.recorder import membership
 from dstui.records.events import ProcessId
 from dstui.records.recording import Recording
-from dstui.records.watch import WatchOptions
+from dstui.records.watch import Resumes, WatchOptions
 from dstui.rundir import run_directory
 from dstui.rundir.event_file import read_recording, read_unless_ended, read_watch
 from dstui.rundir.liveness import is_local, is_watched, liveness
@@ -124,7 +124,7 @@ class Reviver:
             return
         with suppress(OSError):
             # A default must not stop or rerun a job that dstui has only attached to.
-            options = replace(self._defaults, retries=0, on_hang=None) if is_new else read_watch_options(attempt)
+            options = replace(self._defaults, retries=0, resumes=Resumes(), on_hang=None) if is_new else read_watch_options(attempt)
             write_watch_options(attempt, options.updated(self._given))
 
     def _attach(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:

@@ -95,22 +95,27 @@ def _parents_of_topmost(pids: set[int]) -> dict[int, int]:
     return parents
 
 
-def stop_job(attempt: Attempt, grace: float = GRACE) -> int:
-    """It sends SIGTERM to every process, and SIGKILL to what is left after the grace time. It returns their number."""
+def stop_job(attempt: Attempt, grace: float | None = GRACE, cancels: bool = True) -> int:
+    """It sends SIGTERM to every process, and SIGKILL to what is left after the grace time. It returns their number.
+
+    Without a grace time it sends SIGKILL alone. `cancels` is for the user's stop, which no attempt may follow.
+    """
     recording = _recording_to_stop(attempt)
-    append_event(attempt.watch, Cancelled(now_in(recording)))
+    if cancels:
+        append_event(attempt.watch, Cancelled(now_in(recording)))
+    first_signal = signal.SIGKILL if grace is None else signal.SIGTERM
     told: set[ProcessId] = set()
-    deadline = time.monotonic() + grace
+    deadline = time.monotonic() + (grace or 0)
     while left := {*processes_of(attempt, recording), *filter(procfs.alive, told)}:
         if not told:
-            append_event(attempt.events, StopAsked(now_in(recording), signal.SIGTERM))
+            append_event(attempt.events, StopAsked(now_in(recording), first_signal))
         if time.monotonic() > deadline + _AFTER_SIGKILL:
             pids = ", ".join(str(process.pid) for process in left)
             raise InputError(f"SIGKILL did not end pid {pids}: another user's, or blocked in the kernel", exit_status=1)
         # Parents first, so that no wrapper goes on to its next step.
         for process in sorted(left, key=lambda process: (process.born, process.pid)):
             if process not in told:
-                send_signal(process, signal.SIGTERM)
+                send_signal(process, first_signal)
                 send_signal(process, signal.SIGCONT)
             elif time.monotonic() > deadline:
                 send_signal(process, signal.SIGKILL)
@@ -141,7 +146,7 @@ def forward_signal(attempt: Attempt, recording: Recording, number: int) -> None:
     if number in (signal.SIGUSR1, signal.SIGUSR2):
         send_signal(job.seen.process, number)
         return
-    append_event(attempt.watch, Cancelled(now_in(recording)))
+    append_event(attempt.watch, Cancelled(now_in(recording), number))
     if number == signal.SIGTERM and "SLURM_JOB_ID" in os.environ and _reached_everyone(attempt):
         return
     append_event(attempt.events, StopAsked(now_in(recording), number, forwarded=True))

@@ -22,12 +22,14 @@ _ANY_COUNTER = re.compile(
     r"(\b(?:step|batch|iter(?:ation)?|episode|sample|shard)[ :=]{1,3}\d{1,12}|\d{1,12}it(?= \[))", re.IGNORECASE
 )
 _MOST_POINTS = 2_000
+_FIRST_POINTS = 17
 
 
 class ProgressTracker:
     def __init__(self) -> None:
         self.progress = Progress()
         self.points: list[tuple[int, Progress]] = []  # by offset, thinned as they grow
+        self.first_points: list[tuple[int, Progress]] = []  # the first advance and the first losses, never thinned
         self.phases: deque[tuple[int, str]] = deque(maxlen=200)  # the offsets at which they began
         self.advances = 0  # of the training. A redrawn bar is none.
         self.advanced_at = 0  # the offset of the last
@@ -171,6 +173,9 @@ class ProgressTracker:
 
     def _add_point(self, offset: int) -> None:
         self.advanced_at = offset
+        first = self.first_points
+        if not first or (len(first) < _FIRST_POINTS and first[-1][1].loss != self.progress.loss):
+            first.append((offset, self.progress))
         self._passed += 1
         if self._passed >= self._stride:
             self._passed = 0

@@ -22,6 +22,15 @@ _LARGEST_COPY = 1 << 15  # bytes
 _MOST_COPIES = 32
 
 
+def settings_in(environment: dict[str, str]) -> dict[str, str]:
+    """These variables may be stored."""
+    return {
+        name: value[:500]
+        for name, value in environment.items()
+        if _SETTING.fullmatch(name) and not _SECRET.search(f"{name}={value}")
+    }
+
+
 class Contexts:
     def __init__(self, write: Callable[[Event], None]) -> None:
         self._write = write
@@ -38,11 +47,7 @@ class Contexts:
 
     def _note_settings(self, pid: int) -> None:
         environment = procfs.environment(pid)
-        variables = {
-            name: value[:500]
-            for name, value in environment.items()
-            if _SETTING.fullmatch(name) and not _SECRET.search(f"{name}={value}")
-        }
+        variables = settings_in(environment)
         limits = procfs.open_file_limits(pid)
         if limits and environment and (variables, limits) != self._last:
             self._last = variables, limits

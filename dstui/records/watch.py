@@ -1,5 +1,6 @@
 """This module has what the watcher is told to do, and what it writes into watch.jsonl (docs/run-directory.md)."""
 
+import signal
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Final, Literal
@@ -12,10 +13,24 @@ REFUSED = "ptrace is not allowed"
 
 CheckStatus = Literal["ok", "warn", "fail", "skipped"]
 HangAction = Literal["watch", "stop"]
+Course = Literal["went on", "started over", "unknown"]
 LinkState = Literal["connected", "lost", "unrecorded"]
 CONNECTED: Final = "connected"
 LOST: Final = "lost"
 UNRECORDED: Final = "unrecorded"
+
+
+@frozen
+class Resumes:
+    """This is what --resume allows, and what has been used of it."""
+
+    limit: int = 0
+    as_is: bool = False
+    in_a_row: int = 0
+    step: int | None = None  # of the checkpoint that the last resume went on from
+    written: float = 0  # when that was written
+    pause: float = 0  # the seconds before the last resume
+    failures: tuple[str, ...] = ()  # the marks of the errors that were resumed from
 
 
 @frozen
@@ -26,10 +41,11 @@ class WatchOptions:
     on_hang: HangAction | None = None
     tried: tuple[str, ...] = ()  # the commands and the changes of earlier attempts
     remote: bool = True  # record the hosts that pdsh starts the job on
+    resumes: Resumes = field(default_factory=Resumes)
 
     @property
     def outlast_the_job(self) -> bool:
-        return self.retries > 0 or bool(self.notify)
+        return self.retries > 0 or self.resumes.limit > 0 or bool(self.notify)
 
     def updated(self, new: "WatchOptions") -> "WatchOptions":
         given = {
@@ -45,6 +61,18 @@ class Watching(Event):
     machine: str
     watcher: ProcessId
     retries: int = 0
+    resumes: int = 0
+
+    @property
+    def may_run_again(self) -> bool:
+        return self.retries > 0 or self.resumes > 0
+
+
+@frozen
+class Given(Event):
+    """The command was started with these settings of torch, NCCL and the like in its environment."""
+
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 @frozen
@@ -57,6 +85,32 @@ class Checked(Event):
 
 
 @frozen
+class LoggedLoss:
+    loss: float
+    step: int | None = None
+
+
+@frozen
+class Bearings:
+    """This is what the earlier attempts logged. Beside it, a resumed one shows whether it has started over."""
+
+    counts_on: bool = False  # the steps that it prints are known to go on from the checkpoint's
+    first_step: int | None = None  # that the run printed
+    total: int | None = None
+    first_losses: tuple[LoggedLoss, ...] = ()
+    latest_losses: tuple[float, ...] = ()
+
+
+@frozen
+class Spare:
+    """It is dstui's own copy of a checkpoint."""
+
+    original: str
+    path: str
+    fingerprint: int
+
+
+@frozen
 class Follows(Event):
     """This attempt is a rerun. There is a sentence for each earlier one."""
 
@@ -64,6 +118,35 @@ class Follows(Event):
     previous: str | None = None  # the attempt before it, as HOST/NUMBER
     checkpoint: str | None = None  # the one that it is to go on from
     step: int | None = None  # that checkpoint's
+    lost: str | None = None  # the work since that checkpoint
+    bearings: Bearings | None = None
+    spares: tuple[Spare, ...] = ()
+
+
+@frozen
+class CourseFound(Event):
+    """The first steps of a resumed attempt have been held against its checkpoint."""
+
+    course: Course
+    why: str = ""
+
+
+@frozen
+class SpareLeft(Event):
+    """A checkpoint is no longer what it was. Without a path, its spare has changed with it."""
+
+    original: str
+    path: str | None = None
+    why: str = ""
+
+
+@frozen
+class Pausing(Event):
+    """The job will be resumed at `until`. With an obstacle, it will be when that has passed, if it does by then."""
+
+    until: float
+    fix: str
+    obstacle: str | None = None
 
 
 @frozen
@@ -78,16 +161,23 @@ class Retrying(Event):
 class Retried(Event):
     attempt: int
     fix: str
+    host: str | None = None  # the folder of another host, after a requeue
+    checkpoint: str | None = None
+    step: int | None = None
+    lost: str | None = None
 
 
 @frozen
 class NotRetried(Event):
     why: str
+    gave_up: bool = False  # it was to be resumed
 
 
 @frozen
 class Cancelled(Event):
     """The user has stopped the job, so no attempt may follow."""
+
+    signal: int | None = None  # that dstui received and passed on, which a scheduler may have sent
 
 
 @frozen
@@ -202,10 +292,14 @@ class Watch:
     watching: Watching | None = None
     checks: list[Checked] = field(default_factory=list)
     follows: Follows | None = None
+    given: dict[str, str] = field(default_factory=dict)
+    course: CourseFound | None = None
+    spares_left: list[SpareLeft] = field(default_factory=list)
+    pausing: Pausing | None = None
     retrying: Retrying | None = None
     retried: Retried | None = None
-    declined: str | None = None
-    cancelled: bool = False
+    declined: NotRetried | None = None
+    cancels: list[Cancelled] = field(default_factory=list)
     ended: bool = False
     stacks: StacksTaken | None = None
     hung: Hung | None = None
@@ -222,6 +316,14 @@ class Watch:
     @property
     def earlier(self) -> tuple[str, ...]:
         return self.follows.earlier if self.follows else ()
+
+    @property
+    def cancelled(self) -> bool:
+        return bool(self.cancels)
+
+    @property
+    def stopped_by_the_user(self) -> bool:
+        return any(cancel.signal in (None, signal.SIGINT) for cancel in self.cancels)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Hung | Moved | Warned | Cleared | CheckpointSeen):
@@ -249,16 +351,6 @@ class Watch:
                 self.ended = False
             case Checked():
                 self.checks.append(event)
-            case Follows():
-                self.follows = event
-            case Retrying():
-                self.retrying = event
-            case Retried():
-                self.retried = event
-            case NotRetried():
-                self.declined = event.why
-            case Cancelled():
-                self.cancelled = True
             case Spread():
                 self.spread = event
                 self.links = {host: (Linked(event.time, host, UNRECORDED),) for host in event.hosts} | self.links
@@ -268,6 +360,31 @@ class Watch:
                 self.account = event
             case WatchEnded():
                 self.ended = True
+            case _:
+                self._apply_to_the_attempts(event)
+
+    def _apply_to_the_attempts(self, event: Event) -> None:
+        match event:
+            case Given():
+                self.given = event.variables
+            case Follows():
+                self.follows = event
+            case CourseFound():
+                self.course = event
+            case SpareLeft():
+                self.spares_left.append(event)
+            case Pausing():
+                self.pausing = event
+            case Retrying():
+                self.retrying = event
+            case Retried():
+                self.retried = event
+                self.pausing = self.declined = None
+            case NotRetried():
+                self.declined = event
+                self.pausing = None
+            case Cancelled():
+                self.cancels.append(event)
 
     def _add_link(self, link: Linked) -> None:
         known = self.links.get(link.host, ())

@@ -6,8 +6,9 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 
 from dstui.common.frozen import frozen
+from dstui.diagnose.describe.attempts import run_again
 from dstui.records.diagnosis import Diagnosis
-from dstui.records.watch import Retried, Warned
+from dstui.records.watch import NotRetried, Retried, Warned
 from dstui.report.as_json import diagnosis_record
 from dstui.report.log_text import log_texts
 from dstui.report.redaction import Redactor
@@ -26,6 +27,7 @@ class News:
     run: str
     warning: Warned | None
     retried: Retried | None
+    declined: NotRetried | None = None
 
 
 class Notification:
@@ -36,6 +38,7 @@ class Notification:
         self._news = news
         self._headline = _headline(diagnosis, news)
         self._record = diagnosis_record(diagnosis) | {"event": news.event, "host": news.host, "run": news.run}
+        self._record |= _next_attempt(news)
         self._redactor: Redactor | None = None
         try:
             outgoing = [self._headline, *_strings_in(self._record)]
@@ -60,16 +63,26 @@ class Notification:
         return json.dumps(record | {"text": html.escape(text, quote=False)}, indent=2)
 
 
+def _next_attempt(news: News) -> dict[str, object]:
+    if retried := news.retried:
+        started = {"attempt": retried.attempt, "fix": retried.fix, "checkpoint": retried.checkpoint}
+        return {"run_again": started | {"step": retried.step, "lost": retried.lost}, "not_run_again": None}
+    return {"run_again": None, "not_run_again": news.declined.why if news.declined else None}
+
+
 def _headline(diagnosis: Diagnosis, news: News) -> str:
     if news.event == "finish" and diagnosis.outcome == "running":
         return "The command has ended without a failure."
     if news.warning:
         return f"{news.warning.text} {news.warning.evidence}"
     if news.retried:
-        return f"{diagnosis.summary} Run again: {news.retried.fix}."
+        return f"{diagnosis.summary} {run_again(news.retried)}"
+    sentences = [diagnosis.summary]
+    if news.declined and news.declined.gave_up:
+        sentences.append(f"dstui gives up and does not resume it: {news.declined.why}.")
     if diagnosis.failed and diagnosis.fixes:
-        return f"{diagnosis.summary} First fix: {diagnosis.fixes[0].title}."
-    return diagnosis.summary
+        sentences.append(f"First fix: {diagnosis.fixes[0].title}.")
+    return " ".join(sentences)
 
 
 def _strings_in(value: object) -> Iterator[str]:

@@ -1,8 +1,8 @@
-"""This module finds the attempts that an attempt goes on from."""
+"""This module finds the attempts before and after an attempt."""
 
 import re
 
-from dstui.records.watch import Watch
+from dstui.records.watch import Retried, Watch
 from dstui.rundir.event_file import read_watch
 from dstui.rundir.run_directory import Attempt
 
@@ -23,6 +23,13 @@ def earlier_attempts(attempt: Attempt) -> list[Attempt]:
             break
         found.append(previous)
     return found[:0:-1]
+
+
+def later_attempt(attempt: Attempt, retried: Retried) -> Attempt:
+    name = f"{retried.host}/{retried.attempt}"
+    if retried.host and _NAME.fullmatch(name):
+        return Attempt(attempt.run / "hosts" / name)
+    return attempt.sibling(retried.attempt)
 
 
 def _previous(attempt: Attempt, watch: Watch) -> Attempt | None:

@@ -7,7 +7,8 @@ import re
 import tempfile
 import time
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -57,6 +58,11 @@ class Attempt:
     @property
     def watch_lock(self) -> Path:
         return self.folder / "watch.lock"
+
+    @property
+    def next_lock(self) -> Path:
+        """It is held while the attempt after this one is started."""
+        return self.folder / "next.lock"
 
     @property
     def watch_options(self) -> Path:
@@ -214,8 +220,24 @@ def write_private(path: Path, data: bytes) -> None:
 
 def take_lock(path: Path) -> bool:
     """The lock is held until the process ends. Two viewers may both find a helper gone."""
+    with suppress(OSError):
+        return _lock(open_private(path, os.O_RDWR))
+    return True
+
+
+@contextmanager
+def held_lock(path: Path) -> Iterator[bool]:
+    """It gives False if another process holds the lock, and raises OSError."""
+    descriptor = open_private(path, os.O_RDWR)
     try:
-        fcntl.flock(open_private(path, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield _lock(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError:

@@ -71,12 +71,14 @@ def after_any_move(attempt: Attempt) -> Attempt:
 def last_attempt_of(run: Path, job_id: str) -> Attempt | None:
     """It raises InputError for a run directory that cannot be read."""
     latest_attempts(run)
+    began = {}  # a job that was requeued has attempts on several hosts
     for host in host_folders(run):
         with suppress(OSError):
             for attempt in reversed(attempts_in(host)):
                 if (recording := read_start(attempt.events)) and recording.job_id == job_id:
-                    return attempt
-    return None
+                    began[attempt] = recording.started.time
+                    break
+    return max(began, key=lambda attempt: began[attempt], default=None)
 
 
 def moved_from(deleted: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from dstui.common import words
 from dstui.common.errors import InputError
 from dstui.control.reviver import Reviver
+from dstui.rundir.lineage import later_attempt
 from dstui.session.session import Session
 from dstui.ui.pager.annotated import AnnotatedLogs, LogAnnotator
 from dstui.views.snapshot import Snapshot
@@ -133,7 +134,7 @@ class Feed(threading.Thread):
             changed = session.poll(seconds=0 if in_a_hurry else 0.5)
             attempt = self._reviver.tend(session.attempt, session.recording, session.home.found)
         if attempt and attempt == session.attempt and session.watch.retried:
-            attempt = attempt.sibling(session.watch.retried.attempt)
+            attempt = later_attempt(attempt, session.watch.retried)
             session.home.paths = []
         if attempt != session.attempt:
             session.show(attempt)

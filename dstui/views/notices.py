@@ -2,6 +2,7 @@
 
 from dstui.common import words
 from dstui.records.recording import CONSOLE_NAME, Recording
+from dstui.records.watch import Pausing, Watch
 from dstui.rundir.liveness import is_watched
 from dstui.session.session import Session
 
@@ -23,14 +24,30 @@ def notices(session: Session) -> list[str]:
 
 def news(session: Session, is_starting: bool) -> list[str]:
     watch, found = session.watch, []
+    if watch.pausing and is_watched(watch) and session.recording:
+        return [about_the_pause(watch.pausing, session.recording)]
     if session.diagnose().outcome == "failed":
-        may_retry = watch.watching and watch.watching.retries and is_watched(watch) and not watch.declined
-        return ["It will be run again if a fix is safe, once its ranks are gone."] if may_retry else []
+        return _about_what_may_follow(watch)
     if session.alive:
         found += _about_an_unrecorded_host(session)
     if is_starting:  # what was wrong before the start matters until the job shows that it trains
         found += [*watch.earlier[-1:], *(f"Check {check.check}: {check.detail}" for check in watch.checks)]
     return found
+
+
+def about_the_pause(pausing: Pausing, recording: Recording) -> str:
+    until = f"{recording.moment(pausing.until):%H:%M:%S}"
+    if pausing.obstacle:
+        return f"Next: {pausing.fix}. It waits until {until} at most, because {pausing.obstacle}."
+    return f"Next, at {until}: {pausing.fix}. A stop cancels that."
+
+
+def _about_what_may_follow(watch: Watch) -> list[str]:
+    if not watch.watching or not is_watched(watch) or watch.declined:
+        return []
+    if watch.watching.resumes:
+        return ["It will be resumed if a restart can get past this, once its ranks are gone."]
+    return ["It will be run again if a fix is safe, once its ranks are gone."] if watch.watching.retries else []
 
 
 def _about_an_unrecorded_host(session: Session) -> list[str]:

@@ -55,16 +55,21 @@ class Announcer:
 
     def tell_end(self, target: str | None, outcome: str) -> None:
         """It also waits for the notifications that are still on their way."""
-        if outcome == "failed":
+        watch = self._session.watch
+        if watch.watching and watch.watching.resumes and (watch.retried or watch.declined):
+            self._send(target, "failure", kind="resumed" if watch.retried else "given up")
+        elif outcome == "failed":
             if not self.has_told_failure:
                 self._send(target, "failure")
         elif outcome != "hung":  # a hang was told when it began
             self._send(target, "finish")
         self._notifier.finish()
 
-    def _send(self, target: str | None, about: Occasion, warning: Warned | None = None) -> None:
-        if not target or not self._other_hosts.may_send(about, warning.kind if warning else ""):
+    def _send(self, target: str | None, about: Occasion, warning: Warned | None = None, kind: str = "") -> None:
+        if not target or not self._other_hosts.may_send(about, warning.kind if warning else kind):
             return
-        news = News(about, self._recording.started.host, str(self._attempt.run), warning, self._session.watch.retried)
+        watch = self._session.watch
+        host = self._recording.started.host
+        news = News(about, host, str(self._attempt.run), warning, watch.retried, watch.declined)
         message = Notification(self._other_hosts.whole(), news, target, self._environment or {})
         self._notifier.send(target, about, message.body, self._environment)

@@ -42,7 +42,8 @@ def main() -> None:
 
 
 def _began(attempt: Attempt, pid: int) -> Watching:
-    return Watching(clock.now(), procfs.machine(), procfs.identify(pid), read_watch_options(attempt).retries)
+    options = read_watch_options(attempt)
+    return Watching(clock.now(), procfs.machine(), procfs.identify(pid), options.retries, options.resumes.limit)
 
 
 def _watch(attempt: Attempt, job_id: str, environment: dict[str, str] | None, stdin: int | None) -> Attempt | None:

@@ -9,6 +9,8 @@ docs/watching.md tells users many of them, so it changes with this file.
 LONGEST_PAUSE = 2.0
 # It looks this often while a job starts or ends, since dstui may be waiting to leave.
 SHORTEST_PAUSE = 0.25
+# A resumed job that starts over must be ended before its first save.
+PAUSE_UNTIL_THE_COURSE_IS_KNOWN = 0.1
 # A job counts as starting for this long.
 STARTING = 20
 # A short --hang-after is divided into this many looks, so that the hang is not noticed late.

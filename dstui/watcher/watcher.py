@@ -17,7 +17,7 @@ from dstui.probes import clock, procfs
 from dstui.probes.work import Work
 from dstui.records.events import Event
 from dstui.records.recording import Recording
-from dstui.records.watch import Hung, NotRetried, Stack, StoppingHang, Warned, WatchEnded
+from dstui.records.watch import Hung, Stack, StoppingHang, Warned, WatchEnded
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.liveness import is_over
 from dstui.rundir.moves import moved_attempt
@@ -27,7 +27,9 @@ from dstui.rundir.watch_options import read_watch_options
 from dstui.session.session import Session
 from dstui.views.rank_rows import live_ranks
 from dstui.views.status import status_of
-from dstui.watcher import retry, thresholds
+from dstui.watcher import thresholds
+from dstui.watcher.course_watch import CourseWatch
+from dstui.watcher.next_attempt import start_next_attempt
 from dstui.watcher.announcer import Announcer
 from dstui.watcher.checkpoint_watch import CheckpointWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
@@ -62,6 +64,7 @@ class Watcher:
         self._gauges = GaugeWarnings(board)
         self._training = TrainingWarnings(board)
         self._checkpoints = CheckpointWatch(self._write, board, session.watch.checkpoint)
+        self._course = CourseWatch(session, attempt, self._write)
         self._other_hosts = OtherHostsWatch(session, attempt, recording, self._write)
         self._links = Links(attempt, recording, self._events.write)
         self._announcer = Announcer(
@@ -103,6 +106,8 @@ class Watcher:
         return None
 
     def _pause(self) -> float:
+        if self._course.is_undecided:
+            return thresholds.PAUSE_UNTIL_THE_COURSE_IS_KNOWN
         # A job without ranks is starting or ending.
         if not live_ranks(self._recording) or clock.now() - self._recording.started.time <= thresholds.STARTING:
             return thresholds.SHORTEST_PAUSE
@@ -123,6 +128,7 @@ class Watcher:
         return self._work.goes_on([pid for _, pid in live_ranks(self._recording)], signs.output)
 
     def _look(self, now: float, watched: float) -> None:
+        self._course.look()
         self._options = read_watch_options(self._attempt)
         if not any(process.seen.role == "rank" for process in self._recording.unfinished):
             self._links.look(self._options.remote)
@@ -160,6 +166,7 @@ class Watcher:
         revive_recorder(self._attempt, self._recording)
         verdict = session.verdict()
         self._look_at_checkpoints(verdict)
+        self._course.look_at_the_last_spare()
         self._act_on_news(verdict)
         self._announcer.follow_outcome(self._options.notify, session.diagnose().outcome, now)
         write_status(self._attempt, status_of(self._other_hosts.whole() if session.diagnose().failed else session))
@@ -191,7 +198,7 @@ class Watcher:
             self._announcer.tell_news(self._options.notify, event)
         if will_stop:
             with suppress(InputError):
-                stop_everywhere(self._attempt)
+                stop_everywhere(self._attempt, cancels=False)
 
     def _may_stop_a_hang(self) -> bool:
         if self._options.on_hang != "stop" or not self._options.hang_after or is_suspended(self._recording):
@@ -207,10 +214,14 @@ class Watcher:
         session.settle()
         options = read_watch_options(self._attempt)
         outcome = session.diagnose().outcome
-        if outcome == "failed" and (options.retries or options.tried):
-            why_not = retry.try_again(session, options, self._environment, self._stdin)
-            if why_not:
-                self._write(NotRetried(clock.now(), why_not))
+        self._course.finish(has_succeeded=outcome == "succeeded")
+        if options.resumes.limit:
+            write_status(self._attempt, status_of(session))
+
+        def tell_of_a_long_wait() -> None:
+            self._announcer.follow_outcome(options.notify, outcome, time.monotonic())
+
+        start_next_attempt(session, options, self._environment, self._stdin, self._write, tell_of_a_long_wait)
         session.poll()
         write_status(self._attempt, status_of(session, final=not session.other_hosts.are_unfinished))
         account = session.slurm.account

@@ -4,6 +4,7 @@ from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.choose.saves import saves_of_job
 from dstui.diagnose.describe import hosts, notes, silence
 from dstui.diagnose.describe.checkpoints import checkpoint_notes
+from dstui.diagnose.describe.attempts import about_the_attempts
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
 from dstui.diagnose.describe.health import explain_health
 from dstui.diagnose.describe.on_host import explain_on_host
@@ -91,7 +92,7 @@ def _after_the_first_hosts(verdict: Verdict, order: HostOrder) -> list[str]:
     found = hosts.trailing_notes(order, is_placed)
     if order.first.links:  # then the command is the starting host's
         starter = verdict.hosts[0].evidence
-        found += notes.about_the_wrapper(starter) + notes.about_the_attempts(starter)
+        found += notes.about_the_wrapper(starter) + about_the_attempts(starter)
     return found
 
 

@@ -5,6 +5,7 @@ from posixpath import isabs
 from dstui.common import words
 from dstui.common.clues import Notice
 from dstui.diagnose.causes.standstill import sentence
+from dstui.diagnose.describe.attempts import about_the_attempts
 from dstui.diagnose.describe.health import doubts
 from dstui.diagnose.describe.on_host import summary_of_failure
 from dstui.diagnose.describe.ranks import rank_notes
@@ -52,16 +53,6 @@ def about_the_wrapper(host: HostEvidence) -> list[str]:
     if finished:
         return [f'"Finished" at {finished.at.file}:{finished.at.line} only means that a wrapper went on.']
     return []
-
-
-def about_the_attempts(host: HostEvidence) -> list[str]:
-    watch = host.watch
-    notes = list(watch.earlier)
-    if watch.retried:
-        notes.append(f"Run again as attempt {watch.retried.attempt}: {watch.retried.fix}.")
-    elif watch.declined:
-        notes.append(f"Not run again: {watch.declined}.")
-    return notes
 
 
 def _finished_line(host: HostEvidence) -> Notice | None:
