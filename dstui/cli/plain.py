@@ -21,12 +21,12 @@ from dstui.records.events import Event
 from dstui.records.recording import CONSOLE_NAME, Recording
 from dstui.records.watch import Retried, Watch
 from dstui.rundir.event_file import EventReader, WatchReader, append_event, read_recording
-from dstui.views.notices import about_the_pause
 from dstui.rundir.lineage import later_attempt
 from dstui.rundir.liveness import has_live_process, is_over, is_watched, liveness, not_worth_waiting_for
 from dstui.rundir.moves import moved_attempt, wait_for_move
 from dstui.rundir.run_directory import Attempt
 from dstui.rundir.status_file import read_status
+from dstui.views.notices import about_the_pause
 
 _START_OF_A_RERUN = 10.0  # seconds that a recorder may take to start the job
 

@@ -9,9 +9,10 @@ from dstui.cli.leave import announce_rerun
 from dstui.cli.output import say
 from dstui.common.errors import InputError, reason
 from dstui.control.resuming import requeue
-from dstui.control.resuming.plan import VARIABLE, plan_on_request
+from dstui.control.resuming.plan import plan_on_request
 from dstui.control.resuming.start import prepare, start_resumed
 from dstui.control.start import JobStart
+from dstui.job.resuming import VARIABLE
 from dstui.records.watch import WatchOptions
 from dstui.rundir.run_directory import Attempt
 

@@ -52,7 +52,9 @@ def what_would_stop_everywhere(session: Session, whole_run: bool = False) -> lis
     return lines
 
 
-def stop_everywhere(attempt: Attempt, grace: float | None = GRACE, whole_run: bool = False, cancels: bool = True) -> tuple[int, int]:
+def stop_everywhere(
+    attempt: Attempt, grace: float | None = GRACE, whole_run: bool = False, cancels: bool = True
+) -> tuple[int, int]:
     """It returns the number of processes here, and of other hosts.
 
     It raises InputError for a host that has not stopped. `grace` and `cancels` are as for `stop_job`.

@@ -89,7 +89,9 @@ def rerun(session: Session, fix: Fix, job: JobStart, options: WatchOptions, foll
     with _only_follower(old):
         attempt = unmarked(new_attempt_in(_host_folder(old, session.recording)))
         is_here = attempt.host == old.host
-        job = replace(job, job_id=session.recording.job_id, command=tuple(fix.rerun.argv), cwd=fix.rerun.directory or job.cwd)
+        job = replace(
+            job, job_id=session.recording.job_id, command=tuple(fix.rerun.argv), cwd=fix.rerun.directory or job.cwd
+        )
         earlier = (*session.watch.earlier[-_MOST_STORIES:], _story(session, old, fix))
         follows = replace(follows or Follows(0, ()), time=time.time(), earlier=earlier, previous=name_in_run(old))
         append_event(attempt.watch, follows)

@@ -124,7 +124,11 @@ class Reviver:
             return
         with suppress(OSError):
             # A default must not stop or rerun a job that dstui has only attached to.
-            options = replace(self._defaults, retries=0, resumes=Resumes(), on_hang=None) if is_new else read_watch_options(attempt)
+            options = (
+                replace(self._defaults, retries=0, resumes=Resumes(), on_hang=None)
+                if is_new
+                else read_watch_options(attempt)
+            )
             write_watch_options(attempt, options.updated(self._given))
 
     def _attach(self, attempt: Attempt | None, recording: Recording | None, logs: Sequence[Path]) -> Attempt | None:

@@ -11,7 +11,7 @@ _NO_SAFE_FIX = "no fix is known to keep the model, the data and the global batch
 
 def safe_fix_or_why_not(session: Session, tried: Sequence[str]) -> Fix | str:
     diagnosis = session.diagnose()
-    safe = [fix for fix in diagnosis.fixes if fix.unattended and fix.rerun]
+    safe = [fix.alone or fix for fix in diagnosis.fixes if fix.unattended and fix.rerun]
     if not safe:
         return _why_none_is_safe(diagnosis.fixes)
     if not session.verdict().ending or not session.recording or diagnosis.confidence == "possible":

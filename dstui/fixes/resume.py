@@ -21,11 +21,11 @@ from dstui.records.diagnosis import RESULT, Fix, Rerun, View
 _VIEW = "view-"  # the start of a view's name in the fix folder
 
 
-def resumption(job: JobConfig, saved: Saved, with_fix: Fix | None = None) -> Resumption | str:
-    """It returns the reason if the job cannot go on, as a clause."""
+def resumption(job: JobConfig, saved: Saved, with_fix: Fix | None = None, as_is: bool = False) -> Resumption | str:
+    """It returns the reason if the job cannot go on, as a clause. With `as_is` the user has said that it does."""
     with_fix = with_fix and (with_fix.alone or with_fix)
     try:
-        found = _resumption(job, saved, with_fix)
+        found = _resumption(job, saved, with_fix, is_told=as_is or says_how(job))
     except RefusalError as refusal:
         return str(refusal)
     return replace(found, fix=_joined(with_fix, found.fix, job)) if with_fix else found
@@ -45,8 +45,7 @@ def says_how(job: JobConfig) -> bool:
     return any(VARIABLE in word for word in words) or any(map(wrappers.reads_variable, texts))
 
 
-def _resumption(job: JobConfig, saved: Saved, with_fix: Fix | None) -> Resumption:
-    is_told = says_how(job)
+def _resumption(job: JobConfig, saved: Saved, with_fix: Fix | None, is_told: bool) -> Resumption:
     checkpoint = saved.checkpoints.last_usable if is_told else saved.checkpoints.last_whole
     if not checkpoint:
         raise RefusalError(_why_none(saved.checkpoints))

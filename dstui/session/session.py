@@ -258,9 +258,9 @@ class Session:
             self._known.diagnosis = diagnosis
         return diagnosis
 
-    def resumption(self, with_fix: Fix | None = None) -> Resumption | str:
+    def resumption(self, with_fix: Fix | None = None, as_is: bool = False) -> Resumption | str:
         """It writes the files that the command names. A text is the reason why the job cannot go on, as a clause."""
-        return written_resumption(self.job(), self.checkpoints(), with_fix)
+        return written_resumption(self.job(), self.checkpoints(fresh=True), with_fix, as_is)
 
     def knows_how_to_resume(self) -> bool:
         return knows_how(self.job())

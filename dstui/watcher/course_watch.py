@@ -49,7 +49,7 @@ class CourseWatch:
                 spares.release(spare)
 
     def look_at_the_last_spare(self) -> None:
-        """It goes once there is a newer checkpoint. If the attempt may have started over, it stays while there is room."""
+        """It goes with a newer checkpoint. If the attempt may have started over, it stays while there is room."""
         if not self._found or self._found.course == "started over" or not (kept := self._spares()):
             return
         newest = self._session.checkpoints().last_usable

@@ -28,12 +28,12 @@ from dstui.session.session import Session
 from dstui.views.rank_rows import live_ranks
 from dstui.views.status import status_of
 from dstui.watcher import thresholds
-from dstui.watcher.course_watch import CourseWatch
-from dstui.watcher.next_attempt import start_next_attempt
 from dstui.watcher.announcer import Announcer
 from dstui.watcher.checkpoint_watch import CheckpointWatch
+from dstui.watcher.course_watch import CourseWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
 from dstui.watcher.hangs import HangWatch, Signs
+from dstui.watcher.next_attempt import start_next_attempt
 from dstui.watcher.other_hosts import OtherHostsWatch
 from dstui.watcher.quiet import is_suspended
 from dstui.watcher.signs import SignReader

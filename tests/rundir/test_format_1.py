@@ -20,7 +20,17 @@ RUNS = Path(__file__).with_name("format_1")
 VERDICTS = json.loads((RUNS / "verdicts.json").read_text())
 FIRST_EVENTS = json.loads((RUNS / "events.json").read_text())
 # An event that is added to the format is added here. None is ever taken out.
-LATER_EVENTS = {"CourseFound", "Given", "Pausing", "SpareLeft", "Installed", "Paused", "ProgramSeen", "Retrying", "Writing"}
+LATER_EVENTS = {
+    "CourseFound",
+    "Given",
+    "Pausing",
+    "SpareLeft",
+    "Installed",
+    "Paused",
+    "ProgramSeen",
+    "Retrying",
+    "Writing",
+}
 
 
 @pytest.mark.parametrize("name", VERDICTS)

@@ -42,7 +42,9 @@ def offer_to_resume(session: Session, options: WatchOptions) -> Offer:
     if directory != os.getcwd() and not plan.fix.command.startswith("cd "):
         command = f"cd {quoted(directory)} && {command}"
     edited = edited_files(recording) if plan.fix.files else []
-    warnings = [f"{path} has changed since. The command names a copy that is made from its old text." for path in edited]
+    warnings = [
+        f"{path} has changed since. The command names a copy that is made from its old text." for path in edited
+    ]
     return Offer(plan, variables, command, tuple(warnings))
 
 

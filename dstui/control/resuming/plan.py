@@ -1,6 +1,5 @@
 """This module decides how an attempt that has ended is to go on, or why it is not."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,13 +9,11 @@ from dstui.common.frozen import frozen
 from dstui.control.checkpoints import checkpoint_at_risk
 from dstui.control.resuming import restartable
 from dstui.control.safe_fixes import safe_fix_or_why_not
-from dstui.job.command import quoted, shell_line
+from dstui.job.command import shell_line
 from dstui.records.checkpoints import CheckpointOnDisk, Resumption
 from dstui.records.diagnosis import Fix, Rerun
 from dstui.records.watch import Resumes, WatchOptions
 from dstui.session.session import Session
-
-VARIABLE = "DSTUI_CHECKPOINT"
 
 
 @frozen
@@ -55,11 +52,11 @@ def plan_on_request(session: Session, options: WatchOptions) -> Plan:
     plan = _with_a_safe_fix(session, options, needs_it=False)
     if plan and plan.resumption:
         return plan
-    resumption = _resumption(session, options.resumes, None)
+    resumption = session.resumption(as_is=options.resumes.as_is)
     if isinstance(resumption, Resumption):
         return Plan(resumption.fix, resumption)
-    if options.resumes.as_is:
-        return Plan(_as_it_is(session, None))
+    if _is_left_to_the_job(session, options.resumes):
+        return Plan(_as_it_is(session, options.resumes))
     raise InputError(resumption)
 
 
@@ -85,23 +82,12 @@ def _with_a_safe_fix(session: Session, options: WatchOptions, needs_it: bool) ->
 
 
 def _plan(session: Session, resumes: Resumes, safe_fix: Fix | None) -> Plan:
-    resumption = _resumption(session, resumes, safe_fix)
+    resumption = session.resumption(safe_fix, resumes.as_is)
     if isinstance(resumption, Resumption):
         return Plan(resumption.fix, resumption, safe_fix)
-    if resumes.as_is or _has_nothing_to_lose(session, safe_fix):
-        return Plan(safe_fix or _as_it_is(session, None, resumes.as_is), None, safe_fix)
+    if _is_left_to_the_job(session, resumes) or _has_nothing_to_lose(session, safe_fix):
+        return Plan(safe_fix or _as_it_is(session, resumes), None, safe_fix)
     raise InputError(resumption)
-
-
-def _resumption(session: Session, resumes: Resumes, safe_fix: Fix | None) -> Resumption | str:
-    resumption = session.resumption(safe_fix)
-    if not resumes.as_is:
-        return resumption
-    checkpoint = session.checkpoints().last_usable
-    if not checkpoint:
-        return "no checkpoint of this run was found"
-    counts_on = isinstance(resumption, Resumption) and resumption.counts_on
-    return Resumption(checkpoint, safe_fix or _as_it_is(session, checkpoint), "likely", counts_on)
 
 
 def _has_nothing_to_lose(session: Session, safe_fix: Fix | None) -> bool:
@@ -113,17 +99,18 @@ def _has_nothing_to_lose(session: Session, safe_fix: Fix | None) -> bool:
     return safe_fix is not None or (bool(job.output_folders) and session.knows_how_to_resume())
 
 
-def _as_it_is(session: Session, checkpoint: CheckpointOnDisk | None, is_asked_for: bool = True) -> Fix:
+def _as_it_is(session: Session, resumes: Resumes) -> Fix:
     assert session.recording
-    started = session.recording.started
-    if not started.command:
+    command = session.recording.started.command
+    if not command:
         raise InputError("dstui did not start it, and does not know all of its command")
-    title = "Run the command as it is" if is_asked_for else "Start again, as nothing was saved yet"
-    line = shell_line(started.command)
-    if checkpoint:
-        title += f", after {os.path.basename(checkpoint.path)}"
-        line = f"{VARIABLE}={quoted(checkpoint.path)} {line}"
-    return Fix(title, "", line, rerun=Rerun(started.command))
+    title = "Run the command as it is" if resumes.as_is else "Start again, as nothing was saved yet"
+    return Fix(title, "", shell_line(command), rerun=Rerun(command))
+
+
+def _is_left_to_the_job(session: Session, resumes: Resumes) -> bool:
+    """The user has said that the job goes on by itself, and it may keep its checkpoints where dstui does not see."""
+    return resumes.as_is and not session.checkpoints().own
 
 
 def lost_work(session: Session, checkpoint: CheckpointOnDisk | None) -> str | None:

@@ -7,8 +7,9 @@ from dstui.common.errors import InputError, reason
 from dstui.control.launch import rerun
 from dstui.control.resuming import spares, thresholds
 from dstui.control.resuming.bearings import bearings_of, logged_progress
-from dstui.control.resuming.plan import VARIABLE, Plan, lost_work
+from dstui.control.resuming.plan import Plan, lost_work
 from dstui.control.start import JobStart
+from dstui.job.resuming import VARIABLE
 from dstui.records.checkpoints import Resumption
 from dstui.records.watch import Bearings, Follows, Spare, WatchOptions
 from dstui.rundir.run_directory import Attempt
@@ -50,7 +51,9 @@ def _spares(session: Session, resumption: Resumption, bearings: Bearings) -> tup
     found = session.checkpoints()
     checkpoints = [one for one in (*found.own, *found.others) if one.state != "unreadable"]
     may_go_without = resumption.assurance == "likely" or _could_be_ended_in_time(session, bearings)
-    doubt = "its source does not show that it goes on from a checkpoint, and it could overwrite one before dstui ends it"
+    doubt = (
+        "its source does not show that it goes on from a checkpoint, and it could overwrite one before dstui ends it"
+    )
     way_out = "If it does go on by itself, give --resume-as-is"
     if not may_go_without and not spares.can_be_copied(checkpoints):
         raise InputError(f"{doubt}; they are too large to copy. {way_out}")
@@ -64,7 +67,7 @@ def _spares(session: Session, resumption: Resumption, bearings: Bearings) -> tup
 
 def _could_be_ended_in_time(session: Session, bearings: Bearings) -> bool:
     """The log must be able to prove that the job started over, well before its first save."""
-    interval, pace = session.save_interval(), _seconds_a_step(session)
+    interval, pace = session.job().save_interval, _seconds_a_step(session)
     proven_at = bearings.first_step if bearings.counts_on else None
     if proven_at is None and len(bearings.first_losses) >= 3:
         proven_at = bearings.first_losses[2].step

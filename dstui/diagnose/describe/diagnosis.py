@@ -3,8 +3,8 @@
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.choose.saves import saves_of_job
 from dstui.diagnose.describe import hosts, notes, silence
-from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.attempts import about_the_attempts
+from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
 from dstui.diagnose.describe.health import explain_health
 from dstui.diagnose.describe.on_host import explain_on_host
