@@ -23,7 +23,7 @@ args = parser.parse_args()
 is_first_rank = os.environ.get("RANK", "0") == "0"
 
 
-def load_checkpoint(path):
+def load(path):
     if "forgets" in args.quirk:
         return 0
     return json.loads(Path(path, "trainer_state.json").read_text())["global_step"]
@@ -57,7 +57,7 @@ def save(step):
 
 with open("starts", "a") as starts:
     print(os.getpid(), os.environ.get("DSTUI_CHECKPOINT", "-"), file=starts)
-first = load_checkpoint(args.resume_from_checkpoint) if args.resume_from_checkpoint else 0
+first = load(args.resume_from_checkpoint) if args.resume_from_checkpoint else 0
 for step in range(first + 1, args.max_steps + 1):
     time.sleep(args.seconds)
     shown = step - first if "counts anew" in args.quirk else step

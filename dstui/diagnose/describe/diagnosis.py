@@ -3,7 +3,7 @@
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.choose.saves import saves_of_job
 from dstui.diagnose.describe import hosts, notes, silence
-from dstui.diagnose.describe.attempts import about_the_attempts
+from dstui.diagnose.describe.attempts import about_the_attempts, explain_starting_over
 from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
 from dstui.diagnose.describe.health import explain_health
@@ -21,9 +21,10 @@ from dstui.records.watch import Accounted, Warned
 
 def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     failure = verdict.failure
-    explanation = _explain(failure, verdict, evidence)
+    starting_over = explain_starting_over(evidence.hosts[0], evidence.job)
+    explanation = starting_over or _explain(failure, verdict, evidence)
     fixes = explanation.fixes
-    if evidence.job and evidence.saved:
+    if evidence.job and evidence.saved and not starting_over:
         fixes = with_resuming(fixes, verdict.outcome, failure.cause if failure else None, evidence.job, evidence.saved)
     saves = saves_of_job(verdict, evidence.checkpoints)
     torn = evidence.checkpoints.torn if evidence.checkpoints else ()

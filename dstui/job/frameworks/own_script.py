@@ -8,6 +8,7 @@ from dstui.job.config import OFFLOADS, STAGE, JobConfig, Strategy
 from dstui.job.framework import Framework, Hints, SharedFlags, Statement
 from dstui.job.given_values import script_inputs
 from dstui.job.launchers import launcher_of
+from dstui.job.own_loading import own_loading
 from dstui.job.progress_lines import ProgressLine
 from dstui.job.resuming import Resuming
 from dstui.job.script_loads import ACCELERATE, DEEPSPEED, TORCH, script_resuming
@@ -127,7 +128,8 @@ class OwnScript(Framework):
         from dstui.job.frameworks import from_all  # that module imports this one
 
         trainers = from_all(lambda framework: framework.loaders(job))
-        return script_resuming(job, trainers) or script_resuming(job, (DEEPSPEED, ACCELERATE, TORCH)) or Resuming()
+        found = script_resuming(job, trainers) or script_resuming(job, (DEEPSPEED, ACCELERATE, TORCH))
+        return found or own_loading(job) or Resuming()
 
     def save_interval(self, job: JobConfig) -> int | None:
         return next(filter(None, map(job.count, _SAVE_INTERVALS)), None)
