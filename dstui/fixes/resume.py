@@ -41,7 +41,10 @@ def knows_how(job: JobConfig) -> bool:
 def says_how(job: JobConfig) -> bool:
     """The user has said how the job resumes, by reading the variable. A word that only sets it does not count."""
     words = [word for word in job.typed or () if not word.startswith(f"{VARIABLE}=") or f"${VARIABLE}" in word]
-    texts = [*job.wrappers.values(), job.script.source]
+    way = job.resuming.way
+    # A script that has a flag for it may read the variable only to print it. It gets both.
+    has_flag = bool(way and way.parts) and not is_wrapped(job)
+    texts = [*job.wrappers.values(), "" if has_flag else job.script.source]
     return any(VARIABLE in word for word in words) or any(map(wrappers.reads_variable, texts))
 
 

@@ -191,7 +191,8 @@ def test_a_counter_that_restarts_is_no_proof(lab):
 
 def test_a_script_whose_source_ignores_the_flag_is_not_started(lab):
     command = saving_job(lab)
-    source = lab.read("saving.py").replace("load(args.resume_from_checkpoint) if args.resume_from_checkpoint else ", "")
+    source = lab.read("saving.py").replace("DSTUI_CHECKPOINT", "HOME")
+    source = source.replace("load(args.resume_from_checkpoint) if args.resume_from_checkpoint else ", "")
     lab.write("saving.py", f"{source}print(args.resume_from_checkpoint)\n")
     lab.write("at-25", KILL)
     run_resuming(lab, command)
