@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from dstui.checkpoints.folder import Writers
 from dstui.checkpoints.judge import judge
+from dstui.checkpoints.names import step_of_checkpoint
 from dstui.checkpoints.reading import opened, size_of
 from dstui.checkpoints.search import enclosing, paths_below
 from dstui.common.clues import Saving
@@ -22,7 +23,7 @@ from dstui.records.checkpoints import CheckpointOnDisk, Checkpoints
 from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
 
-_MOST_CHECKPOINTS = 200  # the latest
+_LATEST, _HIGHEST = 40, 8  # so many are judged, by their times and by their steps
 _MOST_LOGS = 8  # those that show the most steps
 _LOG_START, _LOG_END = 1 << 20, 4 << 20  # bytes
 
@@ -42,7 +43,7 @@ def traces_of(verdict: Verdict, job: JobConfig, hosts: Sequence[HostSession]) ->
     """The first host is the one that the user came through."""
     home, recording = hosts[0], verdict.source.evidence.recording
     bases = [_directory(verdict, job)] if recording else list(home.folders_near_logs())
-    lines = [line for host in hosts for line in host.verdict().launch.all(Saving)[-_MOST_CHECKPOINTS:]]
+    lines = [line for host in hosts for line in host.verdict().launch.all(Saving)[-_LATEST:]]
     seen = [(host.watch.checkpoint.path, None) for host in hosts if host.watch.checkpoint]
     named = [(line.path, line.step) for line in lines if line.path]
     saves = {path: _absolute(path, bases) for path, _ in (*named, *seen)}
@@ -98,7 +99,8 @@ def _paths(lineage: Sequence[Traces]) -> list[str]:
     # A save that was cut off may not have got as far as its line in the log.
     beside = {os.path.dirname(path) for path in saved if path in paths_below(path, deepest=0)} - folders
     found |= {os.path.realpath(path) for folder in (saved - found) | beside for path in paths_below(folder, deepest=1)}
-    latest = sorted(found, key=_changed)[-_MOST_CHECKPOINTS:]
+    latest = sorted(found, key=_changed)[-_LATEST:]
+    latest += sorted(found, key=lambda path: (step_of_checkpoint(path) or 0, path))[-_HIGHEST:]
     return sorted({*latest, *(os.path.realpath(path) for folder in resumed for path in paths_below(folder, deepest=1))})
 
 

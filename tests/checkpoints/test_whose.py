@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from datetime import datetime
 
 import pytest
 
@@ -143,6 +144,12 @@ def test_a_log_alone_needs_a_sign_that_it_wrote_one(tmp_path):
     write.trainer(tmp_path / "out", 10)
     write.trainer(tmp_path / "out", 20, seed=1)
     assert steps(log_alone(tmp_path, SAVES)) == ([10], [7, 20])
+
+
+def test_a_stamp_of_the_failure_is_not_the_start(tmp_path):
+    write.shift(write.trainer(tmp_path / "out", 20), -60)
+    stamped = f"[{datetime.now():%Y-%m-%d %H:%M:%S},000] [INFO] [launch.py:335:sigkill_handler] Killing subprocess 70\n"
+    assert steps(log_alone(tmp_path, SAVES + stamped)) == ([20], [])
 
 
 def test_the_log_names_the_one_that_it_resumes_from(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from posixpath import basename, dirname
 
-from dstui.common.clues import Restarted
+from dstui.common.clues import Launched, Layout, Restarted, Spawned
 from dstui.common.frozen import frozen
 from dstui.diagnose import thresholds
 from dstui.diagnose.verdict import HostVerdict, Verdict
@@ -24,7 +24,7 @@ class Work:
     reached: int | None = None  # the highest step that it may have done
     start: int = 0  # the step of the checkpoint that it goes on from
     total: int | None = None
-    losses: tuple[tuple[float, ...], ...] = ()  # of each log that has any
+    losses: tuple[Sequence[float], ...] = ()  # of each log that has any
     losses_since: float = -math.inf  # of a long log only the end is read
     saved: tuple[Place, ...] = ()
     resumed: tuple[Place, ...] = ()
@@ -60,8 +60,13 @@ def _span_of(host: HostVerdict) -> tuple[float | None, float]:
 
 
 def _start_by_stamps(host: HostVerdict, last_line: float) -> float | None:
-    stamps = [stamp.timestamp() for stamp in host.launch.stamps if 1971 < stamp.year < 9000]
-    return stamps[0] if stamps and abs(stamps[-1] - last_line) < thresholds.LOG_STAMP_TO_FILE else None
+    """In many logs only the lines about the failure have stamps."""
+    launch = host.launch
+    starts = [clue.at.stamp for clue in launch.clues if isinstance(clue, Launched | Layout | Spawned)]
+    stamps = [stamp for stamp in launch.stamps if 1971 < stamp.year < 9000]
+    if not stamps or stamps[0] not in starts or abs(stamps[-1].timestamp() - last_line) > thresholds.LOG_STAMP_TO_FILE:
+        return None
+    return stamps[0].timestamp()
 
 
 def _reached(verdict: Verdict, hosts: Sequence[HostVerdict], total: int | None) -> int | None:
@@ -78,6 +83,7 @@ def _reached(verdict: Verdict, hosts: Sequence[HostVerdict], total: int | None) 
 
 def divide(found: Iterable[CheckpointOnDisk], lineage: Sequence[Work]) -> Checkpoints:
     found = list(found)
+    lineage = [replace(work, losses=tuple(map(_without_repeats, work.losses))) for work in lineage]
     lineage = [_placed(work, found) for work in lineage]
     own, others = [], []
     for one in found:
@@ -155,9 +161,8 @@ def _losses_agree(work: Work, one: CheckpointOnDisk) -> bool | None:
     kept = _without_repeats(loss for step, loss in one.losses if step > work.start)
     if not kept or not work.losses:
         return None
-    printed = list(map(_without_repeats, work.losses))
     # The end of the log may have been lost in a buffer.
-    if any(_ends_within(kept, losses) or _ends_within(losses, kept) for losses in printed):
+    if any(_ends_within(kept, losses) or _ends_within(losses, kept) for losses in work.losses):
         return True
     return False if one.written > work.losses_since else None
 
@@ -167,7 +172,7 @@ def _ends_within(part: Sequence[float], whole: Sequence[float]) -> bool:
     last = part[-thresholds.LOSSES_COMPARED :][::-1]
     return any(
         all(_is_same(value, whole[end - back]) for back, value in enumerate(last) if back <= end)
-        for end in range(len(whole))
+        for end in reversed(range(len(whole)))
         if _is_same(last[0], whole[end])
     )
 
