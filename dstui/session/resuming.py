@@ -36,7 +36,9 @@ def _links(job: JobConfig, directory: str) -> dict[str, str]:
     return {path: real for path in paths if (real := os.path.realpath(path)) != path}
 
 
-def written_resumption(job: JobConfig, checkpoints: Checkpoints, with_fix: Fix | None, as_is: bool) -> Resumption | str:
+def written_resumption(
+    job: JobConfig, checkpoints: Checkpoints, with_fix: Fix | None, as_is: bool = False
+) -> Resumption | str:
     found = resumption(job, saved_by(job, checkpoints), with_fix, as_is)
     if isinstance(found, str):
         return found
