@@ -71,9 +71,9 @@ class Faults(TrainerCallback):
 
 
 if "deepspeed" in " ".join(sys.argv):
-    import deepspeed.comm.torch
+    import deepspeed
 
-    deepspeed.comm.torch.build_shm_op = lambda: None  # it takes minutes to compile
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it takes minutes to compile
 sys.addaudithook(on_open)
 torch.save = cut_short(torch.save)
 TrainerState.save_to_json = cut_short(TrainerState.save_to_json)
