@@ -50,7 +50,7 @@ def start_job(attempt: Attempt, job: JobStart) -> None:
 
 
 def start_watching(attempt: Attempt, cwd: str, watched: Sequence[Path | str], root: ProcessId | None = None) -> None:
-    """It records processes that are running already: to attach, or to resume a recording."""
+    """It records processes that are running already: to attach, or to take over a recording."""
     request = {
         "command": None,
         "cwd": cwd,

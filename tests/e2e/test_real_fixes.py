@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import socket
 import subprocess
 
@@ -12,6 +13,8 @@ from dstui.job.memory import Workload, estimate
 from dstui.job.models import model_of
 from tests.support.harness import JOBS, sh, with_tmpfs
 from tests.support.launchers import BIN, deepspeed, torchrun
+from tests.support.resuming import attempts, run_resuming
+from tests.support.trainer_runs import trainer_job
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("torch_environment")]
 
@@ -119,3 +122,10 @@ def test_estimates_and_parameter_counts_against_the_libraries(lab):
         kind: model_of(config, "").parameters / count for kind, (config, count) in zip(kinds, counts, strict=True)
     }
     assert ratios == pytest.approx(dict.fromkeys(kinds, 1), rel=0.01)
+
+
+def test_a_trainer_that_loses_a_rank_within_a_save_goes_on_with_the_same_losses(lab):
+    lab.write("fault", "1 half 20 optim_states")
+    assert run_resuming(lab, trainer_job(lab)).returncode == 0
+    first, second = (re.findall(r"\{'loss': .*?\}", attempt.console.read_text()) for attempt in attempts(lab))
+    assert (len(first), len(second)) == (20, 20) and first[10:] == second[:10]

@@ -258,3 +258,13 @@ def test_it_waits_for_its_gpu_to_be_free(lab, gpus):
     wait_for(lambda: (pausing := watch_of(lab, 1).pausing) and "of GPU 0 are still in use" in (pausing.obstacle or ""))
     gpus("100 81920 0 30 60 0")
     assert viewer.wait(60) == 0
+
+
+def test_the_earliest_of_many_checkpoints_is_put_back_too(lab):
+    lab.write("at-70", KILL)
+    lab.write("always-72", WAIT)
+    quirks = ("--quirk", "forgets", "--seconds", "0", "--save_steps", "1", "--max_steps", "80")
+    viewer = start_resuming(lab, saving_job(lab, *quirks))
+    wait_for(lambda: watch_of(lab, 1).pausing)
+    before = digests(lab.folder / "out")
+    assert viewer.wait(60) == 137 and before.items() <= digests(lab.folder / "out").items()

@@ -7,10 +7,11 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dstui.checkpoints.search import paths_below
 from dstui.control.resuming import thresholds
 from dstui.probes.disks import disks_of
 from dstui.records.checkpoints import CheckpointOnDisk
@@ -21,20 +22,29 @@ _PREFIX = ".dstui-spare-"
 _POINTERS = "latest*"  # the files by which a script finds its newest checkpoint
 
 
-def can_be_copied(checkpoints: Sequence[CheckpointOnDisk]) -> bool:
-    size = sum(checkpoint.size for checkpoint in checkpoints)
-    disks = disks_of([checkpoint.path for checkpoint in checkpoints])
+def in_danger(own: Sequence[CheckpointOnDisk]) -> list[Path]:
+    """It returns all checkpoints in the folders of the run's own, and the files that point to one."""
+    paths = [Path(checkpoint.path) for checkpoint in own]
+    for folder in {path.parent for path in paths}:
+        paths += map(Path, paths_below(str(folder), deepest=1))
+        paths += (path for path in folder.glob(_POINTERS) if path.is_file())
+    return [path for path in dict.fromkeys(paths) if os.access(path, os.R_OK)]
+
+
+def can_be_copied(checkpoints: Sequence[Path]) -> bool:
+    size = sum(size for checkpoint in checkpoints for _, size, _ in _listing(checkpoint))
+    disks = disks_of(list(map(str, checkpoints)))
     fits = bool(disks) and all(size <= thresholds.COPY_SHARE * disk.free for disk in disks)
     return fits and size <= thresholds.LARGEST_COPY
 
 
-def make_spares(checkpoints: Sequence[CheckpointOnDisk], attempt: Attempt) -> tuple[Spare, ...]:
+def make_spares(checkpoints: Sequence[Path], attempt: Attempt) -> tuple[Spare, ...]:
     """It makes all or none, and raises OSError for none."""
     copies = can_be_copied(checkpoints)
     folders: dict[Path, Path] = {}
     spares = []
     try:
-        for original in _with_pointers(Path(checkpoint.path) for checkpoint in checkpoints):
+        for original in checkpoints:
             if original.parent not in folders:
                 folders[original.parent] = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_place(original.parent, attempt)))
             spare = folders[original.parent] / original.name
@@ -82,13 +92,6 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _with_pointers(paths: Iterable[Path]) -> list[Path]:
-    checkpoints = list(paths)
-    folders = dict.fromkeys(path.parent for path in checkpoints)
-    pointers = [path for folder in folders for path in folder.glob(_POINTERS) if path.is_file()]
-    return list(dict.fromkeys([*checkpoints, *pointers]))
-
-
 def _place(output: Path, attempt: Attempt) -> Path:
     """It must be on the checkpoints' file system, and is best outside their folder, which a script may clear."""
     inside_output = attempt.folder.resolve().is_relative_to(output.resolve())
@@ -110,11 +113,15 @@ def _duplicate(original: Path, spare: Path, copies: bool) -> None:
 
 
 def _fingerprint(path: Path) -> int:
-    """It covers each file's name, size and time."""
+    return zlib.crc32(ascii(_listing(path)).encode())
+
+
+def _listing(path: Path) -> list[tuple[str, int, int]]:
+    """It returns each file's name, size and time."""
     files = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
     listing = []
     for file in sorted(files) if path.is_dir() and not path.is_symlink() else [path]:
         with suppress(OSError):
             found = file.lstat()
             listing.append((str(file.relative_to(path)), found.st_size, found.st_mtime_ns))
-    return zlib.crc32(ascii(listing).encode())
+    return listing

@@ -48,8 +48,7 @@ def _spares(session: Session, resumption: Resumption, bearings: Bearings) -> tup
     if resumption.assurance == "certain":
         return ()
     assert session.attempt
-    found = session.checkpoints()
-    checkpoints = [one for one in (*found.own, *found.others) if one.state != "unreadable"]
+    checkpoints = spares.in_danger(session.checkpoints().own)
     may_go_without = resumption.assurance == "likely" or _could_be_ended_in_time(session, bearings)
     doubt = (
         "its source does not show that it goes on from a checkpoint, and it could overwrite one before dstui ends it"
