@@ -1,6 +1,7 @@
 """This module finds what may be checkpoints below a folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from dstui.records.checkpoints import CheckpointOnDisk
 
 _DEEPEST = 5
 _MOST_ENTRIES = 20_000
+_VIEW = r"/fixes/view-[0-9a-f]{8}$"  # dstui's own folder of links into a checkpoint
 
 
 def checkpoints_in(root: str, deepest: int = _DEEPEST) -> list[CheckpointOnDisk]:
@@ -89,4 +91,6 @@ def traces_below(root: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _may_hold_checkpoints(entry: os.DirEntry[str]) -> bool:
+    if re.search(_VIEW, entry.path):
+        return False
     return not entry.name.startswith(".") and entry.name not in ("site-packages", "__pycache__", "node_modules")

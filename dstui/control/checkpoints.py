@@ -1,11 +1,13 @@
-"""This module finds a checkpoint that a new start of a job could overwrite."""
+"""This module finds a checkpoint that a new start of a job could overwrite, and renames one that is in its way."""
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from dstui.checkpoints.search import traces_below
 from dstui.common.clues import Saving
+from dstui.common.errors import InputError, reason
 from dstui.diagnose.launches.launch import Launch
 from dstui.job.command_lines import values_in
 from dstui.job.config import JobConfig
@@ -25,6 +27,17 @@ def checkpoint_at_risk(job: JobConfig, launch: Launch, recording: Recording) -> 
         last = lines[-1]
         return last.path or f"of {last.at.file}:{last.at.line}"
     return _written_since(recording.started.time - 0.05, _used_folders(job, recording, cwd))
+
+
+def set_aside(renames: Iterable[tuple[str, str]]) -> None:
+    """It replaces nothing, and raises InputError. Another node may have done it already."""
+    for old, new in renames:
+        try:
+            if not os.path.lexists(new):
+                os.rename(old, new)
+        except OSError as error:
+            if os.path.lexists(old):
+                raise InputError(f"it would pick the torn {old}, which cannot be renamed ({reason(error)})") from error
 
 
 def _used_folders(job: JobConfig, recording: Recording, cwd: str) -> list[str]:

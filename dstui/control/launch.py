@@ -11,7 +11,7 @@ from pathlib import Path
 from dstui.common import words
 from dstui.common.errors import InputError, reason
 from dstui.control import start
-from dstui.control.checkpoints import checkpoint_at_risk
+from dstui.control.checkpoints import checkpoint_at_risk, set_aside
 from dstui.control.start import JobStart
 from dstui.control.stop import processes_of
 from dstui.probes import procfs
@@ -87,6 +87,7 @@ def rerun(session: Session, fix: Fix, job: JobStart, options: WatchOptions, foll
     old = session.attempt
     assert old and session.recording and fix.rerun
     with _only_follower(old):
+        set_aside(fix.renames)
         attempt = unmarked(new_attempt_in(_host_folder(old, session.recording)))
         is_here = attempt.host == old.host
         job = replace(

@@ -3,18 +3,20 @@
 import posixpath
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from dstui.fixes.applied import job_after
 from dstui.fixes.change import changed
 from dstui.fixes.resume_wrapped import AS_IS, hands_on, how_to_say, is_wrapped, picks_by_itself, with_words_added
 from dstui.fixes.saved import RefusalError, Saved, check_nothing_clears, checked_pick, name_of, picked, picked_by
+from dstui.fixes.set_aside import torn_in_the_way, with_renames, without
 from dstui.job import wrappers
 from dstui.job.command import quoted
 from dstui.job.config import JobConfig
 from dstui.job.edits import with_option, without_option
 from dstui.job.environment import with_assignments
-from dstui.job.resuming import VARIABLE, Part, Way
+from dstui.job.resuming import VARIABLE, Part, Pick, Way
 from dstui.records.checkpoints import CheckpointOnDisk, Checkpoints, Resumption
 from dstui.records.diagnosis import RESULT, Fix, Rerun, View
 
@@ -25,7 +27,7 @@ def resumption(job: JobConfig, saved: Saved, with_fix: Fix | None = None, as_is:
     """It returns the reason if the job cannot go on, as a clause. With `as_is` the user has said that it does."""
     with_fix = with_fix and (with_fix.alone or with_fix)
     try:
-        found = _resumption(job, saved, with_fix, is_told=as_is or says_how(job))
+        found = _past_any_torn(job, saved, with_fix, as_is)
     except RefusalError as refusal:
         return str(refusal)
     return replace(found, fix=_joined(with_fix, found.fix, job)) if with_fix else found
@@ -46,6 +48,29 @@ def says_how(job: JobConfig) -> bool:
     has_flag = bool(way and way.parts) and not is_wrapped(job)
     texts = [*job.wrappers.values(), "" if has_flag else job.script.source]
     return any(VARIABLE in word for word in words) or any(map(wrappers.reads_variable, texts))
+
+
+def _past_any_torn(job: JobConfig, saved: Saved, with_fix: Fix | None, as_is: bool) -> Resumption:
+    """A torn checkpoint is renamed only where the whole one cannot be named instead."""
+    if says_how(job):
+        return _resumption(job, saved, with_fix, is_told=True)
+    pick = _pick_once_resumed(job)
+    torn = torn_in_the_way(pick, saved)
+    if not pick or not torn:
+        return _resumption(job, saved, with_fix, as_is)
+    if not as_is:
+        with suppress(RefusalError):
+            return _resumption(job, saved, with_fix, is_told=False)
+    found = _resumption(job, without(saved, torn), with_fix, as_is)
+    return replace(found, fix=with_renames(found.fix, torn, pick))
+
+
+def _pick_once_resumed(job: JobConfig) -> Pick | None:
+    """A script may search only when it gets a switch."""
+    way = job.resuming.way
+    if job.resuming.pick or not way or way.parts:
+        return job.resuming.pick
+    return _with_settings(job, dict(way.fixed)).resuming.pick
 
 
 def _resumption(job: JobConfig, saved: Saved, with_fix: Fix | None, is_told: bool) -> Resumption:
@@ -238,6 +263,7 @@ def _joined(first: Fix, resume: Fix, job: JobConfig) -> Fix:
         diff=_joined_diff(first, resume, job),
         files=first.files + resume.files,
         views=resume.views,
+        renames=resume.renames,
         alone=first,
     )
 

@@ -25,6 +25,7 @@ class Saved:
     directory: str = "/"  # where the job's relative paths start
     pointers: Mapping[str, str] = field(default_factory=dict)  # the texts of files such as `latest`, by their paths
     links: Mapping[str, str] = field(default_factory=dict)  # the real paths of the job's folders that have another
+    second_names: Mapping[str, str] = field(default_factory=dict)  # the targets of links such as last.ckpt
 
     def absolute(self, path: str) -> str:
         """The checkpoints' paths are real ones."""
@@ -51,7 +52,8 @@ def picked_by(pick: Pick, wanted: CheckpointOnDisk, saved: Saved) -> CheckpointO
         return next((one for one in known if one.path in (path, posixpath.dirname(path))), None)
     inside = [one for one in known if posixpath.dirname(one.path) == path]
     if pick.how == "newest":
-        matching = [one for one in inside if fnmatchcase(name_of(one), pick.names)]
+        linked = [to for link, to in saved.second_names.items() if fnmatchcase(posixpath.basename(link), pick.names)]
+        matching = [one for one in inside if fnmatchcase(name_of(one), pick.names) or one.path in linked]
         return max(matching, key=lambda one: (one.step or 0, one.written), default=None)
     text = saved.pointers.get(f"{path}/{pick.pointer}")
     named = [one for one in inside if text in (name_of(one), one.path, str(one.step))]

@@ -69,6 +69,7 @@ class Fix:
     unattended: bool = False  # it keeps the model, the data and the global batch
     doubt: str | None = None  # why dstui could not make the change in the command
     views: tuple[View, ...] = ()  # the folders that the command names in place of a checkpoint
+    renames: tuple[tuple[str, str], ...] = ()  # the old and new paths of torn checkpoints that the job would pick
     alone: "Fix | None" = None  # the same fix without going on from a checkpoint, where this one does
 
 

@@ -26,7 +26,17 @@ def saved_by(job: JobConfig, checkpoints: Checkpoints) -> Saved:
         with suppress(OSError):
             pointers[path] = read_small(path, _LONGEST_POINTER).lstrip("\ufeff").strip()
     directory = os.path.realpath(job.directory or ".")
-    return Saved(checkpoints, directory, pointers, _links(job, directory))
+    return Saved(checkpoints, directory, pointers, _links(job, directory), _second_names(checkpoints))
+
+
+def _second_names(checkpoints: Checkpoints) -> dict[str, str]:
+    """It returns the links that stand beside the checkpoints, each with the checkpoint that it leads to."""
+    paths = {os.path.realpath(one.path): one.path for one in (*checkpoints.own, *checkpoints.others)}
+    links: list[str] = []
+    for folder in {os.path.dirname(one.path) for one in checkpoints.own}:
+        with suppress(OSError), os.scandir(folder) as listing:
+            links += [entry.path for entry in listing if entry.is_symlink()]
+    return {link: paths[real] for link in links if (real := os.path.realpath(link)) in paths}
 
 
 def _links(job: JobConfig, directory: str) -> dict[str, str]:

@@ -124,7 +124,7 @@ def _directory(verdict: Verdict, job: JobConfig) -> str:
     recording, ranks = verdict.source.evidence.recording, verdict.launch.ranks
     assert recording
     known = (ranks[0].seen.cwd if ranks else None) or (job.command and job.command.directory)
-    return os.path.join(recording.started.cwd, known or "")
+    return os.path.abspath(os.path.join(recording.started.cwd, known or ""))
 
 
 def _resumed_by_command(job: JobConfig, home: HostSession) -> list[str]:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 
+from dstui.checkpoints.search import paths_below
 from dstui.records.watch import Follows
 from dstui.report.as_json import diagnosis_record
 from dstui.rundir.event_file import append_event
@@ -166,3 +167,12 @@ def test_weights_alone_are_no_last_checkpoint(tmp_path):
         file.unlink()
     found = log_alone(tmp_path, SAVES).diagnose()
     assert (found.checkpoint, "checkpoint-20 has weights alone" in " ".join(found.notes)) == (None, True)
+
+
+def test_a_view_in_the_output_folder_is_no_checkpoint(tmp_path):
+    original = write.trainer(tmp_path, 20)
+    view = tmp_path / "run/fixes/view-0a1b2c3d/checkpoint-20"
+    view.mkdir(parents=True)
+    for file in original.iterdir():
+        (view / file.name).symlink_to(file)
+    assert list(paths_below(str(tmp_path))) == [str(original)]

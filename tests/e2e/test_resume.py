@@ -268,3 +268,28 @@ def test_the_earliest_of_many_checkpoints_is_put_back_too(lab):
     wait_for(lambda: watch_of(lab, 1).pausing)
     before = digests(lab.folder / "out")
     assert viewer.wait(60) == 137 and before.items() <= digests(lab.folder / "out").items()
+
+
+def test_a_torn_checkpoint_that_the_script_would_pick_is_renamed_and_kept(lab):
+    command = saving_job(lab)
+    lab.write("work.py", lab.read("saving.py"))
+    lab.write(
+        "transformers.py",
+        "import glob, runpy, sys\n"
+        "class Trainer:\n"
+        "    def train(self, resume_from_checkpoint=False):\n"
+        "        if resume_from_checkpoint:\n"
+        "            sys.argv += ['--resume_from_checkpoint', max(glob.glob('out/checkpoint-*'))]\n"
+        "        runpy.run_path('work.py')\n",
+    )
+    lab.write(
+        "saving.py",
+        "import glob\nfrom transformers import Trainer\ntrainer = Trainer()  # with TrainingArguments\n"
+        "if glob.glob('out/checkpoint-*'):\n    trainer.train(resume_from_checkpoint=True)\n"
+        "else:\n    trainer.train()\n",
+    )
+    lab.write("at-save-30", KILL)
+    done = run_resuming(lab, command)
+    assert done.returncode == 0, done.stderr
+    assert steps_of(attempts(lab)[1]) == list(range(21, 41))
+    assert [path.name for path in lab.folder.glob("out/.torn-30-*/*")] == ["model.safetensors"]

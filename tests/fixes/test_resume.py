@@ -126,8 +126,36 @@ def test_a_script_that_searches_goes_on_only_if_the_newest_is_whole_and_its_own(
     job = here.job(TRAINER, HEAD + SEARCHES)
     assert (job.resuming.pick, here.line(job)) == (Pick("newest", "out"), TRAINER)
     later = here.saved("out/checkpoint-30", "torn", 30)
-    assert here.line(job, here.saved(), later).startswith("it would pick ./out/checkpoint-30, which is not whole")
+    for kept in (replace(later, state="unreadable"), replace(later, is_being_written=True)):
+        assert here.line(job, here.saved(), kept).startswith("it would pick ./out/checkpoint-30, which is not whole")
     assert "another run's" in here.line(job, others=(replace(later, state="whole"),))
+    assert "another run's" in here.line(job, others=(later,))
+
+
+@pytest.mark.parametrize("way", ["typed", "wrapped", "as it is"])
+def test_torn_ones_that_a_script_would_pick_are_renamed(here, way):
+    job = wrapped(here, TRAINER, SEARCHES) if way == "wrapped" else here.job(TRAINER, HEAD + SEARCHES)
+    own = here.saved(), here.saved("out/checkpoint-30", "torn", 30), here.saved("out/checkpoint-40", "torn", 40)
+    found = written_resumption(job, Checkpoints(own), None, as_is=way == "as it is")
+    assert (found.checkpoint, found.fix.rerun.argv) == (own[0], job.typed)
+    assert len(list(here.path.glob("out/checkpoint-*"))) == 3
+    subprocess.run(found.fix.command.rpartition(" && ")[0], shell=True, check=True)
+    assert [path.name for path in here.path.glob("out/*checkpoint*")] == ["checkpoint-20"]
+    assert [Path(new, "weights").exists() for _, new in found.fix.renames] == [True, True]
+
+
+def test_a_torn_one_keeps_its_name_where_the_whole_one_can_be_named(here):
+    body = "runner.train(options.resume_from_checkpoint or get_last_checkpoint(options.output_dir))"
+    found = here.resumed(here.job(TRAINER, HEAD + body), here.saved(), here.saved("out/checkpoint-30", "torn", 30))
+    assert found.fix.renames == ()
+
+
+def test_the_last_one_of_lightning_may_be_a_link(here):
+    job = here.job("python train.py", "import lightning\ntrainer = Trainer()\ntrainer.fit(model, ckpt_path='last')")
+    whole, torn = here.saved("out/step=20.ckpt"), here.saved("out/step=30.ckpt", "torn", 30)
+    assert "would not find" in here.line(job, whole, torn)
+    (here.path / "out/last.ckpt").symlink_to("step=20.ckpt")
+    assert here.resumed(job, whole, torn).checkpoint == whole
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,8 @@ def _spares(session: Session, resumption: Resumption, bearings: Bearings) -> tup
     if resumption.assurance == "certain":
         return ()
     assert session.attempt
-    checkpoints = spares.in_danger(session.checkpoints().own)
+    renamed = dict(resumption.fix.renames)
+    checkpoints = [path for path in spares.in_danger(session.checkpoints().own) if str(path) not in renamed]
     may_go_without = resumption.assurance == "likely" or _could_be_ended_in_time(session, bearings)
     doubt = (
         "its source does not show that it goes on from a checkpoint, and it could overwrite one before dstui ends it"
