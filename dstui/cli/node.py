@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from dstui.cluster.messages import Inbox, send
+from dstui.control.messages import Inbox, send
 
 
 def main() -> None:
@@ -18,6 +18,10 @@ def main() -> None:
 
             os.environ.update(request["variables"])
             send(1, **examine(request["doctor"], request["cwd"], request["python"]))
+        elif "survey" in request:
+            from dstui.control.resuming.survey import answer
+
+            send(1, survey=answer(request["survey"]))
         else:
             from dstui.cluster.agent import Agent
 

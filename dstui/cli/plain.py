@@ -172,7 +172,7 @@ def _is_still_written(recording: Recording) -> bool:
     return liveness(recording).job and not_worth_waiting_for(recording)
 
 
-def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attempt | None:
+def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool, is_revived: bool = False) -> Attempt | None:
     """It returns the rerun, if any. It waits for the watcher to finish, which in a batch job would end with dstui."""
     recording = read_recording(attempt.events, processes_only=True)
     reader = WatchReader(attempt.watch)
@@ -194,9 +194,17 @@ def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool) -> Attemp
     else:
         reader.poll()
         _finish_the_rerun(attempt, reader.watch, recording.job_id)
+        reader.poll()
+        if not is_revived and _has_left_a_resume_open(reader.watch):
+            revive_watcher(attempt, recording)  # it says why the job is not resumed
+            return next_attempt(attempt, leave, stay, is_revived=True)
     reader.poll()
     retried = reader.watch.retried
     return wait_for_move(later_attempt(attempt, retried), recording.job_id) if retried else None
+
+
+def _has_left_a_resume_open(watch: Watch) -> bool:
+    return bool(watch.watching and watch.watching.resumes) and not (watch.ended or watch.retried or watch.declined)
 
 
 def _finish_the_rerun(attempt: Attempt, watch: Watch, job_id: str) -> None:

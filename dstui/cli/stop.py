@@ -6,14 +6,16 @@ from dstui.cli.output import can_ask, confirm, say
 from dstui.common import words
 from dstui.common.errors import InputError
 from dstui.control.everywhere import stop_everywhere, what_would_stop_everywhere
-from dstui.control.launch import is_being_run_again
+from dstui.control.launch import is_being_run_again, wait_for_a_start_under_way
+from dstui.control.resuming import nodes
 from dstui.control.stop import GRACE
 from dstui.files.discovery import check_readable
 from dstui.job.command import quoted, shell_line
 from dstui.records.recording import job_name
 from dstui.rundir import run_names
-from dstui.rundir.event_file import read_start
+from dstui.rundir.event_file import read_start, read_watch
 from dstui.rundir.jobs import JobFinder
+from dstui.rundir.lineage import later_attempt
 from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
 
@@ -34,6 +36,11 @@ def stop_command(name: Path, yes: bool, grace: float | None) -> int:
     if grace is None:
         grace = GRACE
     processes, hosts = stop_everywhere(attempt, grace, whole_run)
+    for host in nodes.members(session).values():  # each has a dstui that may just have resumed
+        assert host.attempt
+        wait_for_a_start_under_way(host.attempt)
+        if host is not session.home and (retried := read_watch(host.attempt.watch).retried):
+            hosts += stop_everywhere(later_attempt(host.attempt, retried), grace, whole_run)[1]
     while session.recording and (later := _later_attempt(attempt, session.recording.job_id)):
         attempt = later
         processes += stop_everywhere(attempt, grace, whole_run)[0]

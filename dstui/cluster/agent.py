@@ -15,8 +15,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal
 
-from dstui.cluster.messages import Inbox, send
 from dstui.common.errors import InputError
+from dstui.control.messages import Inbox, send
 from dstui.control.reviver import revive_recorder
 from dstui.control.start import start_watching
 from dstui.control.stop import stop_job
@@ -74,8 +74,8 @@ class Agent:
             self._wanted_launcher = message["launcher"] | {"since": time.time() - message["launcher"]["age"] - 5}
         elif requests.STACKS in message:
             _in_background(self._send_stacks)
-        elif requests.STOP in message and recording:
-            _in_background(lambda: stop_job(self._attempt, message[requests.STOP]))
+        elif (stop := requests.stop_among(message)) and recording:
+            _in_background(lambda: stop_job(self._attempt, *stop))
         elif "done" in message and (not recording or recording.ended):
             shutil.rmtree(self._attempt.run, ignore_errors=True)
             raise EOFError

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import IO, Any
 
-from dstui.cluster.messages import Inbox, send
 from dstui.cluster.mirror import Mirror
 from dstui.cluster.pdsh import Pdsh
-from dstui.cluster.ssh import Trouble, node_command, trouble_of
 from dstui.common.errors import reason
+from dstui.control.messages import Inbox, send
+from dstui.control.ssh import Trouble, node_command, trouble_of
 from dstui.probes import clock
 from dstui.records.events import Event
 from dstui.records.watch import CONNECTED, LOST, UNRECORDED, Linked, LinkState

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dstui.cluster.link import Link
 from dstui.cluster.mirror import Mirror
 from dstui.cluster.pdsh import Pdsh, find_pdsh
-from dstui.cluster.ssh import port_and_user
+from dstui.control.ssh import port_and_user
 from dstui.probes import clock, procfs
 from dstui.records.events import Event
 from dstui.records.recording import Recording

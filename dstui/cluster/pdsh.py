@@ -5,8 +5,8 @@ import json
 import os
 from contextlib import suppress
 
-from dstui.cluster.ssh import pdsh_options
 from dstui.common.frozen import frozen
+from dstui.control.ssh import pdsh_options
 from dstui.job.command_lines import launcher_in
 from dstui.job.flags import Flags
 from dstui.job.launchers.deepspeed import NODE_LAUNCHER, DeepSpeed, node_launcher_flags

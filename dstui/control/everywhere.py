@@ -65,11 +65,12 @@ def stop_everywhere(
     if session.watch.spread and session.recording:
         revive_watcher(attempt, session.recording)  # it holds the links
     requested = _attempts_of(others)
-    _request_stop(requested, grace or 0)  # they hear it first, or their ranks would fail for the loss of this host's
+    kind = requests.kind_of_stop(grace, cancels)
+    _request_stop(requested, kind, grace or 0)  # they hear it first, or their ranks would fail for the loss of ours
     count = 0 if session.home in others else stop_job(attempt, grace, cancels)
     left = _wait_for_end(session, others, (grace or 0) + _TO_END)
     for other in requested:  # or it could fire when nobody expects it any more
-        requests.withdraw(other, requests.STOP)
+        requests.withdraw(other, kind)
 
     unconfirmed = _names(left)
     if count or others:
@@ -79,12 +80,12 @@ def stop_everywhere(
     return count, len(_names(others))
 
 
-def _request_stop(attempts: list[Attempt], grace: float) -> None:
+def _request_stop(attempts: list[Attempt], kind: requests.RequestKind, grace: float) -> None:
     """It returns when every host has taken its request, or has had the time to."""
     for attempt in attempts:
-        requests.send(attempt, requests.STOP, grace)
+        requests.send(attempt, kind, grace)
     deadline = time.monotonic() + _TO_BE_HEARD
-    while time.monotonic() < deadline and any((attempt.folder / requests.STOP).exists() for attempt in attempts):
+    while time.monotonic() < deadline and any((attempt.folder / kind).exists() for attempt in attempts):
         time.sleep(0.05)
 
 

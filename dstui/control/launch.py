@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from dstui.control import start
 from dstui.control.checkpoints import checkpoint_at_risk, set_aside
 from dstui.control.start import JobStart
 from dstui.control.stop import processes_of
-from dstui.probes import procfs
+from dstui.probes import procfs, roles
 from dstui.recorder import membership, standard_input
 from dstui.recorder.context import settings_in
 from dstui.records.diagnosis import Fix
@@ -30,6 +30,7 @@ from dstui.rundir.watch_options import write_watch_options
 from dstui.session.session import Session
 
 _MOST_STORIES = 20
+_LONGEST_START = 30  # seconds
 # These belong to one allocation, and are not handed to a later start.
 _OF_ONE_START = ("MASTER_ADDR", "SLURM_", "NODE_RANK")
 
@@ -70,7 +71,7 @@ def next_start(session: Session, environment: dict[str, str], held_stdin: int | 
     assert session.recording
     started = session.recording.started
     if not environment:
-        raise InputError("the job's environment was lost with the first watcher")
+        raise InputError("the job's environment was lost when dstui's watcher was killed")
     if any(word.startswith("/dev/fd/") or "=/dev/fd/" in word for word in started.command or ()):
         raise InputError("its command reads a pipe, which can be read only once")
     stdin = standard_input.rewound(started.stdin, held_stdin)
@@ -86,9 +87,9 @@ def rerun(session: Session, fix: Fix, job: JobStart, options: WatchOptions, foll
     """It starts the next attempt with the fix's command, and raises OSError or InputError if that has not started."""
     old = session.attempt
     assert old and session.recording and fix.rerun
-    with _only_follower(old):
+    with _only_follower(old, len(session.watch.cancels)):
         set_aside(fix.renames)
-        attempt = unmarked(new_attempt_in(_host_folder(old, session.recording)))
+        attempt = unmarked(new_attempt_in(_host_folder(old, session.recording, job)))
         is_here = attempt.host == old.host
         job = replace(
             job, job_id=session.recording.job_id, command=tuple(fix.rerun.argv), cwd=fix.rerun.directory or job.cwd
@@ -106,20 +107,36 @@ def rerun(session: Session, fix: Fix, job: JobStart, options: WatchOptions, foll
 
 
 @contextmanager
-def _only_follower(old: Attempt) -> Iterator[None]:
+def _only_follower(old: Attempt, known_stops: int) -> Iterator[None]:
     """A watcher, a viewer and `dstui resume` may all want to follow one attempt."""
     with held_lock(old.next_lock) as is_held:
         watch = read_watch(old.watch)
         has_begun = watch.retrying and read_start(old.sibling(watch.retrying.attempt).events)
         if not is_held or watch.retried or has_begun:
             raise InputError("it is being run again already")
+        if len(watch.cancels) > known_stops:
+            raise InputError("it was stopped")
         yield
 
 
-def _host_folder(old: Attempt, recording: Recording) -> Path:
-    if recording.started.host == os.uname().nodename:
+def wait_for_a_start_under_way(old: Attempt) -> None:
+    """After a stop, no start begins. One that had begun is recorded when this returns."""
+    deadline = time.monotonic() + _LONGEST_START
+    while old.next_lock.exists() and time.monotonic() < deadline:
+        with suppress(OSError), held_lock(old.next_lock) as is_held:
+            if not is_held:
+                time.sleep(0.05)
+                continue
+        return
+
+
+def _host_folder(old: Attempt, recording: Recording, job: JobStart) -> Path:
+    before, now = (
+        task.number_on_host if task else 0 for task in (recording.started.task, roles.task_in(job.environment))
+    )
+    if recording.started.host == os.uname().nodename and before == now:
         return old.folder.parent
-    return make_host_folder(old.run, host_name())
+    return make_host_folder(old.run, f"{host_name()}+{now}" if now else host_name())
 
 
 def _story(session: Session, old: Attempt, fix: Fix) -> str:

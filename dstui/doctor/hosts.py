@@ -13,9 +13,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from dstui import __version__
-from dstui.cluster.ssh import Trouble, node_command, pdsh_options, trouble_of
 from dstui.common import words
 from dstui.common.errors import InputError
+from dstui.control.ssh import Trouble, node_command, pdsh_options, trouble_of
 from dstui.doctor.checks import run_checks
 from dstui.doctor.plan import FAIL, OK, SKIPPED, WARN, Outcome
 from dstui.job.hostfile import hosts_of

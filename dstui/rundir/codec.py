@@ -94,8 +94,15 @@ def encode_record(record: object) -> bytes:
 def read_record(path: Path, kind: type[R]) -> R | None:
     """It reads a small file that holds one object."""
     try:
-        record: R | None = _reader(cast(Any, kind))(json.loads(path.read_bytes())) if path.is_file() else None
-    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        return decode_record(path.read_bytes(), kind) if path.is_file() else None
+    except OSError:
+        return None
+
+
+def decode_record(text: bytes | str, kind: type[R]) -> R | None:
+    try:
+        record: R = _reader(cast(Any, kind))(json.loads(text))
+    except (ValueError, TypeError, AttributeError, RecursionError):
         return None
     return record
 

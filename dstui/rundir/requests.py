@@ -2,17 +2,19 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from dstui.records.watch import Stack, StacksTaken
 from dstui.rundir import codec
 from dstui.rundir.run_directory import Attempt, write_private
 
-RequestKind = Literal["ask-stacks", "ask-stop"]  # the names of the files
+RequestKind = Literal["ask-stacks", "ask-stop", "ask-end", "ask-kill"]  # the names of the files
 STACKS: RequestKind = "ask-stacks"
 STOP: RequestKind = "ask-stop"
+END: RequestKind = "ask-end"  # a stop that is dstui's own, which a resume may follow
+KILL: RequestKind = "ask-kill"  # the same, with SIGKILL alone
 _ANSWER = "stacks.json"
 _PATIENCE = 12.0  # seconds
 _STALE = 60.0
@@ -24,6 +26,21 @@ def send(attempt: Attempt, kind: RequestKind, seconds: float = 0) -> None:
         write_private(attempt.folder / kind, str(seconds).encode())
 
 
+def kind_of_stop(grace: float | None, cancels: bool) -> RequestKind:
+    if cancels:
+        return STOP
+    return KILL if grace is None else END
+
+
+def stop_among(requested: Mapping[Any, Any]) -> tuple[float | None, bool] | None:
+    """It returns the grace time and whether the stop is the user's."""
+    if STOP in requested:
+        return requested[STOP], True
+    if KILL in requested:
+        return None, False
+    return (requested[END], False) if END in requested else None
+
+
 def withdraw(attempt: Attempt, kind: RequestKind) -> None:
     with suppress(OSError):
         (attempt.folder / kind).unlink()
@@ -33,7 +50,7 @@ def take(attempt: Attempt) -> dict[RequestKind, float]:
     """Each is given once, and an old one never. Listing the folder gets past NFS's memory of a missing file."""
     found: dict[RequestKind, float] = {}
     with suppress(OSError):
-        for kind in {STACKS, STOP}.intersection(os.listdir(attempt.folder)):
+        for kind in {STACKS, STOP, END, KILL}.intersection(os.listdir(attempt.folder)):
             with suppress(OSError, ValueError):
                 # Renaming stamps it with the file system's own time of now.
                 taken = (attempt.folder / kind).replace(attempt.folder / f".{kind}")

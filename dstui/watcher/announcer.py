@@ -6,6 +6,7 @@ from dstui.records.events import Event
 from dstui.records.recording import Recording
 from dstui.records.watch import Hung, Warned
 from dstui.report.notification import News, Notification
+from dstui.rundir.lineage import earlier_attempts
 from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
 from dstui.watcher import thresholds
@@ -57,7 +58,9 @@ class Announcer:
         """It also waits for the notifications that are still on their way."""
         watch = self._session.watch
         if watch.watching and watch.watching.resumes and (watch.retried or watch.declined):
-            self._send(target, "failure", kind="resumed" if watch.retried else "given up")
+            # The count tells it from the last resume, which was announced after this attempt had begun.
+            kind = f"{'resumed' if watch.retried else 'given up'} {len(earlier_attempts(self._attempt))}"
+            self._send(target, "failure", kind=kind)
         elif outcome == "failed":
             if not self.has_told_failure:
                 self._send(target, "failure")

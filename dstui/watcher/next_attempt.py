@@ -36,7 +36,7 @@ def start_next_attempt(
         try:
             attempt = way(environment or {}, held_stdin)
             session.poll()
-            if session.watch.cancelled:  # in the very moment of the start
+            if any(host.watch.cancelled for host in session.host_sessions):  # in the very moment of the start
                 stop_job(attempt)
             return
         except (OSError, InputError) as error:

@@ -15,9 +15,10 @@ from dstui.probes import clock
 from dstui.probes.stacks import take_stacks
 from dstui.records.events import Event
 from dstui.records.recording import Recording
-from dstui.records.watch import Cleared, StacksTaken, Warned
+from dstui.records.watch import Cleared, CourseFound, StacksTaken, Warned
 from dstui.rundir import requests
 from dstui.rundir.claims import claim
+from dstui.rundir.event_file import read_watch
 from dstui.rundir.jobs import JobFinder
 from dstui.rundir.run_directory import Attempt, host_folders
 from dstui.rundir.status_file import read_status
@@ -70,6 +71,11 @@ class OtherHostsWatch:
             self.trains_elsewhere = any(status and status.step is not None for status in statuses)
             self._due = now + max(2, (clock.now() - self._recording.started.time) / 10)
 
+    def course(self) -> CourseFound | None:
+        """It returns what another host has found out about a resumed attempt. Often only one prints the steps."""
+        found = [course for other in self._jobs.of(self._attempt) if (course := read_watch(other.watch).course)]
+        return max(found, key=lambda one: one.course == "started over", default=None)
+
     def may_send(self, about: Occasion, kind: str = "") -> bool:
         """It says whether this host is the one to send that notification."""
         if not self.is_shared:
@@ -88,12 +94,12 @@ class OtherHostsWatch:
             host = self._recording.started.host
             stacks = tuple(replace(stack, host=host) for stack in take_stacks(live_ranks(self._recording)))
             requests.answer(self._attempt, StacksTaken(time.time(), stacks, 0))
-        if requests.STOP in requested:
-            threading.Thread(target=self._stop, args=(requested[requests.STOP],)).start()
+        if stop := requests.stop_among(requested):
+            threading.Thread(target=self._stop, args=stop).start()
 
-    def _stop(self, grace: float) -> None:
+    def _stop(self, grace: float | None, cancels: bool) -> None:
         with suppress(InputError):
-            stop_job(self._attempt, grace)
+            stop_job(self._attempt, grace, cancels)
 
     def _warn_of_linked_hosts(self) -> None:
         """They have a recorder, but no watcher."""

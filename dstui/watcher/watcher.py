@@ -64,8 +64,8 @@ class Watcher:
         self._gauges = GaugeWarnings(board)
         self._training = TrainingWarnings(board)
         self._checkpoints = CheckpointWatch(self._write, board, session.watch.checkpoint)
-        self._course = CourseWatch(session, attempt, self._write)
         self._other_hosts = OtherHostsWatch(session, attempt, recording, self._write)
+        self._course = CourseWatch(session, attempt, self._write, self._other_hosts.course)
         self._links = Links(attempt, recording, self._events.write)
         self._announcer = Announcer(
             session, attempt, recording, self._other_hosts, self._environment, self._events.write

@@ -1,4 +1,7 @@
-"""A job without torch that saves as the Trainer does. It runs the file at-STEP once, and always-STEP each time."""
+"""A job without torch that saves as the Trainer does.
+
+One rank runs the file at-STEP once, and always-STEP each time. Every rank runs each-STEP.
+"""
 
 import argparse
 import json
@@ -30,6 +33,8 @@ def load(path):
 
 
 def run_order(name):
+    if Path(f"each-{name}").exists():
+        exec(Path(f"each-{name}").read_text())
     for order in (Path(f"at-{name}"), Path(f"always-{name}")):
         if order.exists() and os.environ.get("RANK", "0") == os.environ.get("FAULT_RANK", "0"):
             code = order.read_text()

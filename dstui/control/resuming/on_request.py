@@ -5,7 +5,7 @@ import os
 from dstui.common.errors import InputError, reason
 from dstui.common.frozen import frozen
 from dstui.control.launch import is_being_run_again, next_start
-from dstui.control.resuming import readiness
+from dstui.control.resuming import nodes, readiness
 from dstui.control.resuming.plan import Plan, plan_on_request
 from dstui.control.resuming.start import prepare, start_resumed
 from dstui.control.start import job_environment
@@ -32,6 +32,9 @@ def offer_to_resume(session: Session, options: WatchOptions) -> Offer:
     if has_finished(session):
         raise InputError("it has finished")
     plan = plan_on_request(session, options)
+    if nodes.is_on_each_node(session):
+        how = f"run its command on each, with that node's own rank. One of them is: {plan.fix.command}"
+        raise InputError(f"it ran on several nodes or as several tasks, and dstui can start only one: {how}")
     rerun = plan.fix.rerun
     assert rerun and plan.fix.command
     variables = {name: value for name, value in session.watch.given.items() if name not in os.environ}
@@ -54,7 +57,7 @@ def resume_on_request(session: Session, offer: Offer, options: WatchOptions) -> 
     plan = offer.plan
     if why_not := readiness.why_ranks_may_remain(session):
         raise InputError(f"{why_not}. If they are, run: {offer.command}")
-    if obstacle := readiness.first_obstacle(session, plan.checkpoint, keeps_port=not plan.safe_fix):
+    if obstacle := readiness.first_obstacle(session, plan):
         raise InputError(obstacle.text)
     try:
         with next_start(session, offer.variables | job_environment(), None) as job:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dstui.common.errors import InputError, reason
 from dstui.control.launch import rerun
-from dstui.control.resuming import spares, thresholds
+from dstui.control.resuming import nodes, spares, thresholds
 from dstui.control.resuming.bearings import bearings_of, logged_progress
 from dstui.control.resuming.plan import Plan, lost_work
 from dstui.control.start import JobStart
@@ -18,6 +18,8 @@ from dstui.session.session import Session
 
 def prepare(session: Session, plan: Plan) -> Follows:
     """It makes the spares, which can take a while. It raises InputError if a checkpoint would be in danger."""
+    if why_not := nodes.why_it_would_miss_the_variable(session, plan.fix):
+        raise InputError(why_not)
     follows = Follows(time.time(), (), lost=lost_work(session, plan.checkpoint))
     if not plan.resumption:
         return follows
@@ -45,7 +47,7 @@ def start_resumed(session: Session, plan: Plan, follows: Follows, job: JobStart,
 
 
 def _spares(session: Session, resumption: Resumption, bearings: Bearings) -> tuple[Spare, ...]:
-    if resumption.assurance == "certain":
+    if resumption.assurance == "certain" or not nodes.keeps_the_spares(session):
         return ()
     assert session.attempt
     renamed = dict(resumption.fix.renames)

@@ -28,3 +28,10 @@ LOSSES_COMPARED = 5
 # A loss has fallen clearly if it lost this share, and is back at its start if it is within this share of the fall.
 CLEAR_FALL = 0.3
 BACK_AT_THE_START = 0.2
+
+# A login over ssh and a slow GPU driver together take no longer.
+SURVEY_PATIENCE = 90.0
+# A host that ssh cannot reach is tried for this long, which outlasts a switch's restart.
+UNREACHABLE_PATIENCE = 60.0
+# Another host's dstui may have a longer pause and wait for its GPUs. Then it may have to copy checkpoints.
+OTHER_HOST_PATIENCE = {"ready": LONGEST_PAUSE + RESOURCES_PATIENCE + 60, "plan": 600.0}
