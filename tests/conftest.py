@@ -11,6 +11,7 @@ from dstui.probes.cgroup import cgroup_of
 from tests.support.cluster import Cluster
 from tests.support.harness import JOBS, ROOT, Lab, wait_for
 from tests.support.launchers import BIN
+from tests.support.slurm import slurm  # noqa: F401  a fixture
 from tests.support.terminal import Terminal
 
 

@@ -54,6 +54,8 @@ def make_plan(seed, number):
 
 
 class Trial:
+    patience = 90  # seconds
+
     def __init__(self, folder, plan):
         self.lab, self.plan = Lab(folder), plan
         self.struck = 0
@@ -91,7 +93,7 @@ class Trial:
 
     def _strike_until_the_end(self):
         waiting, due, stopped = list(self.plan["strikes"]), [], []
-        deadline, next_search = time.monotonic() + 90, 0
+        deadline, next_search = time.monotonic() + self.patience, 0
         while True:
             now = time.monotonic()
             assert now < deadline
