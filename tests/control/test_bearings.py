@@ -35,3 +35,15 @@ def losses(*values, first=1):
 def test_the_course(logged, bearings, course):
     finding = course_of(logged, 50, bearings)
     assert (finding and finding.course) == course
+
+
+@pytest.mark.parametrize(("skipped", "course"), [(0, "started over"), (10, "unknown")])
+def test_the_losses_of_the_lost_steps_come_again_in_a_log_without_steps(skipped, course):
+    values = [6 - step / 100 for step in range(16)]
+    bearings = Bearings(True, None, None, tuple(LoggedLoss(loss, None) for loss in values), tuple(values[8:]))
+    assert course_of([Progress(None, None, loss) for loss in values[skipped:]], 10, bearings).course == course
+
+
+@pytest.mark.parametrize("saved_step", [0, 1])
+def test_a_checkpoint_of_the_very_start_gives_the_first_losses_again(saved_step):
+    assert course_of(losses(9.0, 8.0, 7.5, 7.0, 6.5), saved_step, FALLING).course == "unknown"

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -293,3 +294,11 @@ def test_a_torn_checkpoint_that_the_script_would_pick_is_renamed_and_kept(lab):
     assert done.returncode == 0, done.stderr
     assert steps_of(attempts(lab)[1]) == list(range(21, 41))
     assert [path.name for path in lab.folder.glob("out/.torn-30-*/*")] == ["model.safetensors"]
+
+
+def test_a_job_that_was_started_from_a_checkpoint_may_repeat_its_first_losses(lab):
+    subprocess.run(saving_job(lab, "--max_steps", "20"), cwd=lab.folder, check=True)
+    lab.write("at-28", KILL)
+    done = run_resuming(lab, saving_job(lab, "--resume_from_checkpoint", "out/checkpoint-20"))
+    assert done.returncode == 0, done.stderr
+    assert watch_of(lab, 2).course.course == "went on"

@@ -37,13 +37,23 @@ def bearings_of(session: Session, counts_on: bool) -> Bearings:
     losses = _losses(logged)
     follows = session.watch.follows
     inherited = follows.bearings if follows else None
-    first_step = inherited.first_step if inherited else next((one.step for one in logged if one.step), None)
-    first_losses = inherited.first_losses if inherited else tuple(losses[:_LOSSES_KEPT])
+    first_step, first_losses = (inherited.first_step, inherited.first_losses) if inherited else _start(session, logged)
     latest = tuple(one.loss for one in losses[len(losses) // 2 :][-_LOSSES_KEPT:])
     total = logged[-1].total if logged else None
     if inherited:
         latest, total = latest or inherited.latest_losses, total or inherited.total
     return Bearings(counts_on, first_step, total, first_losses, latest)
+
+
+def _start(session: Session, logged: list[Progress]) -> tuple[int | None, tuple[LoggedLoss, ...]]:
+    """It returns a new training's first printed step and losses. An attempt that loaded a checkpoint has other ones."""
+    assert session.recording
+    first_step = next((one.step for one in logged if one.step), None)
+    began = session.recording.started.time
+    loaded = [one.step or 0 for one in session.checkpoints().own if one.written < began]
+    if not loaded:
+        return first_step, tuple(_losses(logged)[:_LOSSES_KEPT])
+    return first_step and first_step - max((step for step in loaded if step < first_step), default=0), ()
 
 
 def course_of(logged: list[Progress], saved_step: int | None, bearings: Bearings) -> Finding | None:
@@ -52,9 +62,7 @@ def course_of(logged: list[Progress], saved_step: int | None, bearings: Bearings
     losses = _losses(logged)
     if steps and saved_step and steps[0] >= saved_step > (bearings.first_step or 0):
         return Finding("went on")
-    if why := _counted_from_the_start(logged, saved_step, bearings) or _repeats_the_first_losses(losses, bearings):
-        return Finding("started over", why)
-    if why := _is_back_at_the_first_loss(losses, bearings):
+    if why := _counted_from_the_start(logged, saved_step, bearings) or _shown_by_losses(losses, saved_step, bearings):
         return Finding("started over", why)
     if len(losses) >= thresholds.LOSSES_COMPARED or len(logged) >= _STEPS_WITHOUT_A_LOSS:
         return Finding("unknown")
@@ -81,9 +89,21 @@ def _counted_from_the_start(logged: list[Progress], saved_step: int | None, bear
     return None
 
 
+def _shown_by_losses(losses: list[LoggedLoss], saved_step: int | None, bearings: Bearings) -> str | None:
+    """A job that goes on from before its first printed loss rightly prints that again."""
+    if not losses or not bearings.first_losses:
+        return None
+    if saved_step is not None and saved_step < max(2, bearings.first_losses[0].step or 0):
+        return None
+    return _repeats_the_first_losses(losses, bearings) or _is_back_at_the_first_loss(losses, bearings)
+
+
 def _repeats_the_first_losses(losses: list[LoggedLoss], bearings: Bearings) -> str | None:
     """Two equal losses could be chance where the loss is flat, and three cannot."""
-    if not losses or losses[0] not in bearings.first_losses:
+    first = bearings.first_losses[0]
+    # A job that goes on repeats the losses of the lost steps. Several ranks print one step's in any order.
+    of_first_step = [first, *(one for one in bearings.first_losses if one.step is not None and one.step == first.step)]
+    if losses[0] not in of_first_step:
         return None
     repeated = list(dict.fromkeys(one.loss for one in losses if one in bearings.first_losses))
     latest = bearings.latest_losses
@@ -96,7 +116,7 @@ def _repeats_the_first_losses(losses: list[LoggedLoss], bearings: Bearings) -> s
 def _is_back_at_the_first_loss(losses: list[LoggedLoss], bearings: Bearings) -> str | None:
     """This is for a job whose losses differ from run to run. The loss must have fallen clearly before."""
     latest = bearings.latest_losses
-    if len(losses) < 3 or len(latest) < 3 or not bearings.first_losses:
+    if len(losses) < 3 or len(latest) < 3:
         return None
     first, level = bearings.first_losses[0], statistics.median(latest)
     fall = first.loss - level
