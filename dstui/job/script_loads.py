@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 _RESUMING_NAME = re.compile(r"resum|load|ckpt|checkpoint|restore|restart|continue|(?<![a-z])tag")
 _OTHER_NAME = re.compile(r"save|out|interval|every|freq|steps|checkpointing|offload|loader|bit|best|pretrain|no[-_]")
 _REFUSES_FOLDER = re.compile(r"not empty|already exists", re.IGNORECASE)
+_ON_DISK = r"exists|is_?dir|is_?file"
 _MOST_FLAGS = 6  # that are tried, alone and in pairs
 # A checkpoint that stands in for any other while the flags are tried.
 _STEP = "918273645"
@@ -197,7 +198,8 @@ class _Reading:
                 if is_good(way, picks):
                     loader = next(loader for loader, pick in picks if pick.how != "unknown")
                     is_clear = all(pick.how != "unknown" and pick.names != "last*" for _, pick in picks)
-                    assurance = loader.way.assurance if is_clear and not self._may_drop_path(way) else "possible"
+                    is_clear = is_clear and not self._may_drop_path(way) and not self._may_skip_load(way)
+                    assurance = loader.way.assurance if is_clear else "possible"
                     return replace(loader.way, parts=way.parts, fixed=way.fixed, assurance=assurance)
         return None
 
@@ -206,6 +208,12 @@ class _Reading:
         places = [self._places(evaluation, loader, call) for loader, call in self.loads if loader.trains]
         return any(_SAMPLE["path"] in values and not all(values) for values in places)
 
+    def _may_skip_load(self, way: Way) -> bool:
+        """Each load hangs on a setting that dstui cannot see, such as a variable or a key of the script's config."""
+        evaluation = self._under(_sample_settings(way))
+        calls = [call for _, call in self.loads if evaluation.runs(call) is not False]
+        return all(any(map(_is_a_setting, evaluation.open_tests(call))) for call in calls)
+
     def _ways_to_try(self) -> Iterator[Way]:
         valued = [flag for flag in self.flags if not self._is_switch(flag)]
         choices: list[tuple[tuple[str, Part], ...]] = [()]
@@ -213,7 +221,9 @@ class _Reading:
         if any(loader.tag for loader, _ in self.loads):
             for folder, tag in itertools.permutations(valued, 2):
                 choices += [((folder, "folder"), (tag, "name")), ((folder, "folder"), (tag, "step"))]
-        switches = [(), *(((flag, True),) for flag in self.flags if self._is_switch(flag))]
+        switches: list[tuple[tuple[str, object], ...]] = [()]
+        switches += [((flag, True),) for flag in self.flags if self._is_switch(flag)]
+        switches += [((flag, 1),) for flag in valued if flag.endswith("resume") and self.defaults.get(flag) in (0, "0")]
         return (Way(parts, fixed) for parts in choices for fixed in switches)
 
     def _picks(self, changes: Mapping[str, object]) -> list[tuple[Loader, Pick]]:
@@ -329,6 +339,12 @@ class _Reading:
             if is_earlier and name_of(call.func) in ("train", "fit") and _is_called_on(self.tree, call, "[Tt]rainer"):
                 return True
         return False
+
+
+def _is_a_setting(test: ast.expr) -> bool:
+    """A look at the disk is none: the checkpoint is there."""
+    text = ast.unparse(test).lower()
+    return bool(re.search("resum|restore|continue|load_|environ|getenv", text)) and not re.search(_ON_DISK, text)
 
 
 def _sample_settings(way: Way) -> dict[str, object]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import lru_cache
+from operator import ge, gt, le, lt
 
 from dstui.job.declarations import name_of
 
@@ -31,6 +32,7 @@ _SAME_PATH = ("str", "Path", "abspath", "realpath", "expanduser", "fspath", "res
 _SAME_PATH_METHODS = ("strip", "rstrip")
 _OF_A_SEARCH = ("list", "sorted", "max", "any", "len", "bool", "next")
 _EXISTS = ("exists", "isdir", "is_dir", "isfile", "is_file")
+_ORDERS: Mapping[type, Callable[[int, int], bool]] = {ast.Gt: gt, ast.GtE: ge, ast.Lt: lt, ast.LtE: le}
 _PATH_FUNCTIONS: Mapping[str, Callable[..., str]] = {
     "dirname": posixpath.dirname,
     "parent": posixpath.dirname,
@@ -61,12 +63,21 @@ class Tree:
             parent = self.parents[node]
             is_plain = isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr)
             if not is_plain or getattr(parent, "value", None):
-                yield key_of(node), node, getattr(parent, "value", None) if is_plain else None
+                yield key_of(node), node, getattr(parent, "value", None) if is_plain else self._unpacked(node)
         elif isinstance(node, ast.Call) and re.search(r"(?:Arguments|Config|^dict)$", name_of(node.func)):
             yield from ((f".{word.arg}", word.value, word.value) for word in node.keywords if word.arg)
         elif isinstance(node, ast.Dict):
             pairs = zip(node.keys, node.values, strict=True)
             yield from ((f".{key.value!s}", value, value) for key, value in pairs if isinstance(key, ast.Constant))
+
+    def _unpacked(self, target: ast.expr) -> ast.expr | None:
+        """It returns one name's value in `a, b = ...`."""
+        targets = self.parents[target]
+        line = self.parents.get(targets)
+        if not isinstance(targets, ast.Tuple) or not isinstance(line, ast.Assign):
+            return None
+        parts = line.value.elts if isinstance(line.value, ast.Tuple) else _halves_of_path(line.value)
+        return parts[targets.elts.index(target)] if len(parts) == len(targets.elts) else None
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -94,6 +105,19 @@ class Tree:
                 break
             node = parent
         return found
+
+
+def _halves_of_path(node: ast.expr) -> list[ast.expr]:
+    """It returns expressions for the folder and the name, if the node splits a path into those."""
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
+        return []
+    if node.func.attr == "split" and name_of(node.func.value) in ("path", "osp") and node.args:
+        path = node.args[0]
+    elif node.func.attr == "rsplit" and list(map(ast.unparse, node.args)) in (["'/'", "1"], ["os.sep", "1"]):
+        path = node.func.value
+    else:
+        return []
+    return [ast.Call(ast.Attribute(node.func.value, half), [path], []) for half in ("dirname", "basename")]
 
 
 def _early_returns(parent: ast.AST, node: ast.AST) -> list[Guard]:
@@ -136,6 +160,13 @@ def truth_of(values: Values) -> bool | None:
 
 def _either(truth: bool | None) -> Values:
     return UNKNOWN if truth is None else frozenset([truth])
+
+
+def _ordered(compare: Callable[[int, int], bool], lefts: Values, rights: Values) -> Values:
+    """It compares whole numbers, which a command gives as text."""
+    if not all(re.fullmatch(r"-?[0-9]{1,18}", str(one)) for one in lefts | rights):
+        return UNKNOWN
+    return frozenset(compare(int(str(left)), int(str(right))) for left in lefts for right in rights)
 
 
 def _combined(function: Callable[..., object], parts: Iterable[Values]) -> Values:
@@ -184,6 +215,13 @@ class Evaluation:
         if callers and all(one is False for one in callers):
             return False
         return own if any(callers) else None
+
+    def open_tests(self, node: ast.AST) -> list[ast.expr]:
+        """These may or may not let the node run. They stand around it, or around a call of its function."""
+        function = self.tree.scope(node)
+        places = [node, *(self.tree.callers(function) if function else ())]
+        tests = [test for place in places for test, _ in self.tree.guards(place)]
+        return [test for test in tests if truth_of(self.values(test)) is None]
 
     def item(self, key: str, at: ast.expr) -> Values:
         """It returns the values of an attribute, or of an item of a dictionary."""
@@ -294,6 +332,8 @@ class Evaluation:
         lefts = self.values(node.left)
         if isinstance(operator, ast.Gt) and lefts == FOUND and self.values(other) == {0}:
             return _either(True)
+        if type(operator) in _ORDERS and len(node.ops) == 1:
+            return _ordered(_ORDERS[type(operator)], lefts, self.values(other))
         is_listed = isinstance(operator, ast.In | ast.NotIn) and hasattr(other, "elts")
         if not is_listed and not isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             return UNKNOWN

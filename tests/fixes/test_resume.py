@@ -299,6 +299,14 @@ args = parser.parse_args()
             "engine.load_checkpoint(os.path.dirname(args.load_dir), os.path.basename(args.load_dir))",
             " --load_dir ./out/global_step20",
         ),
+        *(
+            (f"folder, tag = {halves}\nengine.load_checkpoint(folder, tag)", " --load_dir ./out/global_step20")
+            for halves in (
+                "os.path.split(args.load_dir)",
+                "args.load_dir.rsplit('/', 1)",
+                "Path(args.load_dir).parent, Path(args.load_dir).name",
+            )
+        ),
         ("accelerator.load_state(args.load_dir)", " --load_dir ./out/global_step20"),
         ("import lightning\ntrainer.fit(module, ckpt_path=args.load_dir)", " --load_dir ./out/global_step20"),
     ],
@@ -313,6 +321,35 @@ def test_a_plain_scripts_flag_is_found_by_where_its_value_goes(here, body, added
 @pytest.mark.parametrize("option", ["load_optimizer_states=False", "load_module_only=True"])
 def test_loading_the_weights_alone_is_no_way(here, option):
     assert not knows_how(here.job("deepspeed train.py", f"{PLAIN}engine.load_checkpoint(args.load_dir, {option})"))
+
+
+@pytest.mark.parametrize(
+    ("test", "assurance"),
+    [
+        ("os.environ.get('AGAIN')", "possible"),
+        ("config['auto_resume']", "possible"),
+        ("os.path.exists(os.path.join(args.save_dir, 'latest'))", "likely"),
+        ("args.resume", "likely"),
+    ],
+)
+def test_a_load_behind_a_setting_that_is_not_seen_is_only_possible(here, test, assurance):
+    here.write("out/latest", "global_step20")
+    job = here.job("deepspeed train.py", f"{PLAIN}if {test}:\n    engine.load_checkpoint(args.save_dir)")
+    assert here.resumed(job, here.saved("out/global_step20")).assurance == assurance
+
+
+def test_a_step_that_must_be_positive_is_sure_to_be_loaded(here):
+    load = 'if args.ckpt_id > 0:\n    engine.load_checkpoint(args.save_dir, f"global_step{args.ckpt_id}")'
+    job = here.job("deepspeed train.py", (PLAIN + load).replace("ckpt_id", "resume_step"))
+    found = here.resumed(job, here.saved("out/global_step20"))
+    assert (found.fix.rerun.argv[-2:], found.assurance) == (("--resume_step", "20"), "likely")
+
+
+def test_a_switch_may_be_a_number(here):
+    here.write("out/latest", "global_step20")
+    script = PLAIN.replace('action="store_true"', "type=int, default=0")
+    job = here.job("deepspeed train.py", script + "if args.resume:\n    engine.load_checkpoint(args.save_dir)")
+    assert here.line(job, here.saved("out/global_step20")) == "deepspeed train.py --resume 1"
 
 
 def test_a_pointer_to_a_torn_checkpoint_is_refused(here):
