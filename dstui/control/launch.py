@@ -149,9 +149,17 @@ def rerun_warnings(session: Session) -> list[str]:
     """It returns lines for the question before a rerun, and raises InputError where none is possible."""
     ending = session.verdict().ending
     recording = _check_rerun(session)
-    warnings = []
+    warnings = warnings_about_the_start(session)
     if ending and (checkpoint := checkpoint_at_risk(session.job(), ending.launch, recording)):
-        warnings.append(f"Starting over could overwrite the checkpoint {checkpoint}.")
+        return [f"Starting over could overwrite the checkpoint {checkpoint}.", *warnings]
+    return warnings
+
+
+def warnings_about_the_start(session: Session) -> list[str]:
+    """They hold for a resume too."""
+    ending, recording = session.verdict().ending, session.recording
+    assert recording
+    warnings = []
     if session.watch.spread:
         if any(fix.files for fix in session.diagnose().fixes):
             warnings.append("A changed config is a new file on this host. If the others cannot see it, copy it first.")

@@ -21,6 +21,7 @@ from dstui.rundir.liveness import is_local, is_watched, liveness
 from dstui.rundir.run_directory import Attempt
 from dstui.rundir.run_names import after_any_move
 from dstui.rundir.status_file import read_status
+from dstui.views.next_attempt import pause_of
 
 _SILENCE = 30  # seconds without an event after which another host's job no longer counts as running
 
@@ -30,7 +31,7 @@ class Entry:
     command: str
     began: float
     status: Status
-    alive: bool
+    alive: bool  # or about to be resumed
     host: str | None = None
     run: Path | None = None
     pid: int | None = None  # of a job that nothing records yet
@@ -108,11 +109,13 @@ def _relayed_pids() -> set[int]:
 def entry_of(attempt: Attempt, recording: Recording) -> Entry:
     last_time = max(path.stat().st_mtime for path in attempt.folder.glob("*.jsonl"))
     alive = _is_alive(recording, last_time)
+    status = _stored_status(attempt, recording, alive) or _fresh_status(attempt)
+    pause = pause_of(read_watch(attempt.watch), recording) if attempt.watch_options.exists() else None
     return Entry(
         command=_shown(_command_of(recording)),
         began=recording.started.time,
-        status=_stored_status(attempt, recording, alive) or _fresh_status(attempt),
-        alive=alive,
+        status=replace(status, pause=pause),
+        alive=alive or pause is not None,
         host=recording.started.host,
         run=attempt.run,
         last_time=last_time,

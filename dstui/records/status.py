@@ -4,6 +4,15 @@ from dstui.common.frozen import frozen
 
 
 @frozen
+class Pause:
+    """The job is resumed after so many seconds. With an obstacle, it is if that passes within them."""
+
+    seconds: int
+    fix: str
+    obstacle: str | None = None
+
+
+@frozen
 class Status:
     outcome: str
     summary: str
@@ -16,3 +25,4 @@ class Status:
     seconds_left: float | None = None
     warnings: tuple[str, ...] = ()
     final: bool = False
+    pause: Pause | None = None  # it is never stored, as it changes with each second

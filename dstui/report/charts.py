@@ -13,6 +13,7 @@ from dstui.records.gauges import GAUGES, gpu_gauge
 from dstui.records.history import highest
 from dstui.records.recording import Recording
 from dstui.report import machine
+from dstui.session.earlier_attempts import EarlierAttempts, joined, stretch_of
 from dstui.session.session import Session
 
 
@@ -33,11 +34,21 @@ def charts_of(session: Session) -> list[Chart]:
     charts: list[Chart | None] = []
     if recording and machine.measured_the_job(recording, verdict):
         charts += _gauge_charts(recording, verdict, session.diagnose())
-    points = [point for _, point in session.tracker.points]
-    steps = [point.step for point in points]
-    charts.append(_by_step("Loss", steps, [point.loss for point in points], session.diagnose()))
+    steps = [point.step for _, point in session.tracker.points]
+    charts.append(_loss(session))
     charts.append(_throughput(session, steps, session.diagnose()))
     return [chart for chart in charts if chart]
+
+
+def _loss(session: Session) -> Chart | None:
+    """It is the whole run's, across its attempts."""
+    earlier = EarlierAttempts(stretch_of)
+    earlier.look_back_from(session.attempt)
+    earlier.poll()
+    points = [point for _, point in session.tracker.points]
+    if earlier.summaries:
+        points = [point.progress for point in joined([*earlier.summaries, stretch_of(session)])]
+    return _by_step("Loss", [point.step for point in points], [point.loss for point in points], session.diagnose())
 
 
 def _gauge_charts(recording: Recording, verdict: Verdict, diagnosis: Diagnosis) -> list[Chart | None]:

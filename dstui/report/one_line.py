@@ -3,14 +3,17 @@
 from dstui.common import words
 from dstui.logs.phases import TRAINING
 from dstui.records.status import Status
+from dstui.views.next_attempt import time_left
 
 
 def state_word(status: Status) -> str:
+    if status.pause:
+        return "resuming"
     return "stopped" if _was_stopped(status) else status.outcome
 
 
 def facts(status: Status) -> list[str]:
-    found: list[str] = []
+    found = [time_left(status.pause)] if status.pause else []
     if status.cause and status.outcome == "failed" and not _was_stopped(status):
         found.append(status.cause)
     if status.ranks:

@@ -27,8 +27,9 @@ from dstui.common.settings import remember_theme
 from dstui.common.text import one_line, plain
 from dstui.control.reviver import Reviver
 from dstui.control.stop import GRACE
-from dstui.records.diagnosis import Fix
 from dstui.records.watch import WatchOptions
+from dstui.rundir.event_file import read_watch
+from dstui.rundir.lineage import later_attempt
 from dstui.session.fix_files import fix_folder
 from dstui.session.session import Session
 from dstui.ui.attention import Attention
@@ -39,9 +40,10 @@ from dstui.ui.dialogs import Palette, help_page
 from dstui.ui.feed import Feed
 from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
-from dstui.ui.navigation import LeaveReason, Navigation
+from dstui.ui.navigation import LeaveReason
 from dstui.ui.pager.annotated import AnnotatedLogs
 from dstui.ui.pager.worker import PagerThread
+from dstui.ui.starting import Starting
 from dstui.ui.terminal import raise_in
 from dstui.ui.themes import Themes
 from dstui.views.snapshot import Snapshot
@@ -72,12 +74,13 @@ def _bindings() -> list[BindingType]:
         for index, name in enumerate(key.keys.split(",")):
             in_footer = index == 0 and bool(key.footer)
             bindings.append(Binding(name, key.action, key.footer, show=in_footer, key_display=label_of(key)))
+    bindings.append(Binding("u", "try_to_resume", show=False))
     for number in range(1, 10):
         bindings.append(Binding(str(number), f"fix({number})", show=False))
     return bindings
 
 
-class Monitor(Navigation):
+class Monitor(Starting):
     BINDINGS: ClassVar[list[BindingType]] = _bindings()
 
     def __init__(
@@ -91,6 +94,7 @@ class Monitor(Navigation):
         self._unpainted = ExitStack()
         self._session = session
         self._screen_options = options or ScreenOptions()
+        self.watch_options = self._screen_options.watch_options
         self._attention = Attention(self._write_to_terminal, self._screen_options.bell)
 
     def compose(self) -> ComposeResult:
@@ -135,7 +139,11 @@ class Monitor(Navigation):
             return bool(snapshot and any(fix.rerun for fix in snapshot.diagnosis.fixes))
         if action == "copy":
             return bool(snapshot and snapshot.diagnosis.fixes)
-        if action in ("stop", "stacks"):
+        if action == "resume":
+            return bool(snapshot and snapshot.can_be_resumed)
+        if action == "stop":
+            return bool(snapshot and (snapshot.alive or snapshot.may_be_followed))
+        if action == "stacks":
             return bool(snapshot and snapshot.alive)
         if action == "hosts":
             return bool(snapshot and snapshot.hosts)
@@ -155,7 +163,10 @@ class Monitor(Navigation):
 
         lifeline = self._screen_options.lifeline
         is_done = self.snapshot and self.snapshot.is_done
-        if lifeline and not is_done:
+        if self.feed.starts_an_attempt:
+            self.notify("dstui leaves once the attempt has started.")
+            self.feed.request(lambda _: self.call_later(self.action_quit))
+        elif lifeline and not is_done:
             self.open_dialog(Confirm("Leaving ends the job.", lifeline, "leave and end the job"), answered)
         else:
             self.exit("quit")
@@ -173,28 +184,13 @@ class Monitor(Navigation):
             if yes:
                 threading.Thread(target=self._stop_job).start()  # no daemon: leaving must not cut the stop short
 
+        if self.snapshot and not self.snapshot.alive:
+            detail = "No attempt will follow. One that starts while this question is open is stopped."
+            self.open_dialog(Confirm("Leave the job stopped?", detail, "leave it stopped"), answered)
+            return
         lines = what_would_stop_everywhere(self._session)
         detail = "\n".join([*lines, f"Each gets SIGTERM, and SIGKILL {GRACE:.0f} s later. Unsaved work is lost."])
         self.open_dialog(Confirm("Stop the job?", detail, "stop it"), answered)
-
-    def action_rerun(self) -> None:
-        from dstui.control.launch import rerun_on_request, rerun_warnings
-        from dstui.ui.rerun import ChooseFix
-
-        def offer_fixes(session: Session) -> None:
-            fixes = session.diagnose().fixes
-            warnings = rerun_warnings(session)
-            if any(fix.rerun for fix in fixes):
-                self.call_later(
-                    lambda: self.open_dialog(ChooseFix(fixes, warnings, self.board.diagnosis.chosen_fix), run)
-                )
-
-        def run(fix: Fix | None) -> None:
-            if fix:
-                self._set_cursor(None)
-                self.feed.request(lambda session: rerun_on_request(session, fix, self._screen_options.watch_options))
-
-        self.feed.request(offer_fixes)
 
     def action_stacks(self) -> None:
         from dstui.control.everywhere import stacks_everywhere
@@ -271,11 +267,14 @@ class Monitor(Navigation):
         from dstui.control.everywhere import stop_everywhere
 
         try:
-            if not self._session.attempt:
+            if not (attempt := self._session.attempt):
                 raise InputError("this job has no recording, so dstui does not know all its processes")
             if self.snapshot and self.snapshot.hosts:
                 self._tell("This can take half a minute.", "Stopping it on every host.")
-            stop_everywhere(self._session.attempt)
+            stop_everywhere(attempt)
+            while retried := read_watch(attempt.watch).retried:  # it started before the screen could follow
+                attempt = later_attempt(attempt, retried)
+                stop_everywhere(attempt)
         except InputError as error:
             self._warn(f"Not stopped: {error}.")
 
@@ -308,7 +307,13 @@ class Monitor(Navigation):
 
 def _offers(snapshot: Snapshot) -> tuple[object, ...]:
     """These facts decide which keys the footer shows."""
-    return snapshot.alive, snapshot.diagnosis.fixes, bool(snapshot.hosts)
+    return (
+        snapshot.alive,
+        snapshot.diagnosis.fixes,
+        bool(snapshot.hosts),
+        snapshot.can_be_resumed,
+        snapshot.may_be_followed,
+    )
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Attention:
 
 def _title_of(snapshot: Snapshot) -> str:
     diagnosis, progress = snapshot.diagnosis, snapshot.progress
-    title = f"dstui: {diagnosis.outcome.upper()}"
+    title = f"dstui: {'RESUMING' if snapshot.pause else diagnosis.outcome.upper()}"
     if progress.step and progress.total and not diagnosis.failed:
         title += f" {100 * progress.step // progress.total}%"
     if diagnosis.ranks:

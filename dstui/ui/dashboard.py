@@ -80,6 +80,7 @@ class Dashboard(Container):
         self.diagnosis.show(snapshot.diagnosis)
         if not before or before.notices != snapshot.notices:
             self._notices.update(Content("\n".join(f"! {one_line(text)}" for text in snapshot.notices)), layout=False)
+        self._notices.set_class(snapshot.pause is not None, "pausing")
         if snapshot.diagnosis.failed != bool(before and before.diagnosis.failed):
             self.zoomed = False
             self.open_diagnosis(snapshot.diagnosis.failed)

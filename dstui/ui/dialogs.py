@@ -117,6 +117,6 @@ def help_page() -> TextPage:
     for title, keys in KEYS.items():
         rows = [Content.assemble((f" {label_of(key):<10}", "bold $primary"), key.does) for key in keys]
         sections.append(Static(Content("\n").join([Content.styled(title, "bold"), *rows]), classes="paragraph"))
-    legend = "Timeline: ▷ launch  · phase  ◆ checkpoint  ! warning  ✕ first failure  † death  ■ end\n"
+    legend = "Timeline: ▷ launch  » resume  · phase  ◆ checkpoint  ! warning  ✕ first failure  † death  ■ end\n"
     legend += "Ranks: ● running  ○ ended  ! unlike the others  ? suspect  ✕ or ▶ failed"
     return TextPage("Keys", [*sections, Static(Content.styled(legend, "dim"))])

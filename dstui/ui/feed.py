@@ -11,10 +11,12 @@ from dstui.common import words
 from dstui.common.errors import InputError
 from dstui.control.reviver import Reviver
 from dstui.rundir.lineage import later_attempt
+from dstui.session.earlier_attempts import EarlierAttempts
 from dstui.session.session import Session
 from dstui.ui.pager.annotated import AnnotatedLogs, LogAnnotator
 from dstui.views.snapshot import Snapshot
 from dstui.views.take_snapshot import take_snapshot
+from dstui.views.whole_run import past_attempt
 
 if TYPE_CHECKING:
     from dstui.files.waker import Waker
@@ -47,6 +49,8 @@ class Feed(threading.Thread):
         self._changed = False
         self._cursor: float | None = None
         self._requested = threading.Event()
+        self._earlier = EarlierAttempts(past_attempt)
+        self.starts_an_attempt = False
 
     def request(self, task: Callable[[Session], object]) -> None:
         """The task is done in this thread, which owns the session."""
@@ -54,11 +58,27 @@ class Feed(threading.Thread):
         self._requested.set()
         self._wake.set()
 
+    def start_attempt(self, task: Callable[[Session], object]) -> None:
+        """Unlike other tasks it is finished before the feed closes, and the session is then on the new attempt."""
+
+        def start(session: Session) -> None:
+            try:
+                task(session)
+                self._read(in_a_hurry=True)
+                self._show()
+            finally:
+                self.starts_an_attempt = False
+
+        self.starts_an_attempt = True
+        self.request(start)
+
     def look_at(self, moment: float | None) -> None:
         self._cursor = moment
         self.request(lambda _: None)
 
     def close(self) -> None:
+        while self.starts_an_attempt and self.is_alive():
+            self.join(0.05)
         self._closing.set()
         self._requested.set()
         self._wake.set()
@@ -77,7 +97,7 @@ class Feed(threading.Thread):
             if problem and problem not in complaints:
                 complaints.add(problem)
                 self._complain(problem)
-            if not self._session.unread or problem:
+            if not (self._session.unread or self._earlier.unread) or problem:
                 self._wait_for_news()
             # Lets the first screen be drawn, and later the keys in, while a long log is read.
             self._requested.wait(0.3 if is_first else 0.01)
@@ -107,13 +127,19 @@ class Feed(threading.Thread):
         self._requested.clear()
         self._serve_requests()
         self._changed = self._read(in_a_hurry=was_requested or not self._last)
+        if self._last and not was_requested and not session.unread:  # the screen and the keys come first
+            self._changed |= self._earlier.poll(seconds=0.3)
         if self._last and not session.recording:
             self._listen()
         if self._changed or was_requested or was_alive or session.alive or not self._shows_finished_job:
-            seen = take_snapshot(session, self._cursor), self._annotator.annotate(session)
-            if seen != self._last:
-                self._last = seen
-                self._deliver(*seen)
+            self._show()
+
+    def _show(self) -> None:
+        session = self._session
+        seen = take_snapshot(session, self._cursor, self._earlier.summaries), self._annotator.annotate(session)
+        if seen != self._last:
+            self._last = seen
+            self._deliver(*seen)
 
     def _serve_requests(self) -> None:
         while not self._requests.empty():
@@ -135,10 +161,12 @@ class Feed(threading.Thread):
             attempt = self._reviver.tend(session.attempt, session.recording, session.home.found)
         if attempt and attempt == session.attempt and session.watch.retried:
             attempt = later_attempt(attempt, session.watch.retried)
+            self._earlier.keep(session)
             session.home.paths = []
         if attempt != session.attempt:
             session.show(attempt)
             changed = session.poll(seconds=0.3)
+        self._earlier.look_back_from(session.attempt)
         session.home.writers_alive = self._reviver.writers_alive and not session.recording
         return changed
 

@@ -162,13 +162,13 @@ class Navigation(ThemedApp[LeaveReason]):
             return self.cursor
         timeline = self.board.timeline.timeline
         for moment in timeline.moments:
-            if moment.kind == "failure":
+            if moment.kind == "failure" and not moment.is_earlier:
                 return moment.time.timestamp()
         return timeline.end + 0.001
 
     def _go_to_moment(self, moment: Moment) -> None:
         self._go_to(moment.time.timestamp(), moment.file, moment.offset)
-        if moment.kind == "failure" and self.board.log_pane.annotated.failure:
+        if moment.kind == "failure" and not moment.is_earlier and self.board.log_pane.annotated.failure:
             self.board.log_pane.request(Pager.to_failure)
 
     def _go_to(self, time: float | None, file: str | None = None, offset: int | None = None) -> None:

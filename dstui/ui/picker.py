@@ -51,7 +51,7 @@ class Picker(ThemedApp[Entry]):
 def _option(entry: Entry) -> Content:
     status = entry.status
     summary = status.summary
-    if entry.run and not status.cause:
+    if entry.run and (status.pause or not status.cause):
         summary = ", ".join(facts(status)) or summary
     when = f"{words.roughly(time.time() - entry.began)} ago"
     place = (entry.host or "") if entry.run else f"pid {entry.pid}"

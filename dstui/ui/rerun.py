@@ -1,4 +1,4 @@
-"""This dialog shows the fixes, and asks whether to run the job again with one."""
+"""This dialog shows the ways to start the job again, and asks whether to take one."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -13,10 +13,11 @@ from dstui.common.text import one_line
 from dstui.records.diagnosis import Fix
 from dstui.report import paragraphs
 from dstui.ui.confirm import Question
+from dstui.ui.proposals import Proposal
 from dstui.ui.widgets.diagnosis import row_of
 
 
-class ChooseFix(Question[Fix | None]):
+class ChooseFix(Question[Proposal | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("n,escape,q,ctrl+c", "dismiss(None)"),
         Binding("right,l,tab", "move(1)", priority=True),
@@ -24,19 +25,19 @@ class ChooseFix(Question[Fix | None]):
         *(Binding(str(number), f"choose({number})") for number in range(1, 10)),
     ]
 
-    def __init__(self, fixes: Sequence[Fix], warnings: Sequence[str], chosen: Fix | None) -> None:
+    def __init__(self, question: str, proposals: Sequence[Proposal], chosen: Fix | None) -> None:
         super().__init__()
-        self._fixes = {number: fix for number, fix in enumerate(fixes, 1) if fix.rerun}
-        self._warnings = warnings
-        self._chosen = next((number for number, fix in self._fixes.items() if fix == chosen), min(self._fixes))
+        self._question = question
+        self._proposals = {proposal.number or 1: proposal for proposal in proposals}
+        title = chosen.title if chosen else None
+        same = (number for number, proposal in self._proposals.items() if proposal.fix.title == title)
+        self._chosen = next(same, min(self._proposals))
         self._body = VerticalScroll()
+        self._keys = Static(classes="keys")
 
     def compose(self) -> ComposeResult:
-        keys = Content.assemble(("y", "bold $error"), " run it  ", ("n", "bold $primary"), " cancel")
-        if len(self._fixes) > 1:
-            keys = Content.assemble(keys, ("  ← →", "bold $primary"), f" other fixes ({len(self._fixes)})")
-        dialog = Vertical(self._body, Static(keys, classes="keys"), classes="dialog")
-        dialog.border_title = "Run the job again?"
+        dialog = Vertical(self._body, self._keys, classes="dialog")
+        dialog.border_title = self._question
         yield dialog
 
     def on_mount(self) -> None:
@@ -44,19 +45,38 @@ class ChooseFix(Question[Fix | None]):
             self.action_choose(self._chosen)
 
     def action_choose(self, number: int) -> None:
-        if not (fix := self._fixes.get(number)):
+        if not (proposal := self._proposals.get(number)):
             return
         self._chosen = number
-        texts = list(self._warnings)
-        if fix.rerun and (wrapper := fix.rerun.leaves_out):
-            texts.append(f"It runs without {wrapper}: no variables, redirections or later steps from there.")
-        warnings = [Static(Content.styled(f"! {one_line(text)}", "$warning")) for text in texts]
+        label = f"{proposal.number}. " if proposal.number else ""
         self._body.remove_children()
-        self._body.mount_all([*warnings, *map(row_of, paragraphs.fix(fix, f"{number}. "))])
+        self._body.mount_all([*map(Static, _heading(proposal)), *map(row_of, paragraphs.fix(proposal.fix, label))])
+        self._keys.update(self._keys_for(proposal))
 
     def action_move(self, by: int) -> None:
-        numbers = list(self._fixes)
+        numbers = list(self._proposals)
         self.action_choose(numbers[(numbers.index(self._chosen) + by) % len(numbers)])
 
     def accept(self) -> None:
-        self.dismiss(self._fixes[self._chosen])
+        proposal = self._proposals[self._chosen]
+        if not proposal.refusal:
+            self.dismiss(proposal)
+
+    def _keys_for(self, proposal: Proposal) -> Content:
+        keys = Content.assemble(("n", "bold $primary"), " cancel")
+        if not proposal.refusal:
+            keys = Content.assemble(("y", "bold $error"), " resume  " if proposal.offer else " run it  ", keys)
+        if len(self._proposals) > 1:
+            keys = Content.assemble(keys, ("  ← →", "bold $primary"), f" other fixes ({len(self._proposals)})")
+        return keys
+
+
+def _heading(proposal: Proposal) -> list[Content]:
+    if proposal.refusal:
+        return [Content.styled(f"! dstui does not start this one: {one_line(proposal.refusal)}", "$error")]
+    warnings = list(proposal.warnings)
+    if proposal.fix.rerun and (wrapper := proposal.fix.rerun.leaves_out):
+        warnings.append(f"It runs without {wrapper}: no variables, redirections or later steps from there.")
+    rows = [Content.assemble((f"{name:<12}", "bold"), one_line(text)) for name, text in proposal.facts]
+    rows += [Content.styled(f"! {one_line(text)}", "$warning") for text in warnings]
+    return [*rows, Content("")] if proposal.facts else rows

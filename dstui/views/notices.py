@@ -2,9 +2,11 @@
 
 from dstui.common import words
 from dstui.records.recording import CONSOLE_NAME, Recording
+from dstui.records.status import Pause
 from dstui.records.watch import Pausing, Watch
 from dstui.rundir.liveness import is_watched
 from dstui.session.session import Session
+from dstui.views.next_attempt import may_follow, time_left
 
 MOST_NOTICES = 3
 _LONG_READ = 4 * words.MIB
@@ -42,8 +44,16 @@ def about_the_pause(pausing: Pausing, recording: Recording) -> str:
     return f"Next, at {until}: {pausing.fix}. A stop cancels that."
 
 
+def countdown(pause: Pause) -> list[str]:
+    """It is for the screen, where a key cancels. The first line is enough where there is room for only one."""
+    obstacle = [f"It waits because {pause.obstacle}."] if pause.obstacle else []
+    return [f"Resuming {time_left(pause)}. Press s to cancel that.", *obstacle, f"Next: {pause.fix}."]
+
+
 def _about_what_may_follow(watch: Watch) -> list[str]:
-    if not watch.watching or not is_watched(watch) or watch.declined:
+    if watch.declined and watch.declined.gave_up:
+        return [f"Not resumed: {watch.declined.why}."]
+    if not watch.watching or not may_follow(watch):
         return []
     if watch.watching.resumes:
         return ["It will be resumed if a restart can get past this, once its ranks are gone."]

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from dstui.common.clues import Progress
 from dstui.records.recording import RecordedLog
+from dstui.session.earlier_attempts import SHORTEST_SPAN
+from dstui.session.earlier_attempts import tracked_log as tracked_log
 from dstui.session.session import Session
 from dstui.views.snapshot import Curve
 
 _PACE_POINTS, _RATE_POINTS = 50, 10  # over which the pace and each point of its curve are taken
-_SHORTEST_SPAN = 0.9  # seconds; the recorder's marks are too coarse for less
 Points = list[tuple[int, Progress]]  # with their offsets in the log
 
 
@@ -46,10 +47,8 @@ def curves_of(session: Session, progress: Progress, at: float | None) -> list[Cu
     return curves
 
 
-def tracked_log(session: Session) -> tuple[str | None, RecordedLog | None]:
-    tracker = session.tracker
-    name = next((reader.source.name for reader in session.readers if reader.tracker is tracker), None)
-    return name, session.merged_evidence().recorded_log(name) if name else None
+def pace_label(steps_per_second: float) -> str:
+    return f"{steps_per_second:.3g} steps/s" if steps_per_second >= 1 else f"{1 / steps_per_second:.3g} s/step"
 
 
 def _steps_per_second(points: Points, log: RecordedLog | None, latest: float) -> Curve:
@@ -57,8 +56,7 @@ def _steps_per_second(points: Points, log: RecordedLog | None, latest: float) ->
     if not any(rates):
         width = max(_RATE_POINTS, len(points) // 100)
         rates = [_rate(points[start : start + width + 1], log) for start in range(0, len(points), width // 2)]
-    label = f"{latest:.3g} steps/s" if latest >= 1 else f"{1 / latest:.3g} s/step"
-    return Curve("Speed", _finite(rates), label, from_zero=True)
+    return Curve("Speed", _finite(rates), pace_label(latest), from_zero=True)
 
 
 def _points(session: Session, at: float | None) -> tuple[Points, RecordedLog | None]:
@@ -76,7 +74,7 @@ def _rate(points: Points, log: RecordedLog | None) -> float | None:
     if not timed:
         return None
     seconds, steps = timed[-1][0] - timed[0][0], timed[-1][1] - timed[0][1]
-    return steps / seconds if seconds >= _SHORTEST_SPAN and steps > 0 else None
+    return steps / seconds if seconds >= SHORTEST_SPAN and steps > 0 else None
 
 
 def _finite(values: list[float | None]) -> tuple[float, ...]:

@@ -6,9 +6,10 @@ from typing import Literal
 from dstui.common.clues import Progress
 from dstui.common.frozen import frozen
 from dstui.records.diagnosis import Diagnosis
+from dstui.records.status import Pause
 
 Mark = Literal["", "running", "odd", "failed", "suspect"]
-MomentKind = Literal["launch", "phase", "checkpoint", "warning", "failure", "death", "end"]
+MomentKind = Literal["launch", "resume", "phase", "checkpoint", "warning", "failure", "death", "end"]
 NOT_RECORDED = "not recorded"  # the gauges' title when there are none, which the status line repeats
 
 
@@ -69,6 +70,7 @@ class Moment:
     time: datetime
     file: str | None = None
     offset: int | None = None
+    is_earlier: bool = False  # it is of an attempt before the one that is shown
 
 
 @frozen
@@ -95,3 +97,6 @@ class Snapshot:
     notices: tuple[str, ...] = ()
     is_done: bool = False  # and no attempt will follow
     hosts: tuple[HostRow, ...] = ()  # of a job on several, the odd ones first
+    pause: Pause | None = None
+    may_be_followed: bool = False  # by an attempt that nobody asks for
+    can_be_resumed: bool = False  # as far as the diagnosis shows

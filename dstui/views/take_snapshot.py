@@ -1,31 +1,36 @@
 """This module freezes a session into what the screen shows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dstui.common.clues import Progress
 from dstui.job.command import shell_line
+from dstui.rundir.event_file import read_watch
 from dstui.rundir.liveness import is_over, is_watched, now_in
 from dstui.session.session import Session
 from dstui.views.host_rows import host_rows
-from dstui.views.notices import MOST_NOTICES, news, notices
+from dstui.views.next_attempt import goes_on_from_a_checkpoint, may_follow, pause_of
+from dstui.views.notices import MOST_NOTICES, countdown, news, notices
 from dstui.views.progress import curves_of, progress_of
 from dstui.views.shown_host import ranks_of, shown_host
-from dstui.views.snapshot import RankRow, Snapshot
+from dstui.views.snapshot import Gauge, RankRow, Snapshot
 from dstui.views.timeline import timeline_of
+from dstui.views.whole_run import PastAttempt, attempt_at, curves_of_the_run, progress_in
 
 _AT_THE_FAILURE = 0.002  # seconds between the cursor and the failure, which has readings of its own
 _LONGEST_START = 600  # seconds
 
 
-def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
+def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[PastAttempt] = ()) -> Snapshot:
     """It is of now, or of the failure. With `at` it is of that time."""
     diagnosis, ending = session.diagnose(), session.verdict().ending
-    timeline = timeline_of(session, at)
+    timeline = timeline_of(session, at, [moment for past in earlier for moment in past.moments])
     if at and ending and ending.time and abs(at - ending.time) < _AT_THE_FAILURE:
         at = None
     shown, progress, elapsed = shown_host(session, at), _progress(session, at), _elapsed(session)
-    return Snapshot(
+    pause, is_done = pause_of(session.watch, session.recording), _is_done(session)
+    snapshot = Snapshot(
         title=_title(session),
         diagnosis=diagnosis,
         alive=session.alive,
@@ -35,11 +40,30 @@ def take_snapshot(session: Session, at: float | None = None) -> Snapshot:
         gauges_title=shown.title,
         gauges_notes=tuple(shown.notes),
         ranks=tuple(_with_the_other_hosts(shown.ranks, session, at)),
-        curves=tuple(curves_of(session, progress, at)),
+        curves=tuple(curves_of_the_run(session, earlier, at) if earlier else curves_of(session, progress, at)),
         timeline=timeline,
-        notices=_notices(session, progress, elapsed),
-        is_done=_is_done(session),
+        notices=tuple(countdown(pause)) if pause else _notices(session, progress, elapsed),
+        is_done=is_done,
         hosts=tuple(host_rows(session)) if session.hosts else (),
+        pause=pause,
+        may_be_followed=may_follow(session.watch),
+        can_be_resumed=is_done and any(map(goes_on_from_a_checkpoint, diagnosis.fixes)),
+    )
+    past = attempt_at(session, earlier, at)
+    return _in_an_earlier_attempt(snapshot, past, at) if past else snapshot
+
+
+def _in_an_earlier_attempt(snapshot: Snapshot, past: PastAttempt, at: float | None) -> Snapshot:
+    """Only its events and its progress are kept. The gauges' rows stay, so that the screen does not jump."""
+    name = f"attempt {past.attempt.number}"
+    notice = f"The cursor is in {name}. Its log is not shown: {past.attempt.console.relative_to(past.attempt.run)}"
+    return replace(
+        snapshot,
+        progress=progress_in(past, at),
+        gauges=tuple(Gauge(one.label, detail=f"not shown for {name}", is_gpu=one.is_gpu) for one in snapshot.gauges),
+        gauges_notes=(),
+        ranks=(),
+        notices=(*snapshot.notices[: MOST_NOTICES - 1], notice),
     )
 
 
@@ -80,7 +104,12 @@ def _is_done(session: Session) -> bool:
     has_ended = is_over(session.recording) if session.recording else not session.alive
     if not has_ended or any(host.is_alive_here for host in session.other_hosts.sessions):
         return False
-    return not (session.unread or is_watched(session.watch) or session.watch.retried)
+    watch = session.watch
+    if session.unread or is_watched(watch) or watch.retried:
+        return False
+    if session.attempt and watch.watching and watch.watching.may_run_again and not watch.ended:
+        return not read_watch(session.attempt.watch).retried  # it may have started one, and gone, since the last poll
+    return True
 
 
 def _elapsed(session: Session) -> float | None:

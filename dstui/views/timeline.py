@@ -1,7 +1,8 @@
 """The timeline shows what happened when: launches, phases, checkpoints, warnings, the first failure and each death."""
 
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from dstui.common import words
@@ -11,10 +12,11 @@ from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.launches.launch import Launch
 from dstui.logs.prefixes import stamp_in
 from dstui.records.recording import Process, Recording
-from dstui.records.watch import CheckpointSeen, Hung, Moved, Warned
+from dstui.records.watch import CheckpointSeen, Follows, Hung, Moved, Warned
 from dstui.rundir.liveness import now_in
+from dstui.rundir.status_file import read_status
+from dstui.session.earlier_attempts import tracked_log
 from dstui.session.session import Session
-from dstui.views.progress import tracked_log
 from dstui.views.snapshot import Moment, MomentKind, Timeline
 
 _MOST_OF_A_KIND, _REACH = 200, 1 << 15
@@ -24,8 +26,10 @@ _STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T_]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?")
 _Line = tuple[Clue, MomentKind, str]
 
 
-def timeline_of(session: Session, at: float | None) -> Timeline:
-    recording, moments = session.source.recording, _moments(session)
+def timeline_of(session: Session, at: float | None, earlier: Sequence[Moment] = ()) -> Timeline:
+    recording, diagnosis = session.source.recording, session.diagnose()
+    failure = [Moment("failure", diagnosis.summary, diagnosis.moment)] if diagnosis.failed and diagnosis.moment else []
+    moments = _moments(session, [*earlier, *failure])
     if not moments:
         return Timeline()
     start, end = moments[0].time.timestamp(), moments[-1].time.timestamp()
@@ -36,11 +40,25 @@ def timeline_of(session: Session, at: float | None) -> Timeline:
     return Timeline(tuple(moments), start, end, None if at is None else recording.moment(at))
 
 
-def _moments(session: Session) -> list[Moment]:
-    recording, diagnosis = session.source.recording, session.diagnose()
-    moments = [Moment("failure", diagnosis.summary, diagnosis.moment)] if diagnosis.failed and diagnosis.moment else []
-    if recording:
-        moments += _recorded(session, recording)
+def moments_of_an_earlier_attempt(session: Session) -> list[Moment]:
+    """It makes no diagnosis, which would search the checkpoints. The watcher has stored the summary."""
+    assert session.attempt
+    failure, status = session.verdict().failure, read_status(session.attempt)
+    known = []
+    if failure and failure.moment:
+        summary = status.summary if status and status.cause else f"It failed ({failure.cause})."
+        known.append(Moment("failure", summary, failure.moment))
+    name = f"Attempt {session.attempt.number}"
+    return [
+        Moment(moment.kind, f"{name}: {moment.text}", moment.time, is_earlier=True)
+        for moment in _moments(session, known)
+        if moment.kind != "phase"
+    ]
+
+
+def _moments(session: Session, known: list[Moment]) -> list[Moment]:
+    recording = session.source.recording
+    moments = [*known, *_recorded(session, recording)] if recording else known
     moments = [moment for moment in (*moments, *_logged(session)) if _is_plausible(moment.time)]
     if not recording and not any(moment.kind == "launch" for moment in moments):
         moments += _first_and_last(session)
@@ -52,6 +70,10 @@ def _is_plausible(time: datetime) -> bool:
 
 
 def _recorded(session: Session, recording: Recording) -> Iterator[Moment]:
+    if follows := session.watch.follows:
+        yield Moment("resume", _how_it_follows(follows), recording.moment(follows.time))
+    if (course := session.watch.course) and course.course == "started over":
+        yield Moment("warning", f"It started over: {course.why}.", recording.moment(course.time))
     yield from _starts(recording)
     for time, process in _deaths(session, recording)[:_MOST_OF_A_KIND]:
         yield Moment("death", f"Rank {process.seen.rank} {words.ending(process.status)}.", recording.moment(time))
@@ -64,6 +86,13 @@ def _recorded(session: Session, recording: Recording) -> Iterator[Moment]:
         job = recording.job
         text = f"The command {words.ending(job.status)}." if job and job.exit else "The job ended."
         yield Moment("end", text, recording.moment(recording.ended.time))
+
+
+def _how_it_follows(follows: Follows) -> str:
+    if not follows.checkpoint:
+        return follows.earlier[-1] if follows.earlier else "Run again."
+    lost = f" Lost: {follows.lost}." if follows.lost else ""
+    return f"Resumed from {posixpath.basename(follows.checkpoint)}.{lost}"
 
 
 def _starts(recording: Recording) -> Iterator[Moment]:

@@ -1,4 +1,4 @@
-"""Pilot presses every key. `s`, `r` and `p` act on real jobs, so the tests in real tmux take those further."""
+"""Pilot presses every key. `s`, `r`, `u` and `p` act on real jobs, so the tests in real tmux take those further."""
 
 import re
 import threading
@@ -126,7 +126,9 @@ async def test_reports_help_palette_and_leaving(failed, lab, monkeypatch):
         await shows(failed, "Rank 3 died of SIGTERM")
         await pilot.press("escape", "r")
         await shows(failed, "Run the job again?")
-        await pilot.press("n", "q")
+        await pilot.press("n", "u")
+        await shows(failed, "Not resumed", "It has saved no checkpoint")
+        await pilot.press("escape", "q")
     assert failed.return_value == "quit"
 
 

@@ -6,11 +6,13 @@ from dstui.common.errors import InputError, reason
 from dstui.common.frozen import frozen
 from dstui.control.launch import is_being_run_again, next_start
 from dstui.control.resuming import nodes, readiness
+from dstui.control.resuming.chosen_fix import plan_of_a_fix
 from dstui.control.resuming.plan import Plan, plan_on_request
 from dstui.control.resuming.start import prepare, start_resumed
 from dstui.control.start import job_environment
 from dstui.job.command import quoted
 from dstui.job.files import read_small
+from dstui.records.diagnosis import Fix
 from dstui.records.recording import Recording
 from dstui.records.watch import WatchOptions
 from dstui.rundir.liveness import is_over
@@ -26,12 +28,15 @@ class Offer:
     warnings: tuple[str, ...]
 
 
-def offer_to_resume(session: Session, options: WatchOptions) -> Offer:
-    """It changes nothing, and raises InputError with the reason for a job that cannot be resumed."""
+def offer_to_resume(session: Session, options: WatchOptions, chosen: Fix | None = None) -> Offer:
+    """It changes nothing, and raises InputError with the reason for a job that cannot be resumed.
+
+    `chosen` is one of the diagnosis's fixes that go on from a checkpoint.
+    """
     recording = _ended_recording(session)
     if has_finished(session):
         raise InputError("it has finished")
-    plan = plan_on_request(session, options)
+    plan = plan_of_a_fix(session, chosen) if chosen else plan_on_request(session, options)
     if nodes.is_on_each_node(session):
         how = f"run its command on each, with that node's own rank. One of them is: {plan.fix.command}"
         raise InputError(f"it ran on several nodes or as several tasks, and dstui can start only one: {how}")

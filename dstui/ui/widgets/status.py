@@ -17,7 +17,8 @@ _COLOURS = {"running": "$success", "succeeded": "$primary", "failed": "$error", 
 
 
 def badge(word: str, outcome: str, width: int = 0) -> tuple[str, str]:
-    return f" {word.upper():<{max(0, width - 1)}} ", f"bold reverse {_COLOURS.get(outcome, '$warning')}"
+    colour = "$warning" if word == "resuming" else _COLOURS.get(outcome, "$warning")
+    return f" {word.upper():<{max(0, width - 1)}} ", f"bold reverse {colour}"
 
 
 class StatusLine(Canvas):
@@ -31,7 +32,9 @@ class StatusLine(Canvas):
         if not (snapshot := self._snapshot):
             return [Content(" Reading...")]
         diagnosis = snapshot.diagnosis
-        word = "stopped" if diagnosis.cause == "terminated" and not diagnosis.ranks else diagnosis.outcome
+        word: str = "stopped" if diagnosis.cause == "terminated" and not diagnosis.ranks else diagnosis.outcome
+        if snapshot.pause:
+            word = "resuming"
         facts = _fitted([*_state_facts(snapshot), *_progress_facts(snapshot.progress)], width - len(word) - 2)
         line = Content.assemble(badge(word, diagnosis.outcome), (facts, "bold"))
         line += _progress_bar(snapshot.progress, width - line.cell_length)

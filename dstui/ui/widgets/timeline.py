@@ -18,6 +18,7 @@ GLYPHS = {
     "end": ("■", "$primary"),
     "checkpoint": ("◆", "$success"),
     "death": ("†", "$error"),
+    "resume": ("»", "bold $primary"),
     "warning": ("!", "bold $warning"),
     "failure": ("✕", "bold $error"),
 }
