@@ -31,6 +31,7 @@ class Resumer:
         self._write = write
         self._meanwhile = meanwhile
         self._together: Together | None = None
+        self._members: set[str] = set()
 
     def resume(self, environment: dict[str, str], held_stdin: int | None) -> Attempt:
         """It raises InputError with the reason, or OSError, if no attempt has started."""
@@ -38,6 +39,7 @@ class Resumer:
             assert self._session.attempt
             self._session = nodes.own_session(self._session.attempt)
             self._together = Together(self._session)
+        self._members = set(nodes.members(self._session))
         try:
             return self._resume(environment, held_stdin)
         except (OSError, InputError) as error:
@@ -74,6 +76,8 @@ class Resumer:
         if any(host.watch.course and host.watch.course.course == "started over" for host in session.host_sessions):
             raise InputError("it started over instead of going on from the checkpoint")
         plan = unattended_plan(session, self._options)
+        if nodes.members(session).keys() != self._members:
+            raise InputError("a host has joined or left the job since it failed")
         if why_not := readiness.why_ranks_may_remain(session):
             raise InputError(why_not)
         return plan

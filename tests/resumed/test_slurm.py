@@ -9,10 +9,10 @@ from tests.support.resuming import saving_job
 from tests.support.resuming_on_nodes import both_fail
 
 DSTUI = "dstui --run-dir run --resume 2 --"
-SRUN = "srun --task-prolog ./prolog"
+SRUN = "srun --task-prolog $PWD/prolog"
 
 
-@pytest.mark.parametrize("starter", [f"{SRUN} {DSTUI}", f"{DSTUI} {SRUN}"])
+@pytest.mark.parametrize("starter", [f"{SRUN} {DSTUI}", f"{DSTUI} {SRUN}"], ids=["each", "around"])
 def test_a_failure_and_then_a_requeue(lab, slurm, starter):
     both_fail(lab, 15)
     lab.write("each-25", "if first < 20: Path(f'waits-{is_first_rank}').touch(); time.sleep(600)")

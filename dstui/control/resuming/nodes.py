@@ -5,7 +5,7 @@ import posixpath
 from dstui.common import words
 from dstui.job.command_lines import without_interpreter
 from dstui.job.config import JobConfig
-from dstui.job.launchers import spans_nodes
+from dstui.job.launchers import asked_ranks, spans_nodes
 from dstui.job.launchers.mpi import Mpi
 from dstui.job.launchers.srun import Srun
 from dstui.job.resuming import VARIABLE
@@ -117,7 +117,8 @@ def _expected_members(session: Session) -> int:
     # A batch script has the variables of a task, but is in no step.
     is_batch_script = task and not task.group and "SLURM_JOB_ID" in session.recording.context.variables
     tasks = task.count if task and not is_batch_script else None
-    return max(job.nodes, tasks or 1, 2 if spans_nodes(job.typed or ()) else 1)
+    asked = asked_ranks(job.command)[1] if job.command else None
+    return max(job.nodes, asked or 1, tasks or 1, 2 if spans_nodes(job.typed or ()) else 1)
 
 
 def _why_members_are_missing(session: Session) -> str | None:

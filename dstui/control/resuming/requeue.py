@@ -72,7 +72,7 @@ def agreement_on(session: Session, job: JobStart) -> Agreement | None:
     if not nodes.is_on_each_node(session):
         return None
     task = roles.task_in(job.environment)
-    start = [task.group] if task and task.group else list(nodes.members(session))
+    start = [task.group] if task and task.group and task.count != 1 else list(nodes.members(session))
     return Agreement(session.attempt.run, ["new start", *start])
 
 
