@@ -208,13 +208,15 @@ def rerun_on_request(session: Session, fix: Fix, options: WatchOptions) -> None:
 
 
 def ranks_left(session: Session) -> list[ProcessId]:
-    """It returns the attempt's live launchers, ranks and loader workers. A TensorBoard beside them does not count."""
+    """It returns the attempt's live launchers and ranks, and their forks. A TensorBoard beside them does not count."""
     recording = session.recording
     if not session.attempt or not recording:
         return []
     followed = {process.seen.process for process in recording.unfinished}
+    # A fork may still be saving. One of a shell is more likely a loop that watches the GPUs.
+    scripts = {one.seen.argv for one in recording.processes if "python" in os.path.basename("".join(one.seen.argv[:1]))}
     return [
         process
         for process in processes_of(session.attempt, recording)
-        if process in followed or "LOCAL_RANK" in procfs.environment(process.pid)
+        if process in followed or "LOCAL_RANK" in procfs.environment(process.pid) or procfs.argv(process.pid) in scripts
     ]

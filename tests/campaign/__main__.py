@@ -14,7 +14,7 @@ from tests.campaign.resume_trial import ResumeTrial, make_resume_plan
 from tests.campaign.trial import Trial, make_plan
 
 # The last is how many run at a time. A trial that resumes mostly sleeps.
-KINDS = {"retry": (Trial, make_plan, 3), "resume": (ResumeTrial, make_resume_plan, 8)}
+KINDS = {"retry": (Trial, make_plan, 3), "resume": (ResumeTrial, make_resume_plan, 12)}
 
 
 def run(kind, seed, number):

@@ -16,13 +16,14 @@ from tests.support.resuming import KILL, digests, saving_job
 STEPS = 40
 # The job writes down each step. Its attempt is known by the process group.
 TELL = """
+global tell, hashlib
+import hashlib
 def tell(**facts):
     with open("truth.jsonl", "a") as truth:
         truth.write(json.dumps({"attempt": os.getpgid(0)} | facts) + "\\n")
 if is_first_rank and step == first + 1:
     tell(began=first)
 elif is_first_rank and step % 10 == 1:
-    import hashlib
     files = Path("out").glob(f"checkpoint-{step - 1}/*")
     tell(saved=step - 1, files={str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files})
 tell(step=step, is_first_rank=is_first_rank)

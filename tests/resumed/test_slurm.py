@@ -9,6 +9,7 @@ from tests.support.resuming import saving_job
 from tests.support.resuming_on_nodes import both_fail
 
 DSTUI = "dstui --run-dir run --resume 2 --"
+GO_ON = "${DSTUI_CHECKPOINT:+--resume_from_checkpoint $DSTUI_CHECKPOINT}"
 SRUN = "srun --task-prolog $PWD/prolog"
 
 
@@ -17,7 +18,8 @@ def test_a_failure_and_then_a_requeue(lab, slurm, starter):
     both_fail(lab, 15)
     lab.write("each-25", "if first < 20: Path(f'waits-{is_first_rank}').touch(); time.sleep(600)")
     lab.write("prolog", "#!/bin/sh\necho export RANK=$SLURM_PROCID\necho export WORLD_SIZE=2\n").chmod(0o755)
-    lab.write("job.sh", f"#!/bin/sh\n{starter} {shlex.join(saving_job(lab, '--seconds', '0.1'))}\n")
+    task = ["sh", "-c", f"exec {shlex.join(saving_job(lab, '--seconds', '0.1'))} {GO_ON}"]
+    lab.write("job.sh", f"#!/bin/sh\n{starter} {shlex.join(task)}\n")
     job = slurm("sbatch --parsable --nodes 2 --requeue --open-mode append --output said job.sh")
 
     def until(condition):
