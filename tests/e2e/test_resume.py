@@ -302,3 +302,11 @@ def test_a_job_that_was_started_from_a_checkpoint_may_repeat_its_first_losses(la
     done = run_resuming(lab, saving_job(lab, "--resume_from_checkpoint", "out/checkpoint-20"))
     assert done.returncode == 0, done.stderr
     assert watch_of(lab, 2).course.course == "went on"
+
+
+def test_resuming_by_hand_warns_of_a_checkpoint_that_has_failed_to_load(lab):
+    lab.write("at-25", KILL)
+    lab.write("at-24", "Path('at-21').write_text(Path('damage').read_text())")
+    lab.write("damage", "raise RuntimeError('PytorchStreamReader failed reading file data/3: archive is corrupted')")
+    assert run_resuming(lab, saving_job(lab)).returncode == 1
+    assert "failed to load" in lab.dstui("resume", lab.run_dir, "--dry-run").stderr

@@ -53,7 +53,17 @@ def offer_to_resume(session: Session, options: WatchOptions, chosen: Fix | None 
     warnings = [
         f"{path} has changed since. The command names a copy that is made from its old text." for path in edited
     ]
-    return Offer(plan, variables, command, tuple(warnings))
+    return Offer(plan, variables, command, (*warnings, *_about_a_failed_load(session, plan)))
+
+
+def _about_a_failed_load(session: Session, plan: Plan) -> list[str]:
+    """A checkpoint that is damaged in its middle looks whole."""
+    follows = session.watch.follows
+    if not follows or not plan.checkpoint or follows.checkpoint != plan.checkpoint.path:
+        return []
+    if session.diagnose().cause != "checkpoint_error":
+        return []
+    return [f"The last attempt failed to load {follows.checkpoint}. Unless you have mended that, see `dstui diagnose`."]
 
 
 def resume_on_request(session: Session, offer: Offer, options: WatchOptions) -> Attempt:
