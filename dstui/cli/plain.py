@@ -28,6 +28,7 @@ from dstui.rundir.run_directory import Attempt
 from dstui.rundir.status_file import read_status
 from dstui.views.notices import about_the_pause
 
+_MOST_REVIVALS = 3  # of a watcher that dies after its job
 _START_OF_A_RERUN = 10.0  # seconds that a recorder may take to start the job
 
 
@@ -172,14 +173,14 @@ def _is_still_written(recording: Recording) -> bool:
     return liveness(recording).job and not_worth_waiting_for(recording)
 
 
-def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool, is_revived: bool = False) -> Attempt | None:
+def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool, revivals: int = 0) -> Attempt | None:
     """It returns the rerun, if any. It waits for the watcher to finish, which in a batch job would end with dstui."""
     recording = read_recording(attempt.events, processes_only=True)
     reader = WatchReader(attempt.watch)
     if not recording or (not is_over(recording) and has_live_process(recording)):
         return None
     reader.poll()
-    if reader.watch.pausing:
+    if reader.watch.pausing and not revivals:
         say(about_the_pause(reader.watch.pausing, recording))
     while is_watched(reader.watch):
         if leave.is_set() and not stay:
@@ -195,9 +196,9 @@ def next_attempt(attempt: Attempt, leave: threading.Event, stay: bool, is_revive
         reader.poll()
         _finish_the_rerun(attempt, reader.watch, recording.job_id)
         reader.poll()
-        if not is_revived and _has_left_a_resume_open(reader.watch):
+        if revivals < _MOST_REVIVALS and _has_left_a_resume_open(reader.watch):
             revive_watcher(attempt, recording)  # it says why the job is not resumed
-            return next_attempt(attempt, leave, stay, is_revived=True)
+            return next_attempt(attempt, leave, stay, revivals + 1)
     reader.poll()
     retried = reader.watch.retried
     return wait_for_move(later_attempt(attempt, retried), recording.job_id) if retried else None

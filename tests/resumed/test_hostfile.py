@@ -39,7 +39,7 @@ def test_a_stop_in_the_pause_holds_until_it_is_resumed_by_hand(lab, cluster):
 
 
 def test_a_hang_is_resumed_and_a_start_over_is_killed_on_both_hosts(lab, cluster):
-    lab.write("each-25", "Path('each-9').write_text('time.sleep(600)'); time.sleep(600)")
+    lab.write("each-25", "if is_first_rank: Path('each-9').write_text('time.sleep(600)')\ntime.sleep(600)")
     viewer = start_by_hostfile(cluster, "--hang-after", "8", "--on-hang", "stop", arguments=["--quirk", "forgets"])
     wait_for((lab.folder / "each-9").exists, 120)
     before = digests(lab.folder / "out")
