@@ -17,7 +17,10 @@ from dstui.rundir.watch_options import read_watch_options
 
 
 def main() -> None:
-    request = json.load(sys.stdin)
+    try:
+        request = json.load(sys.stdin)
+    except ValueError:  # its starter was killed just now, and a viewer starts another
+        return
     attempt = Attempt(Path(request["attempt"]))
     outlast_signals()
     recording = read_start(attempt.events)
