@@ -1,5 +1,6 @@
 """This module takes a typed command apart before it has run."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from dstui.job.environment import is_env
 from dstui.job.frameworks import own_command
 from dstui.job.launcher_options import launched_words, launcher_among, launcher_flags, launcher_start, may_be_value
 
+# These run the rest of their command line as it is, on files that this machine sees too.
+_PREFIXES = ("srun", "nice", "ionice", "nohup", "numactl", "taskset", "time", "timeout", "stdbuf", "env", "uv", "conda")
 _OPERATOR = re.compile(r"[;&|<>()]+")
 
 
@@ -22,7 +25,17 @@ def split_command(argv: Sequence[str]) -> JobCommand:
     plain = tuple(dropwhile(lambda word: "=" in word, words[1:])) if is_env(words) else words
     if plain and is_python(plain[0]) and (script := without_interpreter(plain)):
         return JobCommand(words[: -len(script)], script)
-    return JobCommand((), words)
+    script = script_behind_a_prefix(words)
+    return JobCommand(words[: -len(script)], script) if script else JobCommand((), words)
+
+
+def script_behind_a_prefix(words: Sequence[str]) -> tuple[str, ...]:
+    """It finds the Python script in `srun python train.py`, `nice python train.py` and the like."""
+    hands_on = len(words) > 2 and re.fullmatch(r"-\w*c", words[1]) and words[2].rstrip().endswith('"$@"')
+    if not words or not (hands_on or posixpath.basename(words[0]) in _PREFIXES):
+        return ()
+    scripts = (without_interpreter(words[index:]) for index, word in enumerate(words) if is_python(word))
+    return next((script for script in scripts if script and script[0].endswith(".py")), ())
 
 
 def _with_launcher(words: tuple[str, ...]) -> JobCommand | None:

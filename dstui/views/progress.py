@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from dstui.common.clues import Progress
 from dstui.records.recording import RecordedLog
-from dstui.session.earlier_attempts import SHORTEST_SPAN
-from dstui.session.earlier_attempts import tracked_log as tracked_log
+from dstui.session.earlier_attempts import SHORTEST_SPAN, tracked_log
 from dstui.session.session import Session
 from dstui.views.snapshot import Curve
 

@@ -3,8 +3,8 @@
 from dstui.probes import procfs
 from dstui.probes.cgroup import is_frozen
 from dstui.records.recording import Process, Recording
+from dstui.session.earlier_attempts import tracked_log
 from dstui.session.session import Session
-from dstui.views.progress import tracked_log
 from dstui.watcher.thresholds import LINE_SEEN_LATE
 
 

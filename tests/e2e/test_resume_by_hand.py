@@ -106,3 +106,11 @@ def test_a_new_start_begins_anew(lab, how):
         lab.write("quirks.json", '{"rate": 2}')
     assert run_resuming(lab, [*command, "--keep", "9"] if how == "another command" else command).returncode == 0
     assert steps_of(attempts(lab)[1])[0] == 1
+
+
+@pytest.mark.parametrize("prefix", [["timeout", "600"], ["sh", "-c", 'sleep 0.3 && exec "$@"', "sh"]])
+def test_a_script_without_a_launcher_is_found_behind_a_prefix(lab, prefix):
+    lab.write("at-25", "os.abort()")
+    lab.run([*prefix, *saving_job(lab)])
+    assert lab.dstui("resume", lab.run_dir).returncode == 0
+    assert steps_of(attempts(lab)[1])[0] == 21 and list(lab.recording().started.command[: len(prefix)]) == prefix

@@ -11,6 +11,7 @@ from dstui.job.flags import Flags
 from dstui.job.frameworks import own_command
 from dstui.job.launcher_options import launched_words, launcher_flags, node_launcher_flags
 from dstui.job.launchers import DEFAULT_PORT, split_command
+from dstui.job.splitting import script_behind_a_prefix
 from dstui.records.recording import CONSOLE_NAME, Process, Recording
 
 # What a second try may change and still be the same work.
@@ -31,8 +32,12 @@ def command_of(launch: Launch, recording: Recording | None, runner: Process | No
     outermost = runner or next(iter(launch.launchers), launch.solo)
     if not script and outermost:
         argv = outermost.seen.argv  # a launcher can fail before it has started a rank
-        script = split_command(_as_typed(outermost)).script if launcher_in(argv) else without_interpreter(argv)
+        script = split_command(_as_typed(outermost)).script if launcher_in(argv) else _own_script(argv)
     return _typed(recording.started.command or (), script) or _built_by_a_wrapper(launch, recording, outermost, script)
+
+
+def _own_script(argv: tuple[str, ...]) -> tuple[str, ...]:
+    return script_behind_a_prefix(argv) or without_interpreter(argv)
 
 
 def same_work(one: Launch, other: Launch) -> bool:
