@@ -114,3 +114,11 @@ def test_a_script_without_a_launcher_is_found_behind_a_prefix(lab, prefix):
     lab.run([*prefix, *saving_job(lab)])
     assert lab.dstui("resume", lab.run_dir).returncode == 0
     assert steps_of(attempts(lab)[1])[0] == 21 and list(lab.recording().started.command[: len(prefix)]) == prefix
+
+
+def test_a_python_that_is_a_shim_at_first_hides_no_script(lab):
+    python, *script = saving_job(lab)
+    lab.write("shims/python3", f'#!/bin/sh\nsleep 0.3\nexec {python} "$@"\n').chmod(0o755)
+    lab.write("at-25", "os.abort()")
+    lab.run(["shims/python3", *script])
+    assert lab.dstui("resume", lab.run_dir).returncode == 0 and steps_of(attempts(lab)[1])[0] == 21

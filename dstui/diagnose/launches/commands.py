@@ -6,7 +6,7 @@ import re
 from dstui.common.clues import Launched, Spawned
 from dstui.diagnose.launches.launch import Launch
 from dstui.job.command import JobCommand, shell_line
-from dstui.job.command_lines import launcher_in, module_in, script_words, without_interpreter
+from dstui.job.command_lines import is_python, launcher_in, module_in, script_words, without_interpreter
 from dstui.job.flags import Flags
 from dstui.job.frameworks import own_command
 from dstui.job.launcher_options import launched_words, launcher_flags, node_launcher_flags
@@ -32,11 +32,14 @@ def command_of(launch: Launch, recording: Recording | None, runner: Process | No
     outermost = runner or next(iter(launch.launchers), launch.solo)
     if not script and outermost:
         argv = outermost.seen.argv  # a launcher can fail before it has started a rank
-        script = split_command(_as_typed(outermost)).script if launcher_in(argv) else _own_script(argv)
+        script = split_command(_as_typed(outermost)).script if launcher_in(argv) else _own_script(outermost, recording)
     return _typed(recording.started.command or (), script) or _built_by_a_wrapper(launch, recording, outermost, script)
 
 
-def _own_script(argv: tuple[str, ...]) -> tuple[str, ...]:
+def _own_script(process: Process, recording: Recording) -> tuple[str, ...]:
+    argv, typed = process.seen.argv, recording.started.command
+    if process is recording.job and typed and is_python(typed[0]):  # pyenv's `python` is a script at first
+        argv = typed
     return script_behind_a_prefix(argv) or without_interpreter(argv)
 
 
