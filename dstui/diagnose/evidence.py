@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from dstui.common.clues import Location, ParsedLog, Progress
 from dstui.common.frozen import frozen
@@ -12,6 +13,9 @@ from dstui.job.config import JobConfig
 from dstui.records.checkpoints import Checkpoints
 from dstui.records.recording import Process, RecordedLog, Recording
 from dstui.records.watch import Accounted, Linked, Watch
+
+if TYPE_CHECKING:
+    from dstui.job.differences import Changes
 
 
 @frozen
@@ -67,6 +71,7 @@ class Evidence:
     saved: Saved | None = None
     known_errors: KnownErrors | None = None
     checkpoints: Checkpoints | None = None  # None where the disk was not looked at
+    changes: "Changes | None" = None  # since the last run of the same script that went well
     busy_ports: Collection[int] = ()
     write_problem: str | None = None  # why a changed configuration cannot be written
     reading_notes: tuple[str, ...] = ()  # what the reader has to say about its own work

@@ -34,6 +34,7 @@ from dstui.session.resuming import saved_by, written_resumption
 from dstui.session.slurm_lookup import SlurmLookup
 
 if TYPE_CHECKING:
+    from dstui.job.differences import Changes
     from dstui.session.run_checkpoints import Traces
 
 _SHORT_WAIT = 4.0  # seconds for the other hosts' ends, when the failure is known already
@@ -75,6 +76,7 @@ class Session:
         self._known = _Known()
         self._follows_live = keep_lines or tracks_progress
         self._earlier_traces: dict[Attempt, Traces] = {}
+        self._changes: dict[Attempt, Changes | None] = {}
 
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
@@ -298,6 +300,7 @@ class Session:
         if failure := verdict.source.failure:
             busy_ports = self.source.busy_ports() if failure.cause == "port_in_use" else ()
             evidence = replace(evidence, job=self.job(), known_errors=known_errors.bundled(), busy_ports=busy_ports)
+            evidence = replace(evidence, changes=self._changes_since_a_good_run(verdict.source))
         elif verdict.outcome == "incomplete":
             evidence = replace(evidence, known_errors=known_errors.bundled())
         if self._needs_checkpoints(verdict):
@@ -308,6 +311,16 @@ class Session:
         if problem := write_fix_files(diagnosis.fixes):
             return describe(verdict, replace(evidence, write_problem=problem))
         return diagnosis
+
+    def _changes_since_a_good_run(self, source: HostVerdict) -> "Changes | None":
+        attempt = self.source.attempt
+        if not attempt or not self.may_look_at_disk:
+            return None
+        if attempt not in self._changes:
+            from dstui.session.last_good_run import changes_since_a_good_run
+
+            self._changes[attempt] = changes_since_a_good_run(attempt, source.launch, source.evidence)
+        return self._changes[attempt]
 
     def _stored_account(self) -> Accounted | None:
         return next((host.watch.account for host in self.host_sessions if host.watch.account), None)

@@ -84,6 +84,10 @@ def _notes(verdict: Verdict, evidence: Evidence, saves: Saves) -> list[str]:
         found += hosts.about_unrecorded_hosts(evidence.unrecorded)
     elif verdict.outcome != "running":
         found += hosts.about_missing_ranks(verdict.hosts)
+    if evidence.changes:
+        from dstui.diagnose.describe.changes import changes_note
+
+        found.append(changes_note(evidence.changes))
     return [*found, *evidence.reading_notes]
 
 
