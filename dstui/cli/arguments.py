@@ -19,6 +19,7 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui stop RUN                end a recorded job and all its processes
        dstui resume RUN [--dry-run]  go on from the last whole checkpoint of a job that has ended
        dstui list | status | prune   list the runs; one line for a status bar; delete old runs
+       dstui notify [CMD_OR_URL]     send a test notification
        dstui signatures [PATH...]    check your own signatures against their examples
        dstui completion SHELL        print the completion script for bash, zsh or fish
        dstui demo                    run and watch a small job that really fails"""
@@ -31,7 +32,10 @@ _EXAMPLES = """examples:
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
 _PID_STANDS_ALONE = "--pid finds the logs by itself: give no path and no command"
 _VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--resume", "--pid", "--notify", "--hang-after", "--on-hang")
-_LATER_COMMANDS = ("resume",)  # alone, such a word opened a file of that name before it was a command
+_LATER_COMMANDS = (
+    "notify",
+    "resume",
+)  # alone, such a word opened a file of that name before it was a command
 
 
 class _Parser(argparse.ArgumentParser):
@@ -207,7 +211,8 @@ def _job_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--notify",
         metavar="CMD_OR_URL",
-        help="on a failure, hang, warning or finish, send the diagnosis as JSON to this command or URL",
+        help="on a failure, hang, warning or finish, tell Slack, Discord, Teams, Feishu or ntfy, "
+        "or send the diagnosis as JSON to a command or another URL",
     )
 
 
@@ -293,6 +298,12 @@ def _prune(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
 
 
+def _notify(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Send a test notification. Exits 0 if it is accepted, 1 if not, 2 with nothing to send to."
+    help_text = "as for --notify; ntfy+https://... names the service of any URL (default: notify in settings.toml)"
+    parser.add_argument("target", nargs="?", metavar="CMD_OR_URL", help=help_text)
+
+
 def _signatures(parser: argparse.ArgumentParser) -> None:
     parser.description = "Check your own signatures against their examples. Exits 1 if one is wrong."
     help_text = "TOML files or folders (default: $XDG_CONFIG_HOME/dstui/signatures)"
@@ -311,4 +322,5 @@ _SUBCOMMANDS = {
     "list": _list,
     "status": _status,
     "prune": _prune,
+    "notify": _notify,
 }

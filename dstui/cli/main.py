@@ -54,6 +54,10 @@ def _run(arguments: Namespace) -> int:
             from dstui.cli.stop import stop_command
 
             return stop_command(arguments.run, arguments.yes, arguments.grace)
+        case "notify":
+            from dstui.cli.notify import notify_command
+
+            return notify_command(arguments.target)
         case "signatures":
             from dstui.cli.signatures import signatures_command
 

@@ -1,9 +1,9 @@
-"""A notification is the JSON that `--notify` sends, with the secrets removed."""
+"""A notification is what `--notify` sends, with the secrets removed."""
 
 import html
-import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from dstui.common.frozen import frozen
 from dstui.diagnose.describe.attempts import run_again
@@ -16,8 +16,18 @@ from dstui.report.secret import REMOVED
 from dstui.report.session_secrets import redactor_for
 from dstui.session.session import Session
 
+if TYPE_CHECKING:
+    from dstui.report.message import Message
+
 # Programs compare these, and they hold nothing of the job's.
 _OWN_WORDS = ("event", "outcome", "cause", "confidence", "moment", "effect")
+_WHAT = {
+    "finish": "the job has ended",
+    "failure": "the job has failed",
+    "hang": "the job hangs",
+    "alert": "a warning",
+    "test": "a test",
+}
 
 
 @frozen
@@ -31,36 +41,58 @@ class News:
 
 
 class Notification:
-    """It reads the session when it is made, so that `body` can be called from another thread."""
+    """It reads the session when it is made, so that `message` can be called from another thread."""
 
     def __init__(self, session: Session, news: News, target: str, environment: Mapping[str, str]) -> None:
-        diagnosis = session.diagnose()
+        self._diagnosis = diagnosis = session.diagnose()
         self._news = news
-        self._headline = _headline(diagnosis, news)
-        self._record = diagnosis_record(diagnosis) | {"event": news.event, "host": news.host, "run": news.run}
-        self._record |= _next_attempt(news)
         self._redactor: Redactor | None = None
         try:
-            outgoing = [self._headline, *_strings_in(self._record)]
+            outgoing = list(
+                _strings_in([_headline(diagnosis, news), _record(diagnosis, news), _lines(diagnosis, news)])
+            )
             self._redactor = redactor_for(session, log_texts(session), outgoing, environment, target)
         except Exception:
             traceback.print_exc()
 
-    def body(self) -> str:
+    def message(self) -> "Message":
         """If the secrets cannot be told from the rest, all text goes, and the user still hears of the event."""
+        diagnosis, news = self._diagnosis, self._news
         if self._redactor:
             try:
-                redact = self._redactor.redact
-                return self._as_json(f"dstui on {redact(self._news.host)}: {redact(self._headline)}", redact)
+                return _redacted_message(diagnosis, news, self._redactor.redact)
             except Exception:
                 traceback.print_exc()
-        text = f"dstui: {self._news.event}. No details, as secrets could not be removed from them. See `dstui list`."
-        return self._as_json(text, lambda _: REMOVED)
+        text = f"dstui: {news.event}. No details, as secrets could not be removed from them. See `dstui list`."
+        return _message(diagnosis, news, lambda _: REMOVED, text, [text], None)
 
-    def _as_json(self, text: str, redact: Callable[[str], str]) -> str:
-        record = {name: _redacted(name, value, redact) for name, value in self._record.items()}
-        # Slack reads <...> as markup, such as a mention of everyone.
-        return json.dumps(record | {"text": html.escape(text, quote=False)}, indent=2)
+
+def trial_message(host: str) -> "Message":
+    """It has the fields of a real one, and nothing of any job."""
+    diagnosis = Diagnosis("running", "This is a test. A job's failure, hang, warning or finish will arrive like this.")
+    return _redacted_message(diagnosis, News("test", host, "", None, None), str)
+
+
+def _redacted_message(diagnosis: Diagnosis, news: News, redact: Callable[[str], str]) -> "Message":
+    text = f"dstui on {redact(news.host)}: {redact(_headline(diagnosis, news))}"
+    lines, command = _lines(diagnosis, news)
+    return _message(diagnosis, news, redact, text, list(map(redact, lines)), command and redact(command))
+
+
+def _message(
+    diagnosis: Diagnosis, news: News, redact: Callable[[str], str], text: str, lines: list[str], command: str | None
+) -> "Message":
+    from dstui.report.message import Message
+
+    record = {name: _redacted(name, value, redact) for name, value in _record(diagnosis, news).items()}
+    # Slack reads <...> as markup, such as a mention of everyone.
+    record["text"] = html.escape(text, quote=False)
+    what = "the job has failed, and runs again" if news.retried else _WHAT[news.event]
+    return Message(news.event, record, what, tuple(lines), command)
+
+
+def _record(diagnosis: Diagnosis, news: News) -> dict[str, object]:
+    return diagnosis_record(diagnosis) | {"event": news.event, "host": news.host, "run": news.run} | _next_attempt(news)
 
 
 def _next_attempt(news: News) -> dict[str, object]:
@@ -71,18 +103,25 @@ def _next_attempt(news: News) -> dict[str, object]:
 
 
 def _headline(diagnosis: Diagnosis, news: News) -> str:
-    if news.event == "finish" and diagnosis.outcome == "running":
-        return "The command has ended without a failure."
     if news.warning:
         return f"{news.warning.text} {news.warning.evidence}"
+    return " ".join(_lines(diagnosis, news)[0])
+
+
+def _lines(diagnosis: Diagnosis, news: News) -> tuple[list[str], str | None]:
+    """It returns what happened and what to do, and the command for that."""
+    if news.event == "finish" and diagnosis.outcome == "running":
+        return ["The command has ended without a failure."], None
+    if news.warning:
+        return [news.warning.text, news.warning.evidence, news.warning.advice], None
     if news.retried:
-        return f"{diagnosis.summary} {run_again(news.retried)}"
-    sentences = [diagnosis.summary]
+        return [diagnosis.summary, run_again(news.retried)], None
+    lines = [diagnosis.summary]
     if news.declined and news.declined.gave_up:
-        sentences.append(f"dstui gives up and does not resume it: {news.declined.why}.")
-    if diagnosis.failed and diagnosis.fixes:
-        sentences.append(f"First fix: {diagnosis.fixes[0].title}.")
-    return " ".join(sentences)
+        lines.append(f"dstui gives up and does not resume it: {news.declined.why}.")
+    if not diagnosis.failed or not diagnosis.fixes:
+        return lines, None
+    return [*lines, f"First fix: {diagnosis.fixes[0].title}."], diagnosis.fixes[0].command
 
 
 def _strings_in(value: object) -> Iterator[str]:

@@ -74,5 +74,5 @@ class Announcer:
         watch = self._session.watch
         host = self._recording.started.host
         news = News(about, host, str(self._attempt.run), warning, watch.retried, watch.declined)
-        message = Notification(self._other_hosts.whole(), news, target, self._environment or {})
-        self._notifier.send(target, about, message.body, self._environment)
+        notification = Notification(self._other_hosts.whole(), news, target, self._environment or {})
+        self._notifier.send(target, about, notification.message, self._environment)

@@ -115,3 +115,7 @@ OLD_RANKS_PATIENCE = 300
 NOTIFY_TIMEOUT = 10.0
 # There is one try after each of these pauses, which outlast a brief outage.
 NOTIFY_PAUSES = (0, 1, 4)
+# The body of an answer follows its status at once, unless it has no end.
+NOTIFY_BODY_TIMEOUT = 2.0
+# A server's rate limit is waited out for this long in all. A longer wait would hold back the next notification.
+NOTIFY_LONGEST_WAIT = 30.0

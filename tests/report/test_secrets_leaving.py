@@ -110,7 +110,7 @@ def told_of(log):
     session = Session.open([log])
     session.poll()
     news = notification.News("failure", "node1", "/run", None, None)
-    return notification.Notification(session, news, "cat", {}).body()
+    return notification.Notification(session, news, "cat", {}).message().as_json().decode()
 
 
 @pytest.mark.slow
