@@ -51,7 +51,8 @@ class Notification:
             outgoing = list(
                 _strings_in([_headline(diagnosis, news), _record(diagnosis, news), _lines(diagnosis, news)])
             )
-            self._redactor = redactor_for(session, log_texts(session), outgoing, environment, target)
+            urls = f"{target} {target.partition('#')[0]}"  # a job that prints the URL has it without a signing secret
+            self._redactor = redactor_for(session, log_texts(session), outgoing, environment, urls)
         except Exception:
             traceback.print_exc()
 

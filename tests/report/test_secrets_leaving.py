@@ -82,7 +82,7 @@ def test_a_notification_and_a_report_lose_what_the_terminal_keeps(lab):
     done = lab.dstui("--run-dir", "run", *TOLD, "--", "bash", "run.sh")
     body, own = json.loads(wait_for(lambda: lab.read("told"))), lab.diagnosis()
     assert message in done.stdout + done.stderr and "cutQx7" in own["summary"]
-    assert set(body) == {*own, "event", "text", "host", "run"}
+    assert set(body) == {*own, "event", "text", "host", "run", "run_again", "not_run_again"}
     assert (body["event"], body["cause"], body["run"]) == ("failure", own["cause"], str(lab.run_dir))
     assert "ValueError" in body["text"] and body["summary"].count("[redacted]") == 5
     assert "Qx7" not in lab.read("told") + lab.dstui("report", "run").stdout

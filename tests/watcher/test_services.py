@@ -226,6 +226,14 @@ def test_the_lines_tell_what_to_do_and_hold_no_secret(lab):
     assert "It resumed from out/checkpoint-4, at step 4." in resumed
 
 
+def test_the_key_of_a_url_with_a_signing_secret_is_removed(lab):
+    session = Session.open([lab.write("train.log", logs.traceback(f"ValueError: no bot {KEY}", rank=1))])
+    session.poll()
+    target = f"http://127.0.0.1{FEISHU}#secret=word"
+    message = Notification(session, News("failure", "node1", "/run", None, None), target, {}).message()
+    assert "no bot [redacted]" in message.whole(2000)
+
+
 def test_the_watcher_starts_without_the_services():
     code = "import sys, dstui.watcher.announcer; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
