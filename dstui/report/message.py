@@ -9,6 +9,7 @@ from dstui.common.text import one_line, plain
 from dstui.common.words import shortened
 
 _LONGEST_LINE = 600
+_PLACE = {"host": "Host", "run": "Run directory"}
 _TOO_LONG = "The command is too long for this message. `dstui diagnose` shows it."
 
 
@@ -37,7 +38,7 @@ class Message:
         command = plain(self.command or "")
         if len(escape(command).encode()) > most_bytes * 0.6:
             command = _TOO_LONG
-        place = [f"{name.capitalize()}: {self.record[name]}" for name in ("host", "run") if self.record[name]]
+        place = [f"{label}: {self.record[name]}" for name, label in _PLACE.items() if self.record[name]]
         width = _LONGEST_LINE
         while True:
             lines = [shortened(one_line(line), width) for line in (*self.lines, *place)]

@@ -114,7 +114,8 @@ def _lines(diagnosis: Diagnosis, news: News) -> tuple[list[str], str | None]:
     if news.event == "finish" and diagnosis.outcome == "running":
         return ["The command has ended without a failure."], None
     if news.warning:
-        return [news.warning.text, news.warning.evidence, news.warning.advice], None
+        advice, _, command = news.warning.advice.partition(" Run: ")  # a line may be shortened, and a command not
+        return [news.warning.text, news.warning.evidence, advice], command or None
     if news.retried:
         return [diagnosis.summary, run_again(news.retried)], None
     lines = [diagnosis.summary]
