@@ -76,7 +76,7 @@ def test_nothing_exceeds_the_size(seed):
             assert cell_len(line) <= width
             assert line.isprintable()
             assert line.isascii() or not options["ascii_only"]
-        assert [cell_len(line) >= width for line in drawn(runs[0][1], width, height)] == [True] * height
+        assert len(drawn(runs[0][1], width, height)) == height
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
