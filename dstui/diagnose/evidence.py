@@ -11,6 +11,7 @@ from dstui.common.known_error import KnownErrors
 from dstui.fixes.saved import Saved
 from dstui.job.config import JobConfig
 from dstui.records.checkpoints import Checkpoints
+from dstui.records.dead_run import DeadRun
 from dstui.records.recording import Process, RecordedLog, Recording
 from dstui.records.watch import Accounted, Linked, Watch
 
@@ -66,6 +67,7 @@ class Evidence:
     contacts: tuple[Contact, ...] = ()  # one for each host, in a job on several
     unrecorded: tuple[Linked, ...] = ()  # the hosts that are known from the log only
     account: Accounted | None = None  # what Slurm says
+    dead_run: DeadRun | None = None
     # The rest is only needed for the fixes, and is read for the launch that the verdict is about.
     job: JobConfig | None = None
     saved: Saved | None = None

@@ -24,12 +24,19 @@ def _in_bf16(job: JobConfig) -> JobConfig | None:
     return with_config_values(job, {"fp16.enabled": False, "bf16.enabled": True})
 
 
+def learning_rate_of(job: JobConfig) -> tuple[str, float | None]:
+    """It returns the flag that gives the rate, and its value."""
+    flag = next((flag for flag in job.framework.learning_rate_flags if job.given(flag)), "")
+    try:
+        return flag, float(job.given(flag) or "")
+    except ValueError:
+        return flag, None
+
+
 def halve_learning_rate(job: JobConfig) -> Fix:
     detail = "Resume from a checkpoint before the loss rose. Warm-up and clipping help too."
     fix = Fix("Halve the learning rate", detail, effect=RESULT)
-    flag = next((flag for flag in job.framework.learning_rate_flags if job.given(flag)), "")
-    try:
-        rate = float(job.given(flag) or "")
-    except ValueError:
+    flag, rate = learning_rate_of(job)
+    if rate is None:
         return fix
     return changed(fix, job, with_option(job, flag, float(f"{rate / 2:g}")))

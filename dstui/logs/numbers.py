@@ -30,6 +30,11 @@ def has_numbers_without_a_step(text: str) -> bool:
     return bool(_WITHOUT_A_STEP.search(text))
 
 
+def number_in(text: str, wanted: NumberName) -> float | None:
+    matches = (pattern.search(text) for name, pattern in reversed(_PATTERNS) if name == wanted)
+    return next((float(match[1]) for match in matches if match), None)
+
+
 def numbers_in(text: str) -> Progress:
     values: dict[str, float] = {name: float(match[1]) for name, pattern in _PATTERNS if (match := pattern.search(text))}
     if milliseconds := values.pop("milliseconds_per_step", None):

@@ -9,12 +9,15 @@ from dataclasses import replace
 from dstui.common.clues import Progress
 from dstui.common.text import decode, plain
 from dstui.logs import phases, skimming
+from dstui.logs.learning.lines import LearningLines
 from dstui.logs.losses import all_losses_in, is_summary
 from dstui.logs.numbers import has_numbers_without_a_step, numbers_in
 from dstui.logs.step_counter import StepCounter
-from dstui.logs.step_lines import Reading, readings_in
+from dstui.logs.step_lines import HINT, Reading, readings_in
+from dstui.records.dead_run import DeadRun
 
 _PIECE = re.compile(rb"[^\r\n]+")
+_OVERFLOW_OR_STAGE = re.compile(rb"OVERFLOW!|Overflow|tage|hase|TAGE|HASE")
 _ANY_BAR = re.compile(r"\d%\|[^|]{0,400}\| *([\d.]{1,12}[kMG]?/[\d.]{1,12})")
 _CLOSELY = 1 << 15  # of a large read, so much of the end is read piece by piece
 _MOST_PIECES = 200
@@ -36,12 +39,25 @@ class ProgressTracker:
         self.other_advances = 0  # of the other phases
         self.bad_losses = self.good_losses = 0  # how many were NaN or infinite, and how many were not since
         self.highest_scale = 0.0
+        self.learning = LearningLines()
         self._recent: deque[object] = deque(maxlen=8)  # ranks that are stuck can redraw different counts in turn
         self._counter = StepCounter()
         self._pending = b""
         self._offset = 0
         self._stride = 1  # one in so many advances becomes a point
         self._passed = 0
+
+    @property
+    def dead_run(self) -> DeadRun | None:
+        return self.learning.judge.dead_run
+
+    def judge_only(self, data: bytes) -> None:
+        """It reads every piece, for the step and the judge alone."""
+        block = self._pending + data
+        end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        self._pending = block[end:][-4000:]
+        self._count_closely(block, 0, end)
+        self._adopt_the_count()
 
     def feed(self, data: bytes, hurry: bool = False) -> None:
         """With `hurry`, far more follows, and a few samples for the charts are enough."""
@@ -78,18 +94,38 @@ class ProgressTracker:
         """What lies between the samples counts for the step alone."""
         if not closely or self._offset > skimming.WHOLE_UP_TO:
             self._counter.pass_over(block, start, end)
+            if _PIECE.search(block, start, end):
+                self.learning.note_a_gap()
             return
-        for _, reading in skimming.readings_of(block, start, end):
-            self._count(reading)
+        self._count_closely(block, start, end)
+
+    def _count_closely(self, block: bytes, start: int, end: int) -> None:
+        for found in _PIECE.finditer(block, start, end):
+            piece = found[0]
+            if HINT.search(piece) or _OVERFLOW_OR_STAGE.search(piece) or b"WORLD INFO DICT" in piece:
+                self._count_piece(decode(piece[-4000:]))
+
+    def _count_piece(self, piece: str) -> tuple[list[Reading], list[Reading]]:
+        """It returns the piece's readings, and those of them that are the training's."""
+        if "WORLD INFO DICT" in piece:
+            self.start_again()
+        if is_summary(piece):
+            self._counter.note_finish(is_summary=True)
+            self.learning.judge.begin_a_stage()
+        readings = readings_in(piece)
+        own = [reading for reading in readings if self._count(reading)]
+        self.learning.take(piece, own, self._counter.step)
+        return readings, own
 
     def _count(self, reading: Reading) -> bool:
         if self._counter.starts_over(reading):
-            self._counter = StepCounter()
+            self._counter, self.learning = StepCounter(), LearningLines()
         return self._counter.take(reading)
 
     def skip_to(self, offset: int) -> None:
         self._pending = b""
         self._offset = offset
+        self.learning.note_a_gap()
 
     def _note_phase(self, offset: int) -> None:
         if (phase := self.progress.phase) and (not self.phases or self.phases[-1][1] != phase):
@@ -99,6 +135,7 @@ class ProgressTracker:
         """Another launch goes on in the same log."""
         self.progress = Progress()
         self._counter = StepCounter()
+        self.learning = LearningLines()
         self._recent.clear()
 
     def advance(self, progress: Progress, offset: int) -> None:
@@ -109,12 +146,7 @@ class ProgressTracker:
         self._add_point(offset)
 
     def _read(self, piece: str, offset: int) -> None:
-        if "WORLD INFO DICT" in piece:
-            self.start_again()
-        if is_summary(piece):
-            self._counter.note_finish(is_summary=True)
-        readings = readings_in(piece)
-        own = [reading for reading in readings if self._count(reading)]
+        readings, own = self._count_piece(piece)
         text = plain(piece[-4000:])
         if own or has_numbers_without_a_step(text):
             self._take(own, numbers_in(text), offset)

@@ -11,8 +11,10 @@ from dstui.files.pages import Pages
 from dstui.files.sources import Source
 from dstui.files.tail import Replaced, Tail
 from dstui.logs.catalog import Catalog
+from dstui.logs.learning.skim import dead_run_in
 from dstui.logs.log_parser import LogParser, unwrapped
 from dstui.logs.progress_tracker import ProgressTracker
+from dstui.records.dead_run import DeadRun
 
 _NEAR_THE_END = 2 << 20  # bytes still to read, from which every line counts for the progress
 _FAR_BEHIND = 24 << 20  # bytes still to read, from which a preview is worth it
@@ -47,6 +49,7 @@ class LogReader:
         self.pages = Pages(source)
         self._parsed: ParsedLog | None = None
         self._preview: _Preview | None = None
+        self._judged: tuple[int, DeadRun | None] = (0, None)  # with the size of the log at the time
 
     @property
     def tracker(self) -> ProgressTracker:
@@ -56,6 +59,26 @@ class LogReader:
     def shows_steps_and_losses(self) -> bool:
         progress = self._parser.progress
         return bool(progress.step) and progress.loss is not None
+
+    @property
+    def shows_training(self) -> bool:
+        progress = self._parser.progress
+        return bool(progress.step) or progress.loss is not None
+
+    @property
+    def dead_run(self) -> DeadRun | None:
+        if self._tracks_progress:
+            return self.tracker.dead_run
+        log = self.parsed()
+        if self._judged[0] != log.size:
+            self._judged = log.size, self._skim_for_a_dead_run(log)
+        return self._judged[1]
+
+    def _skim_for_a_dead_run(self, log: ParsedLog) -> DeadRun | None:
+        """Of a log that had to be decoded, only the end is at hand."""
+        if self._decoder.transforms or len(log.tail) == log.size:
+            return dead_run_in(lambda start, size: log.tail[start : start + size], len(log.tail))
+        return dead_run_in(self.pages.pread, self.offset)
 
     @property
     def unread(self) -> int:

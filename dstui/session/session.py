@@ -13,18 +13,21 @@ from dstui.diagnose.describe.diagnosis import describe
 from dstui.diagnose.evidence import Evidence, HostEvidence
 from dstui.diagnose.pipeline import decide
 from dstui.diagnose.verdict import Host, HostVerdict, Verdict
+from dstui.fixes.dead_run import from_before
 from dstui.fixes.resume import knows_how
 from dstui.job.config import JobConfig
 from dstui.logs import known_errors
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.records.checkpoints import Checkpoints, Resumption
+from dstui.records.dead_run import DEAD_RUN, DeadRun
 from dstui.records.diagnosis import Diagnosis, Fix
 from dstui.records.recording import RecordedLog, Recording
-from dstui.records.watch import Accounted, Watch
+from dstui.records.watch import Accounted, Warned, Watch
 from dstui.rundir import run_names
 from dstui.rundir.event_file import Detail
 from dstui.rundir.lineage import earlier_attempts
 from dstui.rundir.run_directory import Attempt
+from dstui.session.dead_runs import dead_run_of, has_left_the_last
 from dstui.session.fix_files import write_fix_files
 from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
@@ -77,6 +80,7 @@ class Session:
         self._follows_live = keep_lines or tracks_progress
         self._earlier_traces: dict[Attempt, Traces] = {}
         self._changes: dict[Attempt, Changes | None] = {}
+        self._earlier_dead_runs: dict[Attempt, tuple[DeadRun, Recording] | None] = {}
 
     @classmethod
     def open(cls, paths: Sequence[Path], keep_lines: bool = False) -> "Session":
@@ -255,7 +259,9 @@ class Session:
         if not self._stored_account() and self.slurm.update(verdict, self.home):
             self._forget()
             verdict = self.verdict()
-        diagnosis = self._describe(verdict, tuple(reading_notes))
+        # While the job runs, its watcher's warning stands for the dead run, and spares the looks at the disk.
+        is_watched = verdict.outcome == "running" and self._follows_live and self.watch.watching
+        diagnosis = self._describe(verdict, tuple(reading_notes), None if is_watched else self.dead_run())
         if not reading_notes:
             self._known.diagnosis = diagnosis
         return diagnosis
@@ -263,6 +269,38 @@ class Session:
     def resumption(self, with_fix: Fix | None = None, as_is: bool = False) -> Resumption | str:
         """It writes the files that the command names. A text is the reason why the job cannot go on, as a clause."""
         return written_resumption(self.job(), self.checkpoints(fresh=True), with_fix, as_is)
+
+    def dead_run(self) -> DeadRun | None:
+        """After a failure an earlier attempt counts too, if this one would go on from what that left."""
+        verdict = self.verdict()
+        own = dead_run_of(verdict, self.host_sessions)
+        follows = self.watch.follows
+        if not self.attempt or not follows or (own and (own.last_alive or 0) > (follows.step or -1)):
+            return own
+        if not own and verdict.outcome in ("running", "succeeded"):
+            return None
+        for dead, recording in self._dead_attempts():
+            if (own and not dead.came_after(follows.step)) or has_left_the_last(dead, recording, self.checkpoints()):
+                return dead
+        return own
+
+    def dead_run_warning(self) -> Warned | None:
+        """It looks at the disk, and writes the changed files that its fix names."""
+        if not (dead := self.dead_run()):
+            return None
+        diagnosis = self._describe(self.verdict(), (), dead)
+        return next(warning for warning in diagnosis.warnings if warning.kind == DEAD_RUN)
+
+    def _dead_attempts(self) -> list[tuple[DeadRun, Recording]]:
+        assert self.attempt
+        attempts = earlier_attempts(self.attempt)
+        for attempt in attempts:
+            if attempt not in self._earlier_dead_runs:
+                session = Session(attempt=attempt)
+                session.poll()
+                dead = dead_run_of(session.verdict(), session.host_sessions)
+                self._earlier_dead_runs[attempt] = (dead, session.recording) if dead and session.recording else None
+        return list(filter(None, map(self._earlier_dead_runs.get, attempts)))
 
     def knows_how_to_resume(self) -> bool:
         return knows_how(self.job())
@@ -295,7 +333,7 @@ class Session:
         )
         return decide(self._evidence, verdicts)
 
-    def _describe(self, verdict: Verdict, reading_notes: tuple[str, ...]) -> Diagnosis:
+    def _describe(self, verdict: Verdict, reading_notes: tuple[str, ...], dead: DeadRun | None) -> Diagnosis:
         evidence = replace(self._evidence, reading_notes=reading_notes)
         if failure := verdict.source.failure:
             busy_ports = self.source.busy_ports() if failure.cause == "port_in_use" else ()
@@ -307,6 +345,8 @@ class Session:
             evidence = replace(evidence, checkpoints=self.checkpoints())
         if evidence.checkpoints and evidence.checkpoints.own and verdict.outcome not in ("running", "succeeded"):
             evidence = replace(evidence, job=self.job(), saved=saved_by(self.job(), evidence.checkpoints))
+        if dead:
+            evidence = self._with_a_dead_run(evidence, dead)
         diagnosis = describe(verdict, evidence)
         if problem := write_fix_files(diagnosis.fixes):
             return describe(verdict, replace(evidence, write_problem=problem))
@@ -321,6 +361,12 @@ class Session:
 
             self._changes[attempt] = changes_since_a_good_run(attempt, source.launch, source.evidence)
         return self._changes[attempt]
+
+    def _with_a_dead_run(self, evidence: Evidence, dead: DeadRun) -> Evidence:
+        """No fix may go on from a checkpoint that the dead run has saved."""
+        checkpoints = evidence.checkpoints or self.checkpoints()
+        saved = saved_by(self.job(), from_before(dead, checkpoints))
+        return replace(evidence, dead_run=dead, job=self.job(), checkpoints=checkpoints, saved=saved)
 
     def _stored_account(self) -> Accounted | None:
         return next((host.watch.account for host in self.host_sessions if host.watch.account), None)

@@ -2,9 +2,12 @@
 
 import statistics
 from collections import deque
+from collections.abc import Callable
 
 from dstui.common import words
 from dstui.logs.progress_tracker import ProgressTracker
+from dstui.records.dead_run import DEAD_RUN
+from dstui.records.watch import Warned
 from dstui.watcher import thresholds
 from dstui.watcher.warning_board import WarningBoard
 
@@ -24,6 +27,13 @@ class TrainingWarnings:
         step = tracker.progress.step
         if step is not None and self._measure_pace(now, step):
             self._look_at_pace()
+
+    def look_for_a_dead_run(self, tracker: ProgressTracker, describe: Callable[[], Warned | None]) -> None:
+        """Describing it reads the job's settings and its checkpoints, so that is done once."""
+        if not tracker.dead_run:
+            self._board.clear(DEAD_RUN)
+        elif DEAD_RUN not in self._board.standing and (warning := describe()):
+            self._board.warn(DEAD_RUN, warning.text, warning.evidence, warning.advice, lasts=True)
 
     def _look_at_loss(self, tracker: ProgressTracker) -> None:
         if tracker.good_losses >= thresholds.RECOVERED_LOSSES:

@@ -139,6 +139,7 @@ class Watcher:
         signs = self._signs.read(tracker, self._links.withheld, self._other_hosts.trains_elsewhere)
         self._hangs.look(watched, signs, self._options.hang_after)
         self._training.look(now, tracker)
+        self._training.look_for_a_dead_run(tracker, self._session.dead_run_warning)
         self._look_at_gauges(tracker)
         if now >= self._diagnosis_due or self._news:
             self._diagnose(now)

@@ -8,9 +8,12 @@ from dstui.common.causes import Cause
 from dstui.control.resuming import thresholds
 from dstui.diagnose.causes.host_memory import steady_rise
 from dstui.diagnose.choose.cause import is_short_of_memory
+from dstui.diagnose.describe.dead_run import sign_of
 from dstui.diagnose.ending import Ending
 from dstui.diagnose.failure import Failure
+from dstui.fixes.dead_run import from_before
 from dstui.records.checkpoints import CheckpointOnDisk
+from dstui.records.dead_run import DeadRun
 from dstui.records.gauges import MEMORY, SHM, gpu_gauge
 from dstui.session.session import Session
 
@@ -34,6 +37,8 @@ _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 def why_never(session: Session) -> str | None:
     """These reasons hold with any fix, and also when the user asks."""
     diagnosis = session.diagnose()
+    if dead := session.dead_run():
+        return _why_not_a_dead_run(session, dead, has_diverged=diagnosis.cause == "loss_diverged")
     if diagnosis.cause == "loss_diverged" or _ended_with_a_bad_loss(session):
         return "its loss diverged, and would do so again"
     return None
@@ -79,6 +84,14 @@ def failure_mark(session: Session) -> str | None:
     ending = verdict.failure.ending
     kind = (ending.error and ending.error.exception) or ending.signal if ending else None
     return f"{verdict.failure.cause} {kind} {verdict.step}"
+
+
+def _why_not_a_dead_run(session: Session, dead: DeadRun, has_diverged: bool) -> str:
+    since = "" if dead.step is None else f" since step {dead.step}"
+    what = "its loss diverged, and it" if has_diverged or dead.sign == "nan" else "it"
+    last = from_before(dead, session.checkpoints()).last_usable
+    way_back = f"the last checkpoint from before is {last.path}" if last else "no checkpoint from before is known"
+    return f"{what} was dead already{since} ({sign_of(dead)}); {way_back}, and `dstui diagnose` has a fix"
 
 
 def _ended_with_a_bad_loss(session: Session) -> bool:

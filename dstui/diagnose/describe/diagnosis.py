@@ -1,8 +1,10 @@
 """This is the one place where a Diagnosis is made. It decides nothing."""
 
+from dataclasses import replace
+
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.choose.saves import saves_of_job
-from dstui.diagnose.describe import hosts, notes, silence
+from dstui.diagnose.describe import dead_run, hosts, notes, silence
 from dstui.diagnose.describe.attempts import about_the_attempts, explain_starting_over
 from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
@@ -15,11 +17,28 @@ from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents.incident import LinkDown, SilentHost
 from dstui.diagnose.verdict import HostOrder, HostVerdict, Saves, Verdict
+from dstui.records.dead_run import DEAD_RUN
 from dstui.records.diagnosis import Diagnosis, Fix, TornCheckpoint
 from dstui.records.watch import Accounted, Warned
 
 
 def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
+    diagnosis = _describe(verdict, evidence)
+    dead = evidence.dead_run
+    if not dead:
+        return diagnosis
+    fixes = [_fitted(fix, verdict, evidence) for fix in dead_run.fixes_for(dead, evidence)]
+    titles = {fix.title for fix in diagnosis.fixes}
+    warnings = [warning for warning in diagnosis.warnings if warning.kind != DEAD_RUN]
+    return replace(
+        diagnosis,
+        notes=(dead_run.note_of(dead, verdict, fixes), *diagnosis.notes),
+        fixes=(*diagnosis.fixes, *(fix for fix in fixes if fix.title not in titles)),
+        warnings=(dead_run.warning_of(dead, verdict, evidence.checkpoints, fixes), *warnings),
+    )
+
+
+def _describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     failure = verdict.failure
     starting_over = explain_starting_over(evidence.hosts[0], evidence.job)
     explanation = starting_over or _explain(failure, verdict, evidence)

@@ -67,6 +67,7 @@ class Megatron(Framework):
     loss_names = ("lm loss", "lm_loss", "reduced_train_loss")
     start_patterns: Mapping[str, str] = {"using world size: ": ""}
     number_patterns: Mapping[NumberName, str] = {"milliseconds_per_step": r"elapsed time per iteration \(ms\)"}
+    skipped_patterns = (r"number of skipped iterations: *(\d{1,12})",)
     phase_end_patterns = ("validation loss at", "successfully saved")
     statements = (
         Statement("number of parameters on (tensor", rf"[^:]{{1,80}}\(0, 0\): {STATED_NUMBER}", ("shard",)),

@@ -1,0 +1,1 @@
+"""This package finds out whether a run still learns."""
