@@ -59,7 +59,7 @@ def about_the_checkpoint(dead: DeadRun, verdict: Verdict, on_disk: Checkpoints |
     if on_disk and on_disk.own:
         last = from_before(dead, on_disk).last_usable
         if not last:
-            return "No whole checkpoint from before it is left."
+            return "There is no whole checkpoint from before it."
         whole = "whole " if last.state == "whole" else ""
         keep = " Copy it, if the job deletes old ones." if verdict.outcome == "running" else ""
         return f"The last {whole}checkpoint from before it is {last.path}.{keep}"

@@ -72,9 +72,7 @@ class Judge:
             return
         # A count comes after the reports of its steps, so their number does not tell how early it began.
         order = first - self._first_step
-        streak.extend(
-            Start(order, first, first - 1, self._levels.level, self._last.learning_rate), min(skipped, steps)
-        )
+        streak.extend(Start(order, first, first - 1, self._levels.level, self._last.learning_rate), min(skipped, steps))
         streak.is_lasting |= streak.count >= streak.needed_for_overflows()
 
     def begin_a_stage(self) -> None:

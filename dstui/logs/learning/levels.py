@@ -17,12 +17,13 @@ class Levels:
         self._losses: deque[float] = deque(maxlen=thresholds.LOSSES_KEPT)
         self._last: Start | None = None
         self._before_the_repeats: list[float] = []
-        self._jump_mark = math.inf
+        self._level_before_the_jump = self._jump_mark = math.inf
         self._since_the_jump: deque[float] = deque(maxlen=thresholds.JUMP_REPORTS)
 
     @property
     def level(self) -> float | None:
-        return _median(self._losses) if self._losses else None
+        """It is that of the last few losses."""
+        return _median(list(self._losses)[-thresholds.FEWEST_LOSSES :]) if self._losses else None
 
     def take(self, loss: float, has_living_gradient: bool, here: Start) -> None:
         self._look_for_zero(loss, has_living_gradient, here)
@@ -33,8 +34,8 @@ class Levels:
 
     def _look_for_zero(self, loss: float, has_living_gradient: bool, here: Start) -> None:
         is_bad = loss == 0 and not has_living_gradient
-        if is_bad and not self.zero.start and self._losses:
-            is_bad = _median(list(self._losses)[-thresholds.FEWEST_LOSSES :]) >= thresholds.NEARLY_ZERO
+        if is_bad and not self.zero.start and here.loss_before is not None:
+            is_bad = here.loss_before >= thresholds.NEARLY_ZERO
         self.zero.follow(is_bad, here, thresholds.BAD_REPORTS)
 
     def _look_for_repeats(self, loss: float, here: Start) -> None:
@@ -61,7 +62,8 @@ class Levels:
 
     def _look_for_a_jump(self, loss: float, here: Start) -> None:
         if not self.jump.start:
-            self._jump_mark = self._mark_for(loss, here.loss_before)
+            self._level_before_the_jump = _median(self._losses) if self._losses else math.inf
+            self._jump_mark = self._mark_for(loss, self._level_before_the_jump)
             self._since_the_jump.clear()
         if loss <= self._jump_mark:
             self.jump.interrupt()
@@ -71,9 +73,9 @@ class Levels:
         if not self.jump.is_lasting and self._stays_up():
             self.jump.is_lasting, self.jumped_to = True, _median(self._since_the_jump)
 
-    def _mark_for(self, loss: float, level: float | None) -> float:
+    def _mark_for(self, loss: float, level: float) -> float:
         """It returns the loss above which this one has jumped."""
-        if level is None or loss <= thresholds.JUMP_FACTOR * level:
+        if loss <= thresholds.JUMP_FACTOR * level:
             return math.inf
         if len(self._losses) < thresholds.FEWEST_LOSSES:
             return thresholds.EXPLOSION * max(1, level)
@@ -83,8 +85,7 @@ class Levels:
 
     def _stays_up(self) -> bool:
         jump, losses = self.jump, list(self._since_the_jump)
-        assert jump.start
-        level = jump.start.loss_before or 0
+        level = self._level_before_the_jump
         if min(losses[-thresholds.BAD_REPORTS :]) > thresholds.EXPLOSION * max(1, level):
             is_long = jump.count >= thresholds.FEWEST_REPORTS and jump.span >= thresholds.LONG_SPAN
             return is_long or jump.count >= thresholds.BAD_REPORTS
