@@ -41,7 +41,9 @@ def _changes(dead: DeadRun, job: JobConfig) -> list[Fix]:
     if rate is not None and rate > _HIGHEST_RATE:
         return [_usual_rate(job, flag, rate)]
     if dead.sign == "zero":
-        return [_unmask_labels(job), *_precision(dead, job), *_no_overlap(job)]
+        # After sound losses, a 0 may also be a NaN that the trainer has filtered out.
+        lower_rate = [] if dead.loss_before is None else [_lower_rate(job, rate)]
+        return [_unmask_labels(job), *_precision(dead, job), *_no_overlap(job), *lower_rate]
     if dead.sign == "frozen" and (dead.loss_before is None or dead.stuck_rate == 0):
         return [_check_updates(dead)]
     fixes = [*_precision(dead, job), *_no_overlap(job)] if dead.sign in _NOT_FINITE else []

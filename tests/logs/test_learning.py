@@ -87,6 +87,10 @@ DEAD = {
         lambda: "".join(bar(n, f", loss={noisy(n) if n < 30 else NAN}") for n in range(1, 60)) + "\n",
         ("nan", 30, 29),
     ),
+    "records in a block": (
+        lambda: bar(9) + "".join(f"\n{{'loss': 0.0, 'grad_norm': nan, 'epoch': 0.{n}}}" for n in range(9)) + "\n",
+        ("hidden nan", None, None),
+    ),
     "engine": (lambda: engine(lambda step: max(3, step - 97)), ("skipped", 101, 100)),
     "megatron": (lambda: megatron(lambda step: 10 * (step > 100)), ("skipped", 101, 100)),
 }

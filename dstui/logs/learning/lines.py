@@ -11,12 +11,13 @@ from dstui.logs.learning.judge import Judge, Report
 from dstui.logs.numbers import number_in
 from dstui.logs.step_lines import Reading
 
-# These are compiled at their first use.
-# A preference loss has rewards too, but falls like any other.
+_POLICY_TEXTS = ("reward", "kl", "policy", "advantage", "actor", "act_loss", "pg_loss", "clip_ratio")
+# These are compiled at their first use. A preference loss has rewards too, but falls like any other.
 _POLICY = (
-    r"reward(?!s/(?:chosen|rejected|accurac|margin))|\bkl\b|policy|advantage|actor[/_]|act_loss|pg_loss|clip_ratio"
+    r"reward(?!s/(?:chosen|rejected|accurac|margin))|\bkl\b|policy|advantage|\bactor[/_]|\b(?:act|pg)_loss|clip_ratio"
 )
-_STAGE = r"\b(?:[Ss]tage|[Pp]hase|STAGE|PHASE|[Ff]old|[Tt]ask)[ :=_]{1,3}(\d{1,3})\b"
+_STAGE_TEXTS = ("tage", "hase", "TAGE", "HASE")
+_STAGE = r"\b(?:[Ss]tage|[Pp]hase|STAGE|PHASE)[ :=_]{1,3}(\d{1,3})\b"
 _SKIPPED_SO_FAR = r"step=(\d{1,12}), skipped=(\d{1,12})"
 _SKIPPED_SINCE = from_all(lambda framework: framework.skipped_patterns)
 _ATTEMPTED_SCALE = r"Attempted loss scale: (\d{1,20})"
@@ -24,7 +25,7 @@ _OTHER_RANK = r"Rank [1-9]"
 
 
 def is_of_a_policy(text: str) -> bool:
-    return re.search(_POLICY, text) is not None
+    return any(map(text.__contains__, _POLICY_TEXTS)) and re.search(_POLICY, text) is not None
 
 
 class LearningLines:
@@ -32,6 +33,7 @@ class LearningLines:
         self.judge = Judge()
         self._step: int | None = None
         self._waiting: Report | None = None  # a record, whose step the bar shows when it is drawn again
+        self._record = ""  # its text, which other ranks may repeat
         self._epoch: int | None = None
         self._stage: str | None = None
         self._bar = _BarLosses()
@@ -47,7 +49,7 @@ class LearningLines:
             self._reach(step)
         if "OVERFLOW!" in piece or "Overflow detected" in piece:  # on a bar's line, it is the next step's
             self._note_overflow(piece)
-        elif not any(reading.form == "bar" for reading in readings):
+        elif any(map(piece.__contains__, _STAGE_TEXTS)):
             self._note_stage(piece)
         if not readings:
             return
@@ -84,18 +86,19 @@ class LearningLines:
             return
         report = Report(step, reading.loss, norm, rate, is_of_a_policy(text))
         if reading.is_record:
-            self._take_record(report)
+            self._take_record(report, text)
         elif step is not None or reading.epoch not in (None, self._epoch):
             self._epoch = reading.epoch
             self.judge.take(report)
 
-    def _take_record(self, report: Report) -> None:
-        if self._waiting and repr(self._waiting) != repr(report):  # they come in blocks, long after their steps
+    def _take_record(self, report: Report, text: str) -> None:
+        record = text[text.find("{") :]
+        if self._waiting and record != self._record:  # they come in blocks, long after their steps
             self.judge.take(self._waiting._replace(step=None))
         if report.step is None:
             self.judge.take(report)
         else:
-            self._waiting = report
+            self._waiting, self._record = report, record
 
     def _note_stage(self, piece: str) -> None:
         found = re.search(_STAGE, piece)
