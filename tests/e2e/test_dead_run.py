@@ -1,6 +1,7 @@
 """A job without torch goes on making steps with a loss of 0."""
 
 import json
+import re
 
 import pytest
 
@@ -41,3 +42,15 @@ def test_a_log_alone_that_ends_well_has_the_warning_and_a_fix_in_its_own_values(
     assert "at step 12" in diagnosis["warnings"][0]["text"] and "Clip gradients" in diagnosis["notes"][0]
     clipped, halved = (fix["command"] for fix in diagnosis["fixes"][:2])
     assert "--max_grad_norm 1.0" in clipped and "--learning_rate 0.00015" in halved
+
+
+def test_a_run_that_died_in_an_earlier_attempt_is_not_resumed_from_what_that_saved(lab):
+    lab.write("at-35", KILL)
+    lab.dstui("--run-dir", lab.run_dir, "--", *saving_job(lab))
+    lab.write("at-32", KILL)
+    lab.dstui("resume", lab.run_dir)
+    first, _ = attempts(lab)
+    assert lab.dstui("resume", lab.run_dir, "--dry-run").returncode == 0
+    first.console.write_bytes(re.sub(rb"(step [23]\d/40 loss )\S+", rb"\g<1>0.0000", first.console.read_bytes()))
+    refused = lab.dstui("resume", lab.run_dir, "--dry-run")
+    assert "dead already since step 20" in refused.stderr and "out/checkpoint-10" in refused.stderr

@@ -5,7 +5,7 @@ from dstui.records.dead_run import DeadRun
 
 
 def titles(sign, stage=2, overlaps=True, **more):
-    config = {"zero_optimization": {"stage": stage, "overlap_comm": overlaps}, "fp16": {"enabled": False}}
+    config = {"zero_optimization": {"stage": stage, "overlap_comm": overlaps}}
     job = JobConfig(printed=Document("", config))
     return [fix.title for fix in dead_run_fixes(DeadRun(sign, 20, 19, **more), job, None)]
 
