@@ -68,7 +68,7 @@ def _lower_rate(job: JobConfig, rate: float | None) -> Fix:
 
 
 def _precision(dead: DeadRun, job: JobConfig) -> list[Fix]:
-    return [train_in_bf16(job)] if job.precision == "fp16" or (dead.has_loss_scale and not job.precision) else []
+    return [train_in_bf16(job)] if job.precision == "fp16" or (dead.has_loss_scale and job.precision != "bf16") else []
 
 
 def _no_overlap(job: JobConfig) -> list[Fix]:
