@@ -10,6 +10,7 @@ from dstui.cli.output import say
 from dstui.common.errors import InputError, reason
 from dstui.control.resuming import requeue
 from dstui.control.resuming.plan import Plan, plan_on_request
+from dstui.control.resuming.restartable import why_never
 from dstui.control.resuming.start import prepare, start_resumed
 from dstui.control.start import JobStart
 from dstui.job.launchers.placement import placed_like
@@ -30,6 +31,11 @@ def going_on(job: JobStart, run: Path, options: WatchOptions) -> tuple[JobStart,
         return job, None
     requeue.wait_until_gone(session, job)
     why = requeue.why_it_starts_anew(session, job)
+    if not why and session.checkpoints().last_usable and (never := why_never(session)):
+        raise InputError(
+            f"not resumed: {never}. Nor is it started from the beginning, which could overwrite its checkpoints: "
+            "for that, leave out --resume or give another --run-dir"
+        )
     plan = f", because {why}" if why else _plan(session, job, options)
     agreement = requeue.agreement_on(session, job)
     if agreement:

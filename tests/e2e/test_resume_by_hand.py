@@ -122,3 +122,11 @@ def test_a_python_that_is_a_shim_at_first_hides_no_script(lab):
     lab.write("at-25", "os.abort()")
     lab.run(["shims/python3", *script])
     assert lab.dstui("resume", lab.run_dir).returncode == 0 and steps_of(attempts(lab)[1])[0] == 21
+
+
+def test_a_new_start_after_a_dead_run_neither_resumes_nor_overwrites(lab):
+    dead = "[print(f'step {later}/40 loss nan') for later in range(26, 40)]"
+    lab.write("at-25", f"{dead}; {KILL}")
+    run_resuming(lab, saving_job(lab))
+    again = run_resuming(lab, saving_job(lab))
+    assert (again.returncode, len(attempts(lab))) == (2, 1) and "checkpoint-20" in again.stderr

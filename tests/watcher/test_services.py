@@ -115,6 +115,7 @@ def test_teams_gets_a_card_with_the_jobs_text_in_text_runs(path):
     (attachment,) = json.loads(post.body)["attachments"]
     assert (post.path, attachment["contentType"]) == (path, "application/vnd.microsoft.card.adaptive")
     assert attachment["content"]["body"][1]["inlines"] == [{"type": "TextRun", "text": MARKUP}]
+    assert (MESSAGE.record.keys() <= json.loads(post.body).keys()) == (path == FLOW)
 
 
 def test_feishu_gets_signed_text_without_tags():

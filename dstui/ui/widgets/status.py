@@ -8,6 +8,7 @@ from dstui.common import words
 from dstui.common.clues import Progress
 from dstui.common.text import one_line
 from dstui.logs.phases import TRAINING
+from dstui.records.dead_run import DEAD_RUN
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar
 from dstui.views.snapshot import NOT_RECORDED, Snapshot
@@ -17,7 +18,7 @@ _COLOURS = {"running": "$success", "succeeded": "$primary", "failed": "$error", 
 
 
 def badge(word: str, outcome: str, width: int = 0) -> tuple[str, str]:
-    colour = "$warning" if word == "resuming" else _COLOURS.get(outcome, "$warning")
+    colour = "$warning" if word in ("resuming", "not learning") else _COLOURS.get(outcome, "$warning")
     return f" {word.upper():<{max(0, width - 1)}} ", f"bold reverse {colour}"
 
 
@@ -33,6 +34,8 @@ class StatusLine(Canvas):
             return [Content(" Reading...")]
         diagnosis = snapshot.diagnosis
         word: str = "stopped" if diagnosis.cause == "terminated" and not diagnosis.ranks else diagnosis.outcome
+        if word == "running" and any(warning.kind.startswith(DEAD_RUN) for warning in diagnosis.warnings):
+            word = "not learning"
         if snapshot.pause:
             word = "resuming"
         facts = _fitted([*_state_facts(snapshot), *_progress_facts(snapshot.progress)], width - len(word) - 2)

@@ -9,7 +9,7 @@ from dstui.watcher.services.service import Post, Refusal, Service, json_post
 _MOST_BYTES = 4000  # as JSON they stay within the 28 kB of a message
 
 
-def _post(message: Message, _: SplitResult) -> Post:
+def _post(message: Message, url: SplitResult) -> Post:
     title = {"type": "TextBlock", "text": message.title, "weight": "Bolder", "wrap": True}
     # A TextBlock would read the job's text as Markdown, and a TextRun does not.
     lines = [
@@ -24,7 +24,9 @@ def _post(message: Message, _: SplitResult) -> Post:
         "body": [title, *lines],
     }
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
-    return json_post({"type": "message", "summary": message.title, "attachments": [attachment]})
+    # The same kind of URL also starts flows of the user's own, which read the fields of the JSON.
+    fields = message.record if "/workflows/" in url.path else {}
+    return json_post(fields | {"type": "message", "summary": message.title, "attachments": [attachment]})
 
 
 def refusal(answer: str) -> Refusal | None:
