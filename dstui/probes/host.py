@@ -65,6 +65,22 @@ def environment_kind(pid: int) -> EnvironmentKind:
     return "slurm" if under_slurm else "host"
 
 
+class Cpu:
+    """It reads the share of all the host's cores that was in use since the last reading."""
+
+    def __init__(self) -> None:
+        self._has_read = False
+
+    def read(self) -> int | None:
+        try:
+            percent = psutil.cpu_percent()
+        except (psutil.Error, OSError):
+            return None
+        is_first, self._has_read = not self._has_read, True
+        has_counters = percent or any(psutil.cpu_times())  # a sandbox may show only zeros
+        return round(percent) if has_counters and not is_first else None
+
+
 class Loads:
     """It reads each process's memory, and its CPU use since the last reading."""
 

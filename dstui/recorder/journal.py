@@ -1,12 +1,13 @@
 """The last minutes are kept in full and the rest as peaks, so that a run of weeks stays small and opens fast."""
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import replace
 
-from dstui.records.events import Event, Gpu, LogMark, Sample, Usage, with_usages
-from dstui.records.gauges import GAUGES
+from dstui.records.events import Event, Gpu, LogMark, PowerLimits, Sample, Usage, with_usages
+from dstui.records.gauges import CPU, GAUGES, gpu_gauge
+from dstui.records.recording import utilisations_of
 from dstui.rundir.event_file import EventWriter, recent_files
 from dstui.rundir.run_directory import Attempt
 
@@ -25,9 +26,13 @@ class Journal:
         self._unwritten: deque[Event] = deque(maxlen=20 * _DETAIL)
         self._peaks: Sample | None = None
         self._marks: dict[int, LogMark] = {}
+        self._utilisations: defaultdict[str, list[int]] = defaultdict(list)  # of the samples in `_peaks`
+        self._power_limits: tuple[int | None, ...] = ()
         self._opened = self._since = began
 
     def write(self, event: Sample | LogMark) -> None:
+        if isinstance(event, Sample):
+            event = self._without_power_limits(event)
         age = event.time - self._began
         if 0 <= age <= _DETAIL:
             self._events.write(event)
@@ -38,6 +43,8 @@ class Journal:
             self._marks[event.log] = event
             return
         self._peaks = _merged(self._peaks, event)
+        for name, percent in utilisations_of(event).items():
+            self._utilisations[name].append(percent)
         if not 0 <= event.time - self._since < min(_LONGEST_SPAN, age / _DETAIL):
             self._summarise()
 
@@ -59,14 +66,27 @@ class Journal:
             with suppress(OSError):
                 path.unlink()
 
+    def _without_power_limits(self, sample: Sample) -> Sample:
+        """They hardly ever change, so they are written only when they do."""
+        limits = {gpu.index: gpu.power_limit for gpu in sample.gpus}
+        if not any(limits.values()) and not self._power_limits:
+            return sample
+        watts = tuple(limits.get(index) for index in range(max(limits, default=-1) + 1))
+        if limits and watts != self._power_limits:
+            self._power_limits = watts
+            self._events.write(PowerLimits(sample.time, watts))
+        return replace(sample, gpus=tuple(replace(gpu, power_limit=None) for gpu in sample.gpus))
+
     def _summarise(self) -> None:
         if self._peaks:
             span = min(max(0.1, self._peaks.time - self._since), 2 * _LONGEST_SPAN)
-            for event in (replace(self._peaks, span=round(span, 1)), *self._marks.values()):
+            summary = _with_means(self._peaks, self._utilisations)
+            for event in (replace(summary, span=round(span, 1)), *self._marks.values()):
                 self._events.write(event)
             self._since = self._peaks.time
             self._peaks = None
             self._marks = {}
+            self._utilisations.clear()
 
     def _write_recent(self, event: Event) -> None:
         self._unwritten.append(event)
@@ -92,6 +112,13 @@ def _merged(old: Sample | None, new: Sample) -> Sample:
             usages[gauge.name] = usage
     gpus = _with_highest_use(old.gpus, new.gpus)
     return with_usages(replace(new, gpus=gpus), usages)
+
+
+def _with_means(sample: Sample, utilisations: dict[str, list[int]]) -> Sample:
+    """The peak of a utilisation is nearly always 100%, and would hide every stall."""
+    means = {name: round(sum(percents) / len(percents)) for name, percents in utilisations.items()}
+    gpus = tuple(replace(gpu, busy=means.get(gpu_gauge(gpu.index))) for gpu in sample.gpus)
+    return replace(sample, gpus=gpus, cpu=means.get(CPU))
 
 
 def _with_highest_peak(old: Usage | None, new: Usage | None) -> Usage | None:

@@ -61,6 +61,7 @@ class Supervisor:
         self._journal = Journal(attempt, self.events, earlier.started.time if earlier else clock.now())
         self._contexts = Contexts(self.events.write)
         self._loads = host.Loads()
+        self._cpu = host.Cpu()
         self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
         self._focus: list[int] = []
@@ -255,6 +256,7 @@ class Supervisor:
             missing=missing,
             gpu_problem=gpu_problem.kind if gpu_problem else None,
             gpu_vendor=gpu_vendor,
+            cpu=self._cpu.read(),
         )
         self._journal.write(with_usages(sample, usages))
 

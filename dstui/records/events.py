@@ -71,6 +71,7 @@ class Gpu:
     throttles: tuple[str, ...] = ()
     xids: tuple[int, ...] = ()  # since the recording began
     problem: GpuProblemKind | None = None  # what the texts in `missing` say about the GPU as a whole
+    power_limit: int | None = None  # in watts; a recording has it in PowerLimits, not in each sample
 
     def is_named(self, device: str) -> bool:
         """A device is an entry of CUDA_VISIBLE_DEVICES: an index, or the start of a UUID."""
@@ -252,6 +253,13 @@ class Copied(Event):
 
 
 @frozen
+class PowerLimits(Event):
+    """The GPUs' power limits were read for the first time, or one has changed."""
+
+    watts: tuple[int | None, ...] = ()  # by the GPU's index
+
+
+@frozen
 class Sample(Event):
     shm: Usage | None = None
     memory: Usage | None = None
@@ -263,6 +271,7 @@ class Sample(Event):
     other_gauges: tuple[NamedUsage, ...] = ()
     gpu_problem: GpuProblemKind | None = None  # the kind of the text in missing["gpu"]
     gpu_vendor: str = DEFAULT_GPU_VENDOR
+    cpu: int | None = None  # per cent of all the host's cores; with a span it is the mean, as is each GPU's `busy`
 
     @property
     def has_no_gpu_driver(self) -> bool:

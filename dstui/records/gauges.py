@@ -7,6 +7,7 @@ from dstui.common.frozen import frozen
 
 MEMORY = "memory"
 SHM = "shm"
+CPU = "cpu"  # it names the history of the host's utilisation, and is no gauge
 LEAK_ADVICE = "Save a checkpoint now, then look for tensors or batches that are kept from step to step."
 
 
@@ -51,5 +52,5 @@ GAUGES = (
 
 
 def gpu_gauge(index: int) -> str:
-    """It names the history of a GPU's memory. GPUs have no rows, since their number is the machine's."""
+    """It names the histories of a GPU. GPUs have no rows, since their number is the machine's."""
     return f"gpu{index}"

@@ -29,5 +29,39 @@ class History:
         return max(0, int((time - self.origin) / self.stretch))
 
 
+@dataclass
+class MeanHistory:
+    """It has the mean reading per stretch of time, for a utilisation. Its stretches double in the same way."""
+
+    origin: float
+    stretch: float = 1.0
+    _sums: list[float] = field(default_factory=list)
+    _weights: list[float] = field(default_factory=list)
+
+    def add(self, time: float, value: int, span: float = 0) -> None:
+        while (index := self.index(time)) >= BUCKETS:
+            self._sums, self._weights = _in_pairs(self._sums), _in_pairs(self._weights)
+            self.stretch *= 2
+        if (missing := index + 1 - len(self._sums)) > 0:
+            self._sums += [0] * missing
+            self._weights += [0] * missing
+        first = min(index, self.index(time - span) + 1) if span else index
+        weight = (span or 1) / (index + 1 - first)
+        for covered in range(first, index + 1):
+            self._sums[covered] += value * weight
+            self._weights[covered] += weight
+
+    def means(self) -> tuple[int | None, ...]:
+        pairs = zip(self._sums, self._weights, strict=True)
+        return tuple(round(total / weight) if weight > 0 else None for total, weight in pairs)
+
+    def index(self, time: float) -> int:
+        return max(0, int((time - self.origin) / self.stretch))
+
+
+def _in_pairs(values: list[float]) -> list[float]:
+    return [sum(values[i : i + 2]) for i in range(0, len(values), 2)]
+
+
 def highest(values: list[int | None] | tuple[int | None, ...]) -> int | None:
     return max((value for value in values if value is not None), default=None)

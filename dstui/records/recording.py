@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 
 from dstui.records import events
-from dstui.records.gauges import GAUGES, gpu_gauge
-from dstui.records.history import History
+from dstui.records.gauges import CPU, GAUGES, gpu_gauge
+from dstui.records.history import History, MeanHistory
 
 CONSOLE = 0  # the log number of the job's own output
 CONSOLE_NAME = "console.log"
@@ -103,6 +103,8 @@ class Recording:
         self._failures: list[float] = []
         self._unpruned = 0
         self.histories: dict[str, History] = {}
+        self.utilisations: dict[str, MeanHistory] = {}
+        self._power_limits: deque[events.PowerLimits] = deque(maxlen=1000)
         self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
         self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
         self.kernel_lines: deque[events.KernelLine] = deque(maxlen=1000)
@@ -161,6 +163,8 @@ class Recording:
                 self.copies[event.path] = event.text
             case events.Sample():
                 self._add_sample(event)
+            case events.PowerLimits():
+                self._power_limits.append(event)
             case events.OomKill():
                 self.oom_kills.append(event)
             case events.KernelLine():
@@ -186,6 +190,11 @@ class Recording:
 
     def samples_before(self, time: float) -> list[events.Sample]:
         return [sample for sample in self.samples if time - _LEAD_UP <= sample.time <= time]
+
+    def power_limit(self, index: int, time: float) -> int | None:
+        """It returns that GPU's limit at that time, in watts."""
+        watts = next((limits.watts for limits in reversed(self._power_limits) if limits.time <= time), ())
+        return watts[index] if 0 <= index < len(watts) else None
 
     def gpus_in(self, sample: events.Sample) -> set[str]:
         """It returns the GPUs of the running ranks."""
@@ -264,10 +273,7 @@ class Recording:
                         process.exit = replace(death, status=-int(number))
 
     def _add_sample(self, sample: events.Sample) -> None:
-        for name, value in peaks_of(sample).items():
-            if name not in self.histories:
-                self.histories[name] = History(self.started.time)
-            self.histories[name].add(sample.time, value, sample.span)
+        self._add_to_histories(sample)
         if sample.span:
             return
         index = bisect_left(self.samples, sample.time, key=lambda known: known.time)
@@ -281,6 +287,16 @@ class Recording:
         for load in sample.loads:
             if load.pid in self._latest:
                 self._latest[load.pid].load = load
+
+    def _add_to_histories(self, sample: events.Sample) -> None:
+        for name, value in peaks_of(sample).items():
+            if name not in self.histories:
+                self.histories[name] = History(self.started.time)
+            self.histories[name].add(sample.time, value, sample.span)
+        for name, value in utilisations_of(sample).items():
+            if name not in self.utilisations:
+                self.utilisations[name] = MeanHistory(self.started.time)
+            self.utilisations[name].add(sample.time, value, sample.span)
 
     def _note_first_gpu_users(self, sample: events.Sample) -> None:
         has_just_started = self.started.command and sample.time < self.started.time + 3
@@ -308,3 +324,9 @@ def peaks_of(sample: events.Sample) -> dict[str, int]:
         if usage := sample.usage(gauge.name):
             peaks[gauge.name] = usage.peak
     return peaks
+
+
+def utilisations_of(sample: events.Sample) -> dict[str, int]:
+    """They are in per cent, under the names of their histories."""
+    percents = {gpu_gauge(gpu.index): gpu.busy for gpu in sample.gpus if gpu.busy is not None}
+    return percents if sample.cpu is None else percents | {CPU: sample.cpu}

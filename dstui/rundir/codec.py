@@ -26,6 +26,7 @@ _KINDS: dict[str, Any] = {
     "Installed": events.Installed,
     "Copied": events.Copied,
     "Sample": events.Sample,
+    "PowerLimits": events.PowerLimits,
     "OomKill": events.OomKill,
     "KernelLine": events.KernelLine,
     "LogFound": events.LogFound,
@@ -76,7 +77,7 @@ def decode(line: bytes, peaks_only: bool = False) -> Event | None:
     try:
         record = json.loads(line)
         if peaks_only and record.get("span"):
-            gpus = [{"index": gpu["index"], "used": gpu.get("used")} for gpu in record.get("gpus", ())]
+            gpus = [{name: gpu.get(name) for name in ("index", "used", "busy")} for gpu in record.get("gpus", ())]
             record |= {"gpus": gpus, "loads": (), "disks": ()}
         kind = _KINDS[record["event"]]
         if kind is events.Sample:

@@ -24,6 +24,7 @@ LATER_EVENTS = {
     "CourseFound",
     "Given",
     "Pausing",
+    "PowerLimits",
     "SpareLeft",
     "Installed",
     "Paused",

@@ -1,7 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1. It reads its GPUs from the file that $NVML_STAND_IN names, on every call:
  * one line per GPU, "used_MiB total_MiB utilisation celsius watts pid", then optional faults such as
  * "power=3" (that NVML error code) or "power=block" (waits until the fault is taken out of the file),
- * and readings such as "ecc:2", "clocks:64", "rows:1" and "xid:79". */
+ * and readings such as "ecc:2", "clocks:64", "rows:1", "limit:400" and "xid:79". */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,6 +76,11 @@ static unsigned reading(void *handle, const char *name) {
     read_line((intptr_t)handle, line);
     const char *found = strstr(line, name);
     return found ? atoi(found + strlen(name)) : 0;
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(void *handle, unsigned *milliwatts) {
+    *milliwatts = reading(handle, "limit:") * 1000;
+    return *milliwatts ? 0 : 3;
 }
 
 int nvmlDeviceGetTotalEccErrors(void *handle, int kind, int counter, unsigned long long *count) {

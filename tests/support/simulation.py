@@ -27,6 +27,8 @@ class Simulation:
         self.events, self.time, self.step = EventWriter(self.attempt.events), began, 0
         self.journal = Journal(self.attempt, self.events, began)
         self.first_rank = first_rank
+        self.gpu_readings = {}  # by a GPU's index, the fields that differ from the usual
+        self.cpu = 35
         self.pids, self.gpus = range(4000, 4000 + ranks), gpus
         self._console = self.attempt.console.open("ab", buffering=0)
         write = self.events.write
@@ -71,9 +73,12 @@ class Simulation:
                 events.Gpu(index, "A100", f"GPU-{index:036}", used[index], 80 * GIB, 97, 61, 310, users[index])
                 for index in range(self.gpus)
             )
+            gpus = tuple(replace(gpu, **{"power_limit": 400} | self.gpu_readings.get(gpu.index, {})) for gpu in gpus)
             loads = tuple(events.Load(pid, (13 if pid == 4005 else 6) * GIB, 100) for pid in self.pids)
             memory, disks = events.Usage(60 * GIB, 256 * GIB, 60 * GIB), (events.Disk("/work", 700 * GIB, 900 * GIB),)
-            self.journal.write(events.Sample(self.time, events.Usage(shm, 64 * MIB, shm), memory, disks, gpus, loads))
+            self.journal.write(
+                events.Sample(self.time, events.Usage(shm, 64 * MIB, shm), memory, disks, gpus, loads, cpu=self.cpu)
+            )
         return self
 
     def end(self, local_rank=None, status=-7, others=-15):

@@ -57,6 +57,7 @@ class Nvml:
         ecc_errors = calls.get("ecc", nvml.nvmlDeviceGetTotalEccErrors, handle, _UNCORRECTED, _VOLATILE, optional=True)
         remapped = calls.get("rows", nvml.nvmlDeviceGetRemappedRows, handle, optional=True)
         clock_reasons = calls.get("clocks", self._clock_reasons, handle, optional=True)
+        limit = calls.get("power limit", nvml.nvmlDeviceGetEnforcedPowerLimit, handle, optional=True)
         calls.get("xids", self._collect_xids, index, handle, optional=True)
         return Gpu(
             index,
@@ -72,6 +73,7 @@ class Nvml:
             needs_reset=bool(remapped and any(remapped[2:])),
             throttles=_throttles(clock_reasons or 0),
             xids=tuple(self._xids.get(index, ())),
+            power_limit=round(limit / 1000) if limit else None,
         )
 
     def _used_and_total(self, handle: Any, calls: Calls) -> tuple[int | None, int | None]:
