@@ -202,8 +202,16 @@ def _with_halved(job: JobConfig, flags: tuple[str, ...]) -> JobConfig:
     return job
 
 
+def _why_not_edited(job: JobConfig) -> str:
+    if job.command:
+        return "The command has no batch flag to edit."
+    if job.typed is None:
+        return "The log does not show the command."
+    return "The job builds the command of its ranks itself, so dstui cannot edit it."
+
+
 def _in_words(job: JobConfig, title: str) -> Fix:
-    lacks = "The command has no batch flag to edit." if job.command else "The log does not show the command."
+    lacks = _why_not_edited(job)
     if advice := job.framework.batch_advice:
         return Fix(title, f"Raise the accumulation to match. {advice} {lacks}", effect=SPEED)
     if job.strategy != "deepspeed":

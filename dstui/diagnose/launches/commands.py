@@ -74,6 +74,10 @@ def _built_by_a_wrapper(
         launcher, script = own.launcher, own.script
     elif (words := _launcher_words(launch, outermost, script)) is not None:
         launcher = words
+    elif starter := _starter_that_passes_on(outermost, recording, script):
+        if outermost is recording.job:
+            return starter
+        launcher, script = starter.launcher, starter.script
     else:
         return None
     typed = recording.started.command
@@ -84,6 +88,18 @@ def _built_by_a_wrapper(
     if typed and not wrapper:
         wrapper = f"`{shell_line(typed)[:200]}`"
     return JobCommand(launcher, script, directory, wrapper)
+
+
+def _starter_that_passes_on(
+    process: Process | None, recording: Recording, script: tuple[str, ...]
+) -> JobCommand | None:
+    """The user's own program may start the ranks with another script. Its options are theirs if it hands them on."""
+    if not process or len(script) < 2:
+        return None
+    typed = recording.started.command if process is recording.job else None
+    command = split_command(typed or process.seen.argv)
+    is_a_python_program = bool(command.launcher) and command.script[:1] != () and command.script[0].endswith(".py")
+    return command if is_a_python_program and _before(command.script, script[1:]) else None
 
 
 def _own_command_of(process: Process | None) -> JobCommand | None:
