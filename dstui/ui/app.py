@@ -42,10 +42,12 @@ from dstui.ui.keys import ALL_KEYS, label_of
 from dstui.ui.layout import BESIDE
 from dstui.ui.navigation import LeaveReason
 from dstui.ui.pager.annotated import AnnotatedLogs
+from dstui.ui.pager.view import Filters
 from dstui.ui.pager.worker import PagerThread
 from dstui.ui.starting import Starting
 from dstui.ui.terminal import raise_in
 from dstui.ui.themes import Themes
+from dstui.ui.widgets.footer import KeysFooter
 from dstui.views.snapshot import Snapshot
 
 _LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
@@ -74,6 +76,7 @@ def _bindings() -> list[BindingType]:
         for index, name in enumerate(key.keys.split(",")):
             in_footer = index == 0 and bool(key.footer)
             bindings.append(Binding(name, key.action, key.footer, show=in_footer, key_display=label_of(key)))
+    bindings.append(Binding("r", "try_to_rerun", show=False))
     bindings.append(Binding("u", "try_to_resume", show=False))
     for number in range(1, 10):
         bindings.append(Binding(str(number), f"fix({number})", show=False))
@@ -213,7 +216,12 @@ class Monitor(Starting):
         text = plain(fix.command or "\n".join(fix.diff) or f"{fix.title}. {fix.detail}")
         self.copy_to_clipboard(text)
         folder = self._folder_for_copies()
-        threading.Thread(target=lambda: self._tell(copy_elsewhere(text, folder), fix.title), daemon=True).start()
+
+        def copy() -> None:
+            self.notify(one_line(copy_elsewhere(text, folder)), timeout=5, markup=False)
+
+        self.clear_notifications()
+        threading.Thread(target=copy, daemon=True).start()
 
     def action_report(self, suffix: str) -> None:
         from dstui.report.document import write_report
@@ -239,6 +247,13 @@ class Monitor(Starting):
         log_takes_the_screen = board.zoomed and not board.diagnosis.has_focus
         board.open_diagnosis(board.diagnosis_open and not log_takes_the_screen)
 
+    def action_reset(self) -> None:
+        page = self.board.log_pane.page
+        is_narrowed = page.search or page.filters != Filters(folded=page.filters.folded)
+        if self.board.zoomed and self.cursor is None and not is_narrowed:
+            self.action_zoom()
+        super().action_reset()
+
     def action_next_theme(self) -> None:
         if not self.no_color:
             names = list(self.themes.all)
@@ -249,7 +264,7 @@ class Monitor(Starting):
 
     async def _add_footer(self) -> None:
         if not self._bottom_row.children:
-            await self._bottom_row.mount(Footer(show_command_palette=False, compact=self.size.width < BESIDE))
+            await self._bottom_row.mount(KeysFooter(show_command_palette=False, compact=self.size.width < BESIDE))
         if self.screen_stack:  # it is empty if the app closed meanwhile
             self.screen_stack[0].refresh_bindings()
 

@@ -10,19 +10,14 @@ from dstui.rundir.run_directory import write_private
 
 def copy_elsewhere(text: str, folder: Path) -> str:
     """It copies to the places besides the terminal's clipboard, and returns a message that names them."""
-    places = []
+    places = ["the clipboard"]
     if os.environ.get("TMUX") and _copy_to_tmux(text):
-        places.append("in tmux's buffer (prefix, then ])")
+        places.append("tmux's buffer")
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(folder / "copied.txt", f"{text}\n".encode())
-        places.append(f"in {folder / 'copied.txt'}")
-    sent = (
-        "Sent to the terminal's clipboard. A tmux on your side of SSH passes it on only with `set -g set-clipboard on`."
-    )
-    if not places:
-        return sent
-    return f"It is {' and '.join(places)}\n{sent}"
+        places.append(str(folder / "copied.txt"))
+    return f"Sent to {', '.join(places)}"
 
 
 def _copy_to_tmux(text: str) -> bool:

@@ -141,6 +141,7 @@ class Dashboard(Container):
             _set_height(self._hosts, placement.hosts)
         _set_height(self._notices, placement.notices)
         _set_height(self._top, plan.top)
+        self._ranks.set_class(plan.ranks == 1, "one-row")
         _set_height(self._ranks, plan.ranks)
         _set_height(self.timeline, placement.timeline)
         _set_height(self.diagnosis, plan.diagnosis)
@@ -151,12 +152,22 @@ class Dashboard(Container):
             return Needs()
         gauges = in_two_columns = len(snapshot.gauges)
         is_narrowed_by_neighbours = BESIDE <= width < TWO_COLUMNS * 5 // 3
+        gpus = gpus_among(snapshot.gauges)
         if width >= TWO_COLUMNS and not is_narrowed_by_neighbours:
-            in_two_columns -= len(gpus_among(snapshot.gauges)) // 2
+            in_two_columns -= len(gpus) // 2
         table = grid = 0
         if any(row.state for row in snapshot.ranks):
             table, grid = self._ranks.heights(width - 2)
-        return Needs(gauges, in_two_columns, len(snapshot.curves), table, grid, tall_table=len(snapshot.ranks) + 1)
+        return Needs(
+            gauges,
+            in_two_columns,
+            len(snapshot.curves),
+            table,
+            grid,
+            tall_table=len(snapshot.ranks) + 1,
+            headings=1 if gpus else 0,
+            ranks_fit_one_row=self._ranks.fits_one_row,
+        )
 
 
 def _set_height(pane: Widget, rows: int) -> None:

@@ -50,7 +50,7 @@ KEYS = {
         Key("left_square_bracket", "moment(False)", "To the event before", label="["),
         Key("right_square_bracket", "moment(True)", "To the event after", label="]"),
         Key("m", "moments", "List the events", "Timeline"),
-        Key("escape", "reset", "Back to now; then clear the search and the filters", label="Esc"),
+        Key("escape", "reset", "Back to now; clear the search and the filters; leave a zoom", label="Esc"),
     ),
     "The screen": (
         Key("Z", "zoom", "Give the log or the diagnosis the whole screen"),

@@ -3,7 +3,8 @@
 from dstui.common.frozen import frozen
 
 _BORDER = 2
-_LEAST_CHARTS = 7
+_LEAST_CHARTS, _MOST_CHARTS = 7, 14
+_TALL = 36  # from this height on, the ranks stand below the gauges and the charts, which get their width
 # From these widths on, two or three panes stand side by side.
 BESIDE = 104
 THREE_COLUMNS = 170
@@ -19,6 +20,8 @@ class Needs:
     table: int = 0  # of the ranks, at full width
     grid: int = 0
     tall_table: int = 0  # in one column
+    headings: int = 0  # above the gauges
+    ranks_fit_one_row: bool = False  # they are few, or all is well
 
 
 @frozen
@@ -28,7 +31,7 @@ class Arrangement:
     top: int  # the gauges, and what stands beside them
     charts_beside: bool
     ranks_beside: bool
-    ranks: int  # below them
+    ranks: int  # below them; a single row has no border
     diagnosis: int
     log: int
     wide: bool  # the diagnosis and the log stand side by side
@@ -37,12 +40,13 @@ class Arrangement:
 def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arrangement:
     wide = width >= THREE_COLUMNS
     charts_beside = width >= BESIDE and needs.curves > 0
-    ranks_beside = _ranks_fit_beside(width, needs, charts_beside)
+    ranks_beside = _ranks_fit_beside(width, height, needs, charts_beside)
     stacked = diagnosis_open and not wide  # the diagnosis stands above the log
     least_bottom = max(height * 3 // 5, 11) if stacked else max(height // 3, 4)
     room = max(0, height - least_bottom)
+    charts = max(_LEAST_CHARTS, min(_MOST_CHARTS, height // 4))
     grid = 0 if ranks_beside else _height_of_grid(needs, room)
-    top = _height_of_top(needs, room - grid, charts_beside, ranks_beside)
+    top = _height_of_top(needs, room - grid, charts if charts_beside else 0, ranks_beside)
     ranks = _height_of_ranks(needs, room - top, grid)
     bottom = height - top - ranks
     if stacked:
@@ -61,26 +65,29 @@ def arrange_zoomed(height: int, diagnosis_open: bool) -> Arrangement:
     )
 
 
-def _ranks_fit_beside(width: int, needs: Needs, charts_beside: bool) -> bool:
+def _ranks_fit_beside(width: int, height: int, needs: Needs, charts_beside: bool) -> bool:
     if not needs.table:
         return False
     if charts_beside:
-        return width >= THREE_COLUMNS
+        return width >= THREE_COLUMNS and height < _TALL
     return width >= BESIDE and needs.gauges > 0
 
 
 def _height_of_grid(needs: Needs, room: int) -> int:
     """The grid of ranks is given its rows before the gauges, unless too few would be left for them."""
+    if needs.table and needs.ranks_fit_one_row and room >= (7 if needs.gauges else 1):
+        return 1
     if not needs.table or (needs.gauges and room < 9):
         return 0
     return min(needs.grid + _BORDER, 6)
 
 
-def _height_of_top(needs: Needs, room: int, charts_beside: bool, ranks_beside: bool) -> int:
+def _height_of_top(needs: Needs, room: int, charts: int, ranks_beside: bool) -> int:
+    """`charts` is the rows that the charts beside the gauges want."""
     if not needs.gauges and not needs.curves:
         return 0
-    if charts_beside:
-        rows = max(_rows_of_gauges(needs, 0, room - _BORDER), _LEAST_CHARTS)
+    if charts:
+        rows = max(_rows_of_gauges(needs, 0, room - _BORDER), charts)
     else:
         rows = _rows_of_gauges(needs, needs.curves, room - _BORDER)
     if ranks_beside:
@@ -93,8 +100,9 @@ def _rows_of_gauges(needs: Needs, curves: int, room: int) -> int:
     """It returns the rows of the most detailed form that fits. Each curve takes a row below the gauges."""
     whole = needs.gauges + curves
     in_two_columns = needs.gauges_in_two_columns
-    for rows in (whole, needs.gauges, in_two_columns + curves, in_two_columns, 4 + curves):
-        if rows <= min(whole, room):
+    with_headings = whole + needs.headings
+    for rows in (with_headings, whole, in_two_columns + curves, needs.gauges, in_two_columns, 4 + curves):
+        if rows <= min(with_headings, room):
             return rows
     return min(needs.gauges, 4)
 
@@ -103,6 +111,8 @@ def _height_of_ranks(needs: Needs, room: int, grid: int) -> int:
     """A short table that fits takes the place of the grid."""
     if grid and needs.table <= 9 and needs.table + _BORDER <= room:
         return needs.table + _BORDER
+    if grid == 1:
+        return 1
     height = min(grid, room)
     return height if height > _BORDER else 0
 

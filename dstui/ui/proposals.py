@@ -12,6 +12,8 @@ from dstui.records.watch import WatchOptions
 from dstui.session.session import Session
 from dstui.views.next_attempt import goes_on_from_a_checkpoint
 
+_BY_HAND = "it is a change that you make yourself."
+
 
 @frozen
 class Proposal:
@@ -32,6 +34,8 @@ def proposed_fixes(session: Session, options: WatchOptions) -> list[Proposal]:
             proposals.append(replace(_going_on(session, options, fix), number=number))
         elif fix.rerun:
             proposals.append(Proposal(fix, number, warnings))
+        else:
+            proposals.append(Proposal(fix, number, refusal=_BY_HAND))
     return proposals
 
 

@@ -31,7 +31,10 @@ class ChooseFix(Question[Proposal | None]):
         self._proposals = {proposal.number or 1: proposal for proposal in proposals}
         title = chosen.title if chosen else None
         same = (number for number, proposal in self._proposals.items() if proposal.fix.title == title)
-        self._chosen = next(same, min(self._proposals))
+        startable = (number for number, proposal in self._proposals.items() if not proposal.refusal)
+        self._chosen = next(same, None) or next(startable, min(self._proposals))
+        # With no fix chosen, the dialog opens on the first that can be started, and says so.
+        self._passed_over = 0 if chosen else sum(number < self._chosen for number in self._proposals)
         self._body = VerticalScroll()
         self._keys = Static(classes="keys")
 
@@ -50,7 +53,12 @@ class ChooseFix(Question[Proposal | None]):
         self._chosen = number
         label = f"{proposal.number}. " if proposal.number else ""
         self._body.remove_children()
-        self._body.mount_all([*map(Static, _heading(proposal)), *map(row_of, paragraphs.fix(proposal.fix, label))])
+        heading = _heading(proposal)
+        if self._passed_over:
+            passed = "fix 1" if self._passed_over == 1 else f"fixes 1 to {self._passed_over}"
+            heading.insert(0, Content.styled(f"! dstui cannot run {passed}. This is fix {number}.", "$warning"))
+            self._passed_over = 0
+        self._body.mount_all([*map(Static, heading), *map(row_of, paragraphs.fix(proposal.fix, label))])
         self._keys.update(self._keys_for(proposal))
 
     def action_move(self, by: int) -> None:

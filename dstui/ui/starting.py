@@ -33,6 +33,10 @@ class Starting(Navigation):
 
         self._request(offer)
 
+    def action_try_to_rerun(self) -> None:
+        """The key also answers where the footer does not show it."""
+        self.notify("There is no fix here that dstui can run.", severity="warning")
+
     def action_resume(self) -> None:
         from dstui.ui.proposals import proposed_resume
 
@@ -52,7 +56,7 @@ class Starting(Navigation):
     def _ask(self, question: str, proposals: "list[Proposal]") -> None:
         from dstui.ui.rerun import ChooseFix
 
-        self.open_dialog(ChooseFix(question, proposals, self.board.diagnosis.chosen_fix), self._start)
+        self.open_dialog(ChooseFix(question, proposals, self.board.diagnosis.picked_fix), self._start)
 
     def _start(self, proposal: "Proposal | None") -> None:
         from dstui.control.launch import rerun_on_request

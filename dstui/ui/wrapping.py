@@ -16,3 +16,10 @@ def wrap_offsets(text: str, width: int) -> tuple[int, ...]:
         start += space + 1 if space >= 0 else max(1, len(row))
         offsets.append(start)
     return tuple(offsets)
+
+
+def whole_words(text: str, width: int) -> str:
+    """It shortens a line so that it does not end in half a word."""
+    if len(text) <= width:
+        return text
+    return text[: max(0, width - 1)].rpartition(" ")[0].rstrip(" ·,:") + " …"

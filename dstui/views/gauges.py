@@ -5,9 +5,10 @@ from dataclasses import replace
 from dstui.common import words
 from dstui.diagnose.failure import Failure
 from dstui.records.events import Gpu, Sample, Usage
-from dstui.records.gauges import GAUGES, GaugeKind, gpu_gauge
+from dstui.records.gauges import GAUGES, MEMORY, GaugeKind, gpu_gauge
 from dstui.records.history import highest
 from dstui.records.recording import Recording
+from dstui.views.activity import cpu_activity, gpu_activities
 from dstui.views.snapshot import Gauge
 
 _NOT_RECORDED = "not recorded"
@@ -18,22 +19,27 @@ def gauges_of(
 ) -> tuple[list[Gauge], list[str]]:
     """It returns the gauges, and notes on what has none. `at` is the time cursor."""
     gauges = []
+    until = failure.time if failure else None
     for kind in GAUGES:
         gauge = _host_gauge(kind, _shown_usage(kind.name, sample, failure, at), sample, recording)
+        if kind.name == MEMORY:
+            gauge = replace(gauge, activity=cpu_activity(recording, sample, until))
         if cause and cause == kind.cause:
             gauge = replace(gauge, blamed=True)
         gauges.append(_with_history(gauge, kind.name, recording, failure, at))
     blamed_gpus = _blamed_gpus(sample, failure, cause)
+    activities = gpu_activities(recording, sample, until)
     for gpu in sample.gpus:
         gauge = Gauge(
             f"GPU {gpu.index}",
             gpu.used,
             gpu.total,
-            detail=_why_no_memory(gpu) if gpu.used is None else _gpu_detail(gpu),
+            detail=_why_no_memory(gpu) if gpu.used is None else _trouble(gpu),
             is_gpu=True,
             has_trouble=gpu.used is not None and bool(gpu.throttles or gpu.ecc_errors or gpu.xids),
             blamed=str(gpu.index) in blamed_gpus,
             others=_used_by_others(gpu, sample, recording),
+            activity=activities[gpu.index],
         )
         gauges.append(_with_history(gauge, gpu_gauge(gpu.index), recording, failure, at))
     if not sample.gpus:
@@ -109,15 +115,12 @@ def _readings(gpu: Gpu) -> list[tuple[int | None, str]]:
     return [(gpu.busy, "%"), (gpu.celsius, "°C"), (gpu.watts, "W")]
 
 
-def _gpu_detail(gpu: Gpu) -> str:
-    parts = [f"{'-' if value is None else value:>3}{unit}" for value, unit in _readings(gpu)]
+def _trouble(gpu: Gpu) -> str:
     if gpu.throttles:
-        parts.append(f"!{gpu.throttles[0]}")
-    elif gpu.ecc_errors:
-        parts.append("!ECC")
-    elif gpu.xids:
-        parts.append(f"!Xid {gpu.xids[-1]}")
-    return " ".join(parts)
+        return f"!{gpu.throttles[0]}"
+    if gpu.ecc_errors:
+        return "!ECC"
+    return f"!Xid {gpu.xids[-1]}" if gpu.xids else ""
 
 
 def _why_no_memory(gpu: Gpu) -> str:

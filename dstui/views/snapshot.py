@@ -14,6 +14,20 @@ NOT_RECORDED = "not recorded"  # the gauges' title when there are none, which th
 
 
 @frozen
+class Activity:
+    """This is how hard a GPU works, or the host's CPU."""
+
+    busy: int | None = None  # per cent
+    history: tuple[int | None, ...] = ()  # of `busy`
+    celsius: int | None = None
+    watts: int | None = None
+    power_limit: int | None = None
+    model: str | None = None
+    is_idle: bool = False  # while the job's other GPUs are busy
+    is_hot: bool = False
+
+
+@frozen
 class Gauge:
     label: str
     used: int | None = None
@@ -27,6 +41,7 @@ class Gauge:
     has_trouble: bool = False  # the detail names a throttle or a fault
     others: int = 0  # of `used`, what is known not to be this job's
     cursor_at: int | None = None
+    activity: Activity = Activity()
 
     @property
     def fraction(self) -> float:

@@ -147,7 +147,9 @@ def _logged(session: Session) -> Iterator[Moment]:
 def _checkpoint_lines(launch: Launch) -> list[_Line]:
     first_of_each = {line.step: line for line in reversed(launch.all(Saving)[-20 * _MOST_OF_A_KIND :])}
     lines: list[_Line] = []
-    for line in list(first_of_each.values())[:_MOST_OF_A_KIND]:
+    latest_first = list(first_of_each.values())
+    latest, older = latest_first[:_MOST_OF_A_KIND], latest_first[_MOST_OF_A_KIND:]
+    for line in latest + older[:: 1 + len(older) // _MOST_OF_A_KIND]:
         name = line.path or line.step
         lines.append((line, "checkpoint", f"Checkpoint {name}." if name else "Checkpoint."))
     return lines

@@ -93,7 +93,7 @@ async def test_the_time_cursor_moves_gauges_ranks_and_log(failed):
 async def test_evidence_leads_to_its_line_and_time_also_where_the_log_was_hidden(failed):
     async with failed.run_test(size=(80, 24)) as pilot:
         await shows(failed, "--shm-size=8g", without=["Log:"])
-        await pilot.press("j", "j", "j", "j", "enter")
+        await pilot.press(*"jjjjjj", "enter")
         await shows(failed, "Log:", "▶[2025-03-01 12:00:01,200] [ERROR]", "Esc returns")
 
 

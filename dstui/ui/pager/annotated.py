@@ -37,7 +37,7 @@ class AnnotatedLogs:
     folds: dict[Log, list[Fold]] = field(default_factory=dict)
     failure: Place | None = None
     banner: str = ""
-    banner_is_above: bool = False  # the failure's own first line, or else the last one before it
+    banner_is_above: bool = False  # the failure's own line, or else the last one before it
 
     def place(self, file: str | None, offset: int | None) -> Place | None:
         return _place(self.logs, file, offset)
@@ -144,7 +144,7 @@ def _first_line_of_failure(session: Session) -> Location | None:
         return None
     if not any(log.wrapped for log in session.merged_evidence().logs):
         if error := ending.error:
-            return error.began or error.at
+            return error.at  # the exception's own line: its traceback can be longer than the pane
         if ending.launch.kills and not ending.time:
             return ending.launch.kills[0].at
     if ending.victims:  # a mark can be later than the death, but no victim is earlier

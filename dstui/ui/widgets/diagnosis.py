@@ -1,5 +1,6 @@
-"""This pane shows the diagnosis, with the first fix under the headline. A piece of evidence or a fix can be chosen."""
+"""This pane shows the diagnosis, with the checkpoint and the fixes under the headline. A chosen fix unfolds."""
 
+import posixpath
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -8,10 +9,13 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Static
 
+from dstui.common.text import one_line
 from dstui.records.diagnosis import Diagnosis, EvidenceLine, Fix
 from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
+from dstui.ui.folding import fold_fixes, indent_of, rows_of
 
+_AROUND_THE_TEXT = 5  # columns of border, padding and scroll bar
 _STYLES = {
     "title": "bold",
     "command": "$accent",
@@ -31,8 +35,16 @@ class Item(Vertical):
             self.item = item
 
     def __init__(self, block: list[Paragraph], failed: bool, subject: EvidenceLine | Fix | None, gap: bool) -> None:
-        super().__init__(*(row_of(paragraph, failed) for paragraph in block), classes="gap" if gap else "")
+        self._rows = [row_of(paragraph, failed) for paragraph in block]
+        super().__init__(*self._rows, classes="gap" if gap else "")
+        self.block = block
         self.subject = subject
+
+    def fold(self, paragraphs: int, is_clipped: bool) -> None:
+        """It shows only so many of its paragraphs. A clipped one takes one row."""
+        for number, row in enumerate(self._rows):
+            row.display = number < paragraphs
+            row.set_class(is_clipped, "clipped")
 
     def on_click(self) -> None:
         self.post_message(self.Clicked(self))
@@ -64,12 +76,17 @@ class DiagnosisPane(VerticalScroll):
     @property
     def chosen_fix(self) -> Fix | None:
         """If no fix is chosen, it returns the first that has something to copy."""
-        if isinstance(self._chosen_subject, Fix):
-            return self._chosen_subject
+        if self.picked_fix:
+            return self.picked_fix
         for item in self._items:
             if isinstance(item.subject, Fix) and (item.subject.command or item.subject.diff):
                 return item.subject
         return None
+
+    @property
+    def picked_fix(self) -> Fix | None:
+        """It returns the fix that the user has chosen, if any."""
+        return self._chosen_subject if isinstance(self._chosen_subject, Fix) else None
 
     @property
     def _chosen_subject(self) -> EvidenceLine | Fix | None:
@@ -87,15 +104,14 @@ class DiagnosisPane(VerticalScroll):
         ]
         blocks = _by_evidence(paragraphs.reasoning(diagnosis))
         reasons = [Item(block, failed, block[0].evidence, gap=number == 0) for number, block in enumerate(blocks)]
-        self._items = [
-            Item([paragraphs.headline(diagnosis)], failed, None, gap=False),
-            *fixes[:1],
-            *reasons,
-            *fixes[1:],
-        ]
+        head = Item([paragraphs.headline(diagnosis), *_checkpoint(diagnosis)], failed, None, gap=False)
+        self._items = [head, *fixes, *reasons]
         self.remove_children()
         self.mount_all(self._items)
         self._choose(self._chosen)
+
+    def on_resize(self) -> None:
+        self._fold()
 
     def choose_fix(self, number: int) -> None:
         fixes = [index for index, item in enumerate(self._items) if isinstance(item.subject, Fix)]
@@ -119,9 +135,25 @@ class DiagnosisPane(VerticalScroll):
         for number, item in enumerate(self._items):
             is_headline = number == 0
             item.set_class(number == self._chosen and not is_headline, "chosen")
+        self._fold()
         self.border_subtitle = self._hint()
         if self._items:
             self.call_after_refresh(self.scroll_to_widget, self._items[self._chosen], animate=False)
+
+    def _fold(self) -> None:
+        """The fixes give up their details until all their titles fit."""
+        if not (fixes := [item for item in self._items if isinstance(item.subject, Fix)]):
+            return
+        width, height = self.outer_size.width - _AROUND_THE_TEXT, self.outer_size.height - 2
+        room = height - rows_of(self._items[0].block, width)
+        reasons = sum(rows_of(item.block, width) for item in self._items[1 + len(fixes) :])
+        folding = fold_fixes([item.block for item in fixes], width, room, reasons)
+        for number, (item, (paragraphs_shown, is_clipped)) in enumerate(zip(fixes, folding.fixes, strict=True)):
+            if item.has_class("chosen"):
+                item.fold(len(item.block), is_clipped=False)
+            else:
+                item.fold(paragraphs_shown, is_clipped)
+            item.set_class(number < folding.gaps, "gap")
 
     def _hint(self) -> str:
         subject = self._chosen_subject
@@ -132,6 +164,16 @@ class DiagnosisPane(VerticalScroll):
         if len(self._items) > 1:
             return "↓ evidence and fixes"
         return ""
+
+
+def _checkpoint(diagnosis: Diagnosis) -> list[Paragraph]:
+    """The notes say more about it, such as its whole path and any doubt."""
+    if not (checkpoint := diagnosis.checkpoint):
+        return []
+    facts = [posixpath.basename(checkpoint.path.rstrip("/"))] if checkpoint.path else []
+    if checkpoint.step is not None:
+        facts.append(f"step {checkpoint.step}")
+    return [Paragraph("text", one_line(f"Last checkpoint: {', '.join(facts)}."))] if facts else []
 
 
 def _by_evidence(reasoning: list[Paragraph]) -> list[list[Paragraph]]:
@@ -149,5 +191,5 @@ def row_of(paragraph: Paragraph, failed: bool = False) -> Static:
     style = _STYLES.get(paragraph.style, "bold $error" if failed else "bold")
     classes = "table" if paragraph.style == "table" else ""
     row = Static(Content.styled(paragraph.label + paragraph.text, style), classes=classes)
-    row.styles.padding = (0, 0, 0, min(3, max(0, paragraph.indent - 2)))
+    row.styles.padding = (0, 0, 0, indent_of(paragraph))
     return row

@@ -11,11 +11,13 @@ from dstui.common.frozen import frozen
 from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import Cell, joined
+from dstui.ui.wrapping import whole_words
 from dstui.views.snapshot import RankRow
 
 _Column = Literal["rank", "host", "pid", "GPU", "memory", "CPU", "state"]
 _COLUMNS: tuple[_Column, ...] = get_args(_Column)
 _DROPPED_FIRST: tuple[_Column, ...] = ("host", "CPU", "GPU", "pid")
+_MOST_IN_ONE_ROW = 16  # cells
 GROUP = 8  # cells of a grid between two spaces
 
 
@@ -45,6 +47,10 @@ class RanksPane(Canvas):
         needed = sum(width + 1 for width in _widths(self._ranks[:64]).values()) + 4
         return ceil(needed / 8) * 8
 
+    @property
+    def fits_one_row(self) -> bool:
+        return len(self._ranks) <= _MOST_IN_ONE_ROW or not any(row.mark in MARKS for row in self._ranks)
+
     def heights(self, width: int) -> tuple[int, int]:
         """It returns the rows that the whole table needs, and those that the grid needs."""
         columns = max(1, min(width // (self.table_width - 2), len(self._ranks) // 2))
@@ -54,19 +60,41 @@ class RanksPane(Canvas):
         return table, grid
 
     def show(self, ranks: tuple[RankRow, ...]) -> None:
-        running = sum(row.mark in ("running", "odd") for row in ranks)
-        has_failed = any(row.mark == "failed" for row in ranks)
-        self.set_titles("Ranks", f"{running} of {len(ranks)} running" if running and not has_failed else "")
+        self.set_titles("Ranks", _how_many_run(ranks))
         self._ranks = ranks
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
+        if self.has_class("one-row"):
+            return [_in_one_row(self._ranks, width)]
         table, grid = self.heights(width)
         if table <= height:
             return _tables_side_by_side(self._ranks, width, table)
-        urgent = sorted((row for row in self._ranks if row.mark in MARKS), key=lambda row: _BY_URGENCY.index(row.mark))
-        shown = urgent[: max(1, min(3, height - 1)) + max(0, height - grid)]
+        shown = _urgent(self._ranks)[: max(1, min(3, height - 1)) + max(0, height - grid)]
         return [*map(_in_words, shown), *_grid(self._ranks, width, max(1, height - len(shown)))]
+
+
+def _how_many_run(ranks: Sequence[RankRow]) -> str:
+    running = sum(row.mark in ("running", "odd") for row in ranks)
+    has_failed = any(row.mark == "failed" for row in ranks)
+    return f"{running} of {len(ranks)} running" if running and not has_failed else ""
+
+
+def _urgent(ranks: Sequence[RankRow]) -> list[RankRow]:
+    return sorted((row for row in ranks if row.mark in MARKS), key=lambda row: _BY_URGENCY.index(row.mark))
+
+
+def _in_one_row(ranks: Sequence[RankRow], width: int) -> Content:
+    per_cell = max(1, ceil(len(ranks) / _MOST_IN_ONE_ROW))
+    cells = [_cell(ranks[start : start + per_cell]) for start in range(0, len(ranks), per_cell)]
+    line = joined([("  Ranks", "bold"), *in_groups(cells), ("  ", "")])
+    if count := _how_many_run(ranks):
+        line += Content.styled(f"{count}  ", "dim")
+    for row in _urgent(ranks)[:1]:
+        line += Content.styled(
+            whole_words(_in_words(row).plain.rstrip(), width - line.cell_length), MARKS[row.mark].style
+        )
+    return line
 
 
 def in_groups(cells: Sequence[Cell]) -> list[Cell]:

@@ -115,7 +115,6 @@ def test_identical_tracebacks_fold_and_errors_are_jumped_between(lab):
         "The same traceback on ranks 1 and 2; z unfolds."
     ]
     assert not any("[rank1]" in line for line in shown(pager))
-    pager.to_error(True)
     assert current(pager) == "[rank0]: KeyError: 'a'"
     pager.to_error(True)
     assert current(pager).endswith("return code = 1")
