@@ -56,6 +56,11 @@ class StepCounter:
         return (self._engine.number or None) if self._engine else None
 
     @property
+    def line_step(self) -> int | None:
+        """It is that of the last line, which a bar may have passed."""
+        return self._lines.step if self._lines else None
+
+    @property
     def progress(self) -> Progress:
         count = self._count()
         has_time = count and not count.is_per_epoch

@@ -22,7 +22,7 @@ _MOST_ENTRIES = 2_000  # of one folder; more is a data set
 _MOST_FOLDERS = 1_000
 _MOST_FILES = 16
 _MOST_RECORDS, _MOST_RECORDS_IN_A_HURRY = 2_000, 60  # of one block
-_CLOCK_ERROR = 2.0  # seconds between a file's times and the recording's
+CLOCK_ERROR = 2.0  # seconds between a file's times and the recording's
 
 
 class _MetricFile:
@@ -33,7 +33,7 @@ class _MetricFile:
     def _start(self) -> None:
         self._tail = Tail(Path(self._path))
         self._format: Format = JsonLines() if os.path.basename(self._path) in FILE_NAMES else Events()
-        self.reported = Reported(first_step=0 if any(re.search(one, self._path) for one in _ZERO_BASED) else 1)
+        self.reported = Reported(first_step=0 if counts_from_0(self._path) else 1)
 
     def read(self, deadline: float) -> bool:
         """It returns whether there was anything new."""
@@ -67,18 +67,22 @@ class MetricFiles:
         began = time.monotonic()
         if not self._has_searched_after_the_end and (recording.ended or began >= self._search_due):
             self._has_searched_after_the_end = recording.ended is not None
-            paths = _files_of(recording, output_folders())[-_MOST_FILES:]
+            paths = files_of(recording, output_folders())[-_MOST_FILES:]
             self._files = {path: self._files.get(path) or _MetricFile(path) for path in paths}
             self._search_due = time.monotonic() + max(10 if self.reported else 1, 300 * (time.monotonic() - began))
         changes = [file.read(deadline) for file in self._files.values()]
         return any(changes)
 
 
-def _files_of(recording: Recording, output_folders: list[str]) -> list[str]:
+def counts_from_0(path: str) -> bool:
+    return any(re.search(pattern, path) for pattern in _ZERO_BASED)
+
+
+def files_of(recording: Recording, output_folders: list[str]) -> list[str]:
     """It returns those that this run has written, the oldest first."""
     found: dict[str, float] = {}
     for folder in dict.fromkeys([*output_folders, recording.started.cwd]):
-        for entry, depth in _files_below(folder):
+        for entry, depth in files_below(folder):
             with suppress(OSError):
                 if writer := writer_of(entry.name):
                     if _ran_at(recording, writer.pid, writer.began):
@@ -91,7 +95,7 @@ def _files_of(recording: Recording, output_folders: list[str]) -> list[str]:
 def _ran_at(recording: Recording, pid: int, moment: float) -> bool:
     for process in (*recording.processes, *recording.programs):
         began = process.seen.began or process.seen.time
-        if process.has_pid(pid) and began - _CLOCK_ERROR <= moment <= process.end + _CLOCK_ERROR:
+        if process.has_pid(pid) and began - CLOCK_ERROR <= moment <= process.end + CLOCK_ERROR:
             return True
     return False
 
@@ -99,24 +103,26 @@ def _ran_at(recording: Recording, pid: int, moment: float) -> bool:
 def _is_own(entry: os.DirEntry[str], depth: int, recording: Recording) -> bool:
     """A folder below the output folder may be that of another run, which began before and still goes on."""
     began = recording.started.time
-    end = recording.last_time + _CLOCK_ERROR if recording.ended else math.inf
+    end = recording.last_time + CLOCK_ERROR if recording.ended else math.inf
     if depth > 1 or not began < entry.stat().st_mtime <= end:
         return False
     return depth == 0 or all(file.stat().st_mtime > began for file in Path(entry.path).parent.iterdir())
 
 
-def _files_below(root: str) -> Iterator[tuple[os.DirEntry[str], int]]:
+def files_below(root: str, enters_checkpoints: bool = False) -> Iterator[tuple[os.DirEntry[str], int]]:
     folders = [(root, 0)]
     for folder, depth in folders:
         with suppress(OSError), os.scandir(folder) as listing:
             for _, entry in zip(range(_MOST_ENTRIES), listing, strict=False):
                 if not entry.is_dir():
                     yield entry, depth
+                elif entry.name.startswith("checkpoint-") and not enters_checkpoints:
+                    continue
                 elif depth < _DEEPEST and len(folders) < _MOST_FOLDERS and _may_hold_metrics(entry):
                     folders.append((entry.path, depth + 1))
 
 
 def _may_hold_metrics(folder: os.DirEntry[str]) -> bool:
-    if folder.name.startswith((".", "__", "checkpoint-")) or folder.name == "site-packages":
+    if folder.name.startswith((".", "__")) or folder.name == "site-packages":
         return False
     return not os.path.exists(os.path.join(folder, "pyvenv.cfg"))

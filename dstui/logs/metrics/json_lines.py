@@ -1,12 +1,15 @@
 """This module reads the files in which a trainer writes a JSON object for each logged step."""
 
 import json
+import codecs
 from contextlib import suppress
 
 from dstui.job.flags import as_count
 from dstui.job.frameworks import from_all
 from dstui.logs.losses import is_summary
 from dstui.logs.metrics.record import Record
+from dstui.logs.metrics.rows import Entry, add_entries, numbers_of
+from dstui.logs.metrics.table import Table
 
 FILE_NAMES = from_all(lambda framework: framework.progress_file_names)
 _KEYS = from_all(lambda framework: framework.progress_keys)
@@ -14,33 +17,68 @@ _LONGEST = 1 << 20  # bytes of a line
 
 
 class JsonLines:
+    """`feed` gives the latest records, for the progress."""
+
     def __init__(self) -> None:
-        self._pending = b""
+        self.pending = b""
 
     def feed(self, data: bytes, most: int) -> list[Record]:
-        *lines, rest = (self._pending + data).split(b"\n")
-        self._pending = rest[-_LONGEST:]
-        return [record for record in map(_record, lines[-most:]) if record]
+        entries = filter(None, map(_entry, self.lines(data)[-most:]))
+        return [record for record in map(_record, entries) if record]
+
+    def lines(self, data: bytes) -> list[bytes]:
+        *lines, rest = (self.pending + data).split(b"\n")
+        self.pending = rest[-_LONGEST:]
+        return lines
 
 
-def _record(line: bytes) -> Record | None:
+class JsonSeries:
+    """It keeps every record."""
+
+    def __init__(self) -> None:
+        self.table = Table()
+        self.damaged = 0
+        self._file = JsonLines()
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._file.pending.strip()
+
+    def feed(self, data: bytes) -> None:
+        lines = self._file.lines(data)
+        if _entry(self._file.pending) is not None:  # it only lacks its line feed
+            lines += self._file.lines(b"\n")
+        lines = [line for line in lines if line.strip()]
+        entries = [entry for entry in _entries(lines) if isinstance(entry, dict)]
+        self.damaged += max(0, len(lines) - len(entries))
+        add_entries(self.table, entries, _step_of)
+
+
+def _entries(lines: list[bytes]) -> list[Entry | None]:
+    with suppress(ValueError, RecursionError):
+        return list(json.loads(b"[" + b",".join(lines) + b"]"))
+    return [_entry(line) or _entry(line[max(0, line.rfind(b'{"')) :]) for line in lines]  # after a line that was cut
+
+
+def _entry(line: bytes) -> Entry | None:
     try:
-        entry = json.loads(line)
+        entry = json.loads(line.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError):
         return None
-    if not isinstance(entry, dict) or any(map(is_summary, entry)):
-        return None
-    for step_key, total_key in _KEYS:
-        step = as_count(str(entry.get(step_key)).partition("/")[0])
-        if step is not None:
-            return Record(step, _numbers(entry), as_count(str(entry.get(total_key)).rpartition("/")[2]))
+    return entry if isinstance(entry, dict) else None
+
+
+def _step_of(entry: Entry) -> int | None:
+    for key, _ in _KEYS:
+        if key in entry:
+            step = entry[key]
+            return step if type(step) is int and step >= 0 else as_count(str(step).partition("/")[0])
     return None
 
 
-def _numbers(entry: dict[str, object]) -> dict[str, float]:
-    numbers = {}
-    for name, value in entry.items():
-        if isinstance(value, int | float | str):
-            with suppress(ValueError, OverflowError):
-                numbers[name] = float(value)
-    return numbers
+def _record(entry: Entry) -> Record | None:
+    step = _step_of(entry)
+    if step is None or any(map(is_summary, entry)):
+        return None
+    total = next(entry.get(total_key) for step_key, total_key in _KEYS if step_key in entry)
+    return Record(step, numbers_of(entry), as_count(str(total).rpartition("/")[2]))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from dstui.logs.metrics.record import Record
 
 _NAME = re.compile(r"events\.out\.tfevents\.(\d{1,12})\..*\.(\d{1,9})\.\d{1,6}(?:\..{0,40})?")
-_HEADER, _FOOTER = 12, 4  # bytes around a message
-_LONGEST = 1 << 16  # bytes; a longer message holds pictures or a graph
+HEADER, FOOTER = 12, 4  # bytes around a message
+LONGEST = 1 << 16  # bytes; a longer message holds pictures or a graph
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 _FLOAT, _DOUBLE = 1, 2  # a tensor's types
 
@@ -33,27 +33,27 @@ class Events:
         self._to_skip = 0
 
     def feed(self, data: bytes, most: int) -> list[Record]:
-        records = map(_record, self._messages(data)[-most:])
+        records = map(record_in, self._messages(data)[-most:])
         return [record for record in records if record]
 
     def _messages(self, data: bytes) -> list[bytes]:
         block = self._pending + data
         messages = []
         position = self._to_skip
-        while position + _HEADER <= len(block):
+        while position + HEADER <= len(block):
             length = int.from_bytes(block[position : position + 8], "little")
-            end = position + _HEADER + length + _FOOTER
-            if length <= _LONGEST:
+            end = position + HEADER + length + FOOTER
+            if length <= LONGEST:
                 if end > len(block):
                     break
-                messages.append(block[position + _HEADER : end - _FOOTER])
+                messages.append(block[position + HEADER : end - FOOTER])
             position = end
         self._pending = block[position:]
         self._to_skip = max(0, position - len(block))
         return messages
 
 
-def _record(message: bytes) -> Record | None:
+def record_in(message: bytes) -> Record | None:
     try:
         event = dict(_fields(message))
         values = [dict(_fields(value)) for number, value in _fields(event.get(5, b"")) if number == 1]
@@ -83,14 +83,14 @@ def _fields(field: int | bytes) -> Iterator[tuple[int, int | bytes]]:
     message = _bytes(field)
     position = 0
     while position < len(message):
-        key, position = _varint(message, position)
+        key, position = varint(message, position)
         kind = key & 7
         if kind == 0:
-            number, position = _varint(message, position)
+            number, position = varint(message, position)
             yield key >> 3, number
             continue
         if kind == 2:
-            size, position = _varint(message, position)
+            size, position = varint(message, position)
         elif kind in _FIXED_SIZES:
             size = _FIXED_SIZES[kind]
         else:
@@ -99,7 +99,7 @@ def _fields(field: int | bytes) -> Iterator[tuple[int, int | bytes]]:
         position += size
 
 
-def _varint(message: bytes, position: int) -> tuple[int, int]:
+def varint(message: bytes, position: int) -> tuple[int, int]:
     number = 0
     for shift in range(0, 70, 7):
         byte = message[position]

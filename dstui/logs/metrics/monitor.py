@@ -1,0 +1,57 @@
+"""This module reads the series of DeepSpeed's own monitors, which count samples in place of steps."""
+
+import math
+import operator
+from array import array
+
+from dstui.logs.metrics.names import BY_SAMPLES
+from dstui.logs.metrics.table import Column, Table
+
+_FILE_PREFIX = BY_SAMPLES.replace("/", "_")
+_LONGEST = 1 << 10  # bytes of a line
+
+
+def is_monitor_file(name: str) -> bool:
+    return name.startswith(_FILE_PREFIX) and name.endswith(".csv")
+
+
+class MonitorCsv:
+    """A file holds one series. A restart repeats its header."""
+
+    def __init__(self, file_name: str) -> None:
+        self.table = Table()
+        self.damaged = 0
+        self._name = BY_SAMPLES + file_name.removeprefix(_FILE_PREFIX).removesuffix(".csv")
+        self._pending = b""
+
+    @property
+    def is_whole(self) -> bool:
+        return not self._pending.strip()
+
+    def feed(self, data: bytes) -> None:
+        block = self._pending + data
+        end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+        self._pending = block[end:][-_LONGEST:]
+        steps, values = [], array("d")
+        for line in block[:end].splitlines():
+            samples, _, value = line.partition(b",")
+            try:
+                step, number = int(samples), float(value)
+            except ValueError:
+                self.damaged += bool(line.strip()) and not samples.endswith(b"step")
+                continue
+            steps.append(step)
+            values.append(number)
+        if steps:
+            self.table.extend(steps, {self._name: values})
+
+
+def by_steps(column: Column, global_batch: int | None) -> Column | None:
+    """DeepSpeed writes at each step, so the rows show the batch. It returns None where that stays unknown."""
+    samples = column.steps
+    gaps = set(map(operator.sub, samples[1:], samples))
+    batch = min(gaps, default=global_batch)
+    if not batch or math.gcd(*gaps, samples[0]) % batch:
+        return None
+    before_the_step = samples[0] == 0  # some versions write the loss before they count its batch
+    return Column(array("q", [count // batch + before_the_step for count in samples]), column.values)
