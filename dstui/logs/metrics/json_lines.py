@@ -1,7 +1,7 @@
 """This module reads the files in which a trainer writes a JSON object for each logged step."""
 
-import json
 import codecs
+import json
 from contextlib import suppress
 
 from dstui.job.flags import as_count

@@ -26,7 +26,9 @@ _SETTING = re.compile(
 )
 _EVALUATION = re.compile(r"(?<![a-z])(?:eval(?:uation|uating)?|val(?:id(?:ation|ating)?)?)(?![a-z])", re.IGNORECASE)
 _TEST = re.compile(r"(?<![a-z])test(?:ing)?(?![a-z])", re.IGNORECASE)
-_STEP = re.compile(r"""(?:\b(?:[Ss]tep|[Ii]ter(?:ation)?)|global_step(?:/max_steps)?)['"]?[ :=]{1,12}['"]?(\d{1,12})\b""")
+_STEP = re.compile(
+    r"""(?:\b(?:[Ss]tep|[Ii]ter(?:ation)?)|global_step(?:/max_steps)?)['"]?[ :=]{1,12}['"]?(\d{1,12})\b"""
+)
 _DICTIONARY = re.compile(r"""\{['"]\w""")
 
 

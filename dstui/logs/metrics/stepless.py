@@ -7,7 +7,9 @@ from dstui.logs.metrics.table import Table
 from dstui.records.metrics import LOSS
 
 Printed = dict[str, str]  # a dictionary's numbers
-_STATED = re.compile(r"""(Num Epochs|Total optimization steps|\blogging_steps)['"]? ?[=:] ?(\d[\d,]{0,14})(?![\d.]\d)""")
+_STATED = re.compile(
+    r"""(Num Epochs|Total optimization steps|\blogging_steps)['"]? ?[=:] ?(\d[\d,]{0,14})(?![\d.]\d)"""
+)
 
 
 class Stepless:

@@ -93,7 +93,9 @@ class AttemptSeries:
         problems = []
         for log in self._logs.values():
             if count := log.series.left_out:
-                problems.append(f"{log.name} shows no step for {plural(count, 'line')} of values, so they are left out.")
+                problems.append(
+                    f"{log.name} shows no step for {plural(count, 'line')} of values, so they are left out."
+                )
             if log.source.copy and log.source.copy.tail_at > log.source.copy.head:
                 problems.append(f"Only the start and the end of {log.name} were kept.")
         return problems
@@ -107,7 +109,9 @@ class AttemptSeries:
     def _update_logs(self) -> None:
         readers = self.session.readers if self.session else []
         if len(readers) > _MOST_LOGS:
-            readers = sorted(readers, key=lambda one: (not one.shows_steps_and_losses, one.source.name not in self._logs))
+            readers = sorted(
+                readers, key=lambda one: (not one.shows_steps_and_losses, one.source.name not in self._logs)
+            )
         known, self._logs = self._logs, {}
         for source in (reader.source for reader in readers[:_MOST_LOGS]):
             log = known.get(source.name)

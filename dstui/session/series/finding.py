@@ -24,7 +24,9 @@ def files_of_run(recording: Recording, output_folders: list[str]) -> list[str]:
     """An event file names its process. Of the others, those count that were last written during the run."""
     began = recording.started.time
     end = recording.last_time + CLOCK_ERROR if recording.ended else math.inf
-    found = [os.path.realpath(path) for folder in output_folders or [recording.started.cwd] for path in files_in(folder)]
+    found = [
+        os.path.realpath(path) for folder in output_folders or [recording.started.cwd] for path in files_in(folder)
+    ]
     timed = [path for path in found if kind_of(os.path.basename(path)) in ("state", "monitor")]
     own = [path for path in timed if began < modified(path) <= end]
     return list(dict.fromkeys([*files_of(recording, output_folders), *own]))[-_MOST_FILES:]
