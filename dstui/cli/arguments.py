@@ -15,6 +15,7 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui                         choose among your running jobs and recent runs
        dstui diagnose PATH...        print the diagnosis
        dstui report PATH [-o FILE]   write a report without secrets: Markdown, or a page for .html
+       dstui metrics PATH            draw every curve of a run, a log or an output folder; also --json, --csv
        dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
        dstui resume RUN [--dry-run]  go on from the last whole checkpoint of a job that has ended
@@ -33,6 +34,7 @@ _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash",
 _PID_STANDS_ALONE = "--pid finds the logs by itself: give no path and no command"
 _VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--resume", "--pid", "--notify", "--hang-after", "--on-hang")
 _LATER_COMMANDS = (
+    "metrics",
     "notify",
     "resume",
 )  # alone, such a word opened a file of that name before it was a command
@@ -251,6 +253,16 @@ def _report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=_path, metavar="FILE", help=help_text)
 
 
+def _metrics(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Draw or print every series that a job has reported. Exits 2 for input without any."
+    help_text = "a run directory, a log, a job's output folder or one metric file; - reads standard input"
+    parser.add_argument("path", type=_path, metavar="PATH", help=help_text)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one JSON object")
+    form.add_argument("--csv", action="store_true", help="print the columns series, step and value")
+    parser.add_argument("--only", metavar="TEXT", help="keep the series with this text in their name")
+
+
 def _doctor(parser: argparse.ArgumentParser) -> None:
     parser.usage = "dstui doctor [--json] [--collective] [--no-remote] [-- CMD...]"
     parser.description = "Check this machine, and CMD's settings, without starting it. Exits 1 if a check fails."
@@ -316,6 +328,7 @@ _SUBCOMMANDS = {
     "completion": _completion,
     "diagnose": _diagnose,
     "report": _report,
+    "metrics": _metrics,
     "doctor": _doctor,
     "stop": _stop,
     "resume": _resume,

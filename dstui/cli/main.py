@@ -42,6 +42,10 @@ def _run(arguments: Namespace) -> int:
             from dstui.cli.report import report_command
 
             return report_command(arguments.paths, arguments.output)
+        case "metrics":
+            from dstui.cli.metrics import metrics_command
+
+            return metrics_command(arguments.path, arguments.json, arguments.csv, arguments.only)
         case "doctor":
             from dstui.cli.doctor import doctor_command
 

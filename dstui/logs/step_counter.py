@@ -57,8 +57,11 @@ class StepCounter:
 
     @property
     def line_step(self) -> int | None:
-        """It is that of the last line, which a bar may have passed."""
-        return self._lines.step if self._lines else None
+        """It is that of the last line, which a bar may have passed. Each line of an epoch gets its own."""
+        count = self._lines
+        if not count:
+            return None
+        return count.step + (count.adds_epochs and count.starts_at_0 and count.number + 1 != count.length)
 
     @property
     def progress(self) -> Progress:

@@ -5,7 +5,7 @@ import operator
 from array import array
 
 from dstui.logs.metrics.names import BY_SAMPLES
-from dstui.logs.metrics.table import Column, Table
+from dstui.logs.metrics.table import Column, Columns, Table
 
 _FILE_PREFIX = BY_SAMPLES.replace("/", "_")
 _LONGEST = 1 << 10  # bytes of a line
@@ -55,3 +55,11 @@ def by_steps(column: Column, global_batch: int | None) -> Column | None:
         return None
     before_the_step = samples[0] == 0  # some versions write the loss before they count its batch
     return Column(array("q", [count // batch + before_the_step for count in samples]), column.values)
+
+
+def aligned(columns: Columns) -> Columns:
+    """After a resume only the learning rate shows that the loss is written a step early."""
+    loss, rate = columns.get("train_loss"), columns.get("lr")
+    if loss and rate and loss.steps[0] == rate.steps[0] - 1:
+        return columns | {"train_loss": loss.shifted(1)}
+    return columns

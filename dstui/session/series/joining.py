@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dstui.logs.metrics.monitor import by_steps
+from dstui.logs.metrics.monitor import aligned, by_steps
 from dstui.logs.metrics.names import named
 from dstui.logs.metrics.table import Columns, agree, last_step, losses_agree, overlaid, starts_afresh, up_to
 from dstui.records.metrics import LOSS
@@ -154,6 +154,6 @@ def _add_monitors(result: Joined, files: Sequence[MetricFile], global_batch: int
         counted = {name: by_steps(column, global_batch) for name, column in file.by_samples.items()}
         if None in counted.values():
             result.problems.append(f"{file.name} counts samples, and the global batch is unknown, so it is left out.")
-        columns = continued(columns, {name: column for name, column in counted.items() if column})
+        columns = continued(columns, aligned({name: column for name, column in counted.items() if column}))
         result.sources.append(file)
-    result.columns = named(columns) | result.columns
+    result.columns = named(aligned(columns)) | result.columns
