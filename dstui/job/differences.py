@@ -16,7 +16,7 @@ _FOLLOWS_ARGUMENTS = r"train_\w*batch\w*|gradient_\w+|[bf]p?f?16\.enabled|(?:opt
 # These most often decide whether a job runs, and how it learns.
 _TELLING = (
     r"(?:^|[._])(?:lr|learning_rate|model|model_name_or_path|dataset|stage|dtype|[bf]p?f?16|precision|optim)$"
-    r"|batch|(?:seq|max|cutoff)_len|offload|checkpointing|16\.enabled|^(?:ranks|hosts|script|gpu|deepspeed)$"
+    r"|batch|(?:seq|max|cutoff)_len|offload|checkpointing|16\.enabled|^(?:ranks|hosts|gpu|deepspeed)$"
 )
 _TELLING_PACKAGES = r"torch|deepspeed|transformers|accelerate|peft|flash-attn|triton|nvidia-nccl.*|numpy|datasets"
 _NAMES: dict[Source, str] = {
@@ -67,7 +67,7 @@ def _in_source(source: Source, sections: list[Section]) -> Iterator[Difference]:
     is_partly_printed = any(section.values and not section.is_whole for section in sections)
     for name in sorted({name for section in sections for name in section.values}):
         values = tuple(_value(section, name) for section in sections)
-        compared = [_comparable(source, name, value, is_partly_printed) for value in values if value]
+        compared = [_comparable(source, name, section, is_partly_printed) for section in sections]
         if len({value.meaning for value in compared if value}) > 1:
             yield Difference(name, source, values)
 
@@ -78,9 +78,12 @@ def _value(section: Section, name: str) -> Value | None:
     return section.defaults.get(name, NOT_SET) if section.is_whole else None
 
 
-def _comparable(source: Source, name: str, value: Value, is_partly_printed: bool) -> Value | None:
+def _comparable(source: Source, name: str, section: Section, is_partly_printed: bool) -> Value | None:
     """A log shows what "auto" has become, and a version with its build."""
-    if source == "deepspeed" and value.text == "auto" and (is_partly_printed or re.fullmatch(_FOLLOWS_ARGUMENTS, name)):
+    value = _value(section, name)
+    if not value:
+        return None
+    if section.fills_auto and value.text == "auto" and (is_partly_printed or re.fullmatch(_FOLLOWS_ARGUMENTS, name)):
         return None
     if source == "versions" and is_partly_printed:
         return exactly(value.text.partition("+")[0])
@@ -110,6 +113,8 @@ def _with_distinct_names(differences: list[Difference]) -> Iterator[Difference]:
 
 
 def _place(difference: Difference) -> int:
+    if (difference.source, difference.name) == ("launch", "script"):
+        return -1
     if difference.source == "versions":
         return 1 if re.fullmatch(_TELLING_PACKAGES, difference.name) else 4
     if difference.source == "variables":

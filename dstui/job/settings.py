@@ -48,6 +48,7 @@ class Section:
     values: Mapping[str, Value] = field(default_factory=dict)
     is_whole: bool = False  # a setting that it lacks was not set; otherwise that one is unknown
     defaults: Mapping[str, Value] = field(default_factory=dict)
+    fills_auto: bool = False  # a framework puts its arguments where this says "auto"
 
 
 @frozen
@@ -104,7 +105,8 @@ class _Reader:
         prefers_the_log = job.printed and job.typed is None  # the file beside a log may be a later run's
         if job.config and job.config.name not in self._edited and not prefers_the_log:
             defaults = {key: value_of(value, is_default=True) for key, value in _DEEPSPEED_DEFAULTS.items()}
-            return Section(self._values(job.config), True, defaults)
+            fills_auto = job.framework.checks_batch_itself or job.accelerate_value("deepspeed_config_file") is not None
+            return Section(self._values(job.config), True, defaults, fills_auto)
         if job.printed:
             return Section(values_in(job.printed))
         if job.config_path:

@@ -75,6 +75,11 @@ def test_another_spelling_is_no_difference(tmp_path, one, other):
         ("own.py --no-amp --fast", "own.py", {"amp": ["false", "true"], "fast": ["true", "false"]}),
         ("own.py --config a.yaml", "own.py --config gone.yaml -b 4 --bf16", {}),
         ("x.py --data a.json", "x.py --data ds.json", {"data": ["a.json", "ds.json"]}),
+        (
+            "own.py --deepspeed_config ds.json",
+            "own.py --deepspeed_config same.json",
+            {"train_micro_batch_size_per_gpu": ["auto", "8"]},
+        ),
         ("x.py", "y.py", {"script": ["x.py", "y.py"]}),
     ],
 )
