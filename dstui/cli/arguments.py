@@ -16,6 +16,7 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui diagnose PATH...        print the diagnosis
        dstui report PATH [-o FILE]   write a report without secrets: Markdown, or a page for .html
        dstui metrics PATH            draw every curve of a run, a log or an output folder; also --json, --csv
+       dstui compare PATH PATH...    put runs side by side, with the settings that differ
        dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
        dstui resume RUN [--dry-run]  go on from the last whole checkpoint of a job that has ended
@@ -35,6 +36,7 @@ _PID_STANDS_ALONE = "--pid finds the logs by itself: give no path and no command
 _VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--resume", "--pid", "--notify", "--hang-after", "--on-hang")
 _LATER_COMMANDS = (
     "metrics",
+    "compare",
     "notify",
     "resume",
 )  # alone, such a word opened a file of that name before it was a command
@@ -263,6 +265,15 @@ def _metrics(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", metavar="TEXT", help="keep the series with this text in their name")
 
 
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Put runs side by side: their figures, the settings and versions that differ, and the curves."
+    help_text = "two or more run directories, logs or output folders"
+    parser.add_argument("paths", nargs="*", type=_path, metavar="PATH", help=help_text)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    help_text = "draw the series with TEXT in their name (default: the loss and the evaluation loss)"
+    parser.add_argument("--only", action="append", default=[], metavar="TEXT", help=help_text)
+
+
 def _doctor(parser: argparse.ArgumentParser) -> None:
     parser.usage = "dstui doctor [--json] [--collective] [--no-remote] [-- CMD...]"
     parser.description = "Check this machine, and CMD's settings, without starting it. Exits 1 if a check fails."
@@ -329,6 +340,7 @@ _SUBCOMMANDS = {
     "diagnose": _diagnose,
     "report": _report,
     "metrics": _metrics,
+    "compare": _compare,
     "doctor": _doctor,
     "stop": _stop,
     "resume": _resume,

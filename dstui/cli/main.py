@@ -46,6 +46,10 @@ def _run(arguments: Namespace) -> int:
             from dstui.cli.metrics import metrics_command
 
             return metrics_command(arguments.path, arguments.json, arguments.csv, arguments.only)
+        case "compare":
+            from dstui.cli.compare import compare_command
+
+            return compare_command(arguments.paths, arguments.json, arguments.only)
         case "doctor":
             from dstui.cli.doctor import doctor_command
 
