@@ -1,4 +1,4 @@
-"""This module draws one chart in rows of cells. A low chart drops its step labels first, and then its step axis."""
+"""This module draws one chart in rows of cells. A low chart has its step labels within the axis, or no axis."""
 
 from dstui.charts.axes import Scale, number, step_ticks, value_labels
 from dstui.charts.cells import Row, Span, fitted, line_role, merged, name_in, row_width, width_of
@@ -20,7 +20,7 @@ class Drawing:
 
     def __init__(self, chart: Chart, view: View, width: int, height: int) -> None:
         self._chart, self._width, self._height = chart, width, height
-        axis_rows = 2 if height >= 6 else 1 if height >= 4 else 0
+        axis_rows = (height >= 4) + (height >= 9)
         self._plot_height = height - 1 - axis_rows if width >= _NARROWEST else 0
         self._gutter = _GUTTER
         self._figure = figure_of(chart, view, self._columns)
@@ -72,10 +72,12 @@ class Drawing:
             label = label if len(label) <= self._gutter else ""
             gutter = [(letter, "axis") for letter in label.rjust(self._gutter) + ("┤" if label else "│")]
             self._cells.append(gutter + [plot.get((x, y), _BLANK) for x in range(self._plot_width)])
-        ticks = self._ticks(self._figure.steps) if axis_rows == 2 else {}
+        ticks = self._ticks(self._figure.steps)
         if axis_rows:
             corner = [(letter, "axis") for letter in "└".rjust(self._gutter + 1)]
             signs = dict.fromkeys(ticks, ("┬", "axis")) | self._signs()
+            if axis_rows == 1:
+                signs = self._with_labels(signs, ticks)
             self._cells.append(corner + [signs.get(x, ("─", "axis")) for x in range(self._plot_width)])
         if axis_rows == 2:
             self._cells.append([(self._step_labels(ticks), "axis")])
@@ -127,6 +129,18 @@ class Drawing:
                 text = text.ljust(start) + label
         return text.ljust(self._width)
 
+    def _with_labels(self, signs: dict[int, Span], ticks: dict[int, str]) -> dict[int, Span]:
+        """A label follows its tick within the axis. It covers checkpoints, and gives way to other signs."""
+        weighty = {x for x, (_, role) in signs.items() if role not in ("axis", "checkpoint")}
+        labelled, free_from = dict(signs), 0
+        for x, label in ticks.items():
+            start = x + 1 if x + len(label) < self._plot_width else x - len(label)
+            own = range(start, start + len(label))
+            if start >= free_from and weighty.isdisjoint(own):
+                labelled |= {one: (letter, "axis") for one, letter in zip(own, label, strict=True)}
+                free_from = own.stop + 1
+        return labelled
+
     def _heading(self, cursor: int | None) -> Row:
         """Its parts are in the order of their weight, and one that does not fit is left out whole."""
         chart, figure = self._chart, self._figure
@@ -147,6 +161,14 @@ class Drawing:
                 row += [(gap, ""), *part]
                 room -= row_width(part) + len(gap)
         return row
+
+
+def one_row(chart: Chart, width: int) -> str:
+    """It is the line alone, without axes."""
+    figure = figure_of(chart, View(), width * ACROSS)
+    cells = {x: text for (x, _), (text, _) in _lines(figure, figure.scale, 1).items()} if figure.scale else {}
+    cells |= {x // ACROSS: "!" for line in figure.lines for x in line.not_finite}
+    return "".join(cells.get(x, " ") for x in range(width))
 
 
 def _reading(line: Line, cursor: int | None, given: str) -> Row:

@@ -6,9 +6,7 @@ from html import escape
 from importlib.resources import files
 from itertools import groupby
 
-from dstui.report.as_svg import to_figure
 from dstui.report.blocks import Block, BlockKind
-from dstui.report.charts import Chart
 
 _TAGS: dict[BlockKind, str] = {"title": "h1", "heading": "h2", "subheading": "h3", "item": "li"}
 _LISTS: dict[BlockKind, str] = {"item": "ul", "fact": "dl"}
@@ -24,13 +22,13 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 
 
-def to_html(blocks: Sequence[Block], charts: Sequence[Chart]) -> str:
-    """The charts follow the headline."""
+def to_html(blocks: Sequence[Block], figures: Sequence[str]) -> str:
+    """The figures are HTML already, and follow the headline."""
     first = next((index for index, block in enumerate(blocks) if block.kind == "heading"), len(blocks))
     style = files("dstui.report").joinpath("page.css").read_text(encoding="utf-8")
-    figures = ['<div class="charts">', *map(to_figure, charts), "</div>"] if charts else []
+    charts = ['<div class="charts">', *figures, "</div>"] if figures else []
     head = [_HEAD, f"<title>dstui: {escape(blocks[0].text)}</title>", f"<style>\n{style}</style>"]
-    body = [*_laid_out(blocks[:first]), *figures, *_laid_out(blocks[first:])]
+    body = [*_laid_out(blocks[:first]), *charts, *_laid_out(blocks[first:])]
     return "\n".join([*head, "<main>", *body, "</main>", "</html>", ""])
 
 

@@ -1,5 +1,7 @@
 """This module decides what a report says, in order, with the secrets removed."""
 
+from collections.abc import Sequence
+
 from dstui import __version__
 from dstui.common.text import one_line
 from dstui.job.command import quoted, shell_line
@@ -17,7 +19,8 @@ from dstui.rundir.liveness import is_local
 from dstui.session.session import Session
 
 
-def content_of(session: Session) -> list[Block]:
+def content_of(session: Session, curves: Sequence[Block], names: Sequence[str] = ()) -> tuple[list[Block], list[str]]:
+    """It returns the blocks, with those of the curves among them, and the names of the series without secrets."""
     verdict = session.verdict()
     recording = session.source.recording
     job = session.job()
@@ -30,6 +33,7 @@ def content_of(session: Session) -> list[Block]:
         *_headline(session.diagnose()),
         *section("Evidence", _reasoning(session.diagnose()) + _gaps(session)),
         *section("Fixes", _fixes(session.diagnose())),
+        *section("Curves", list(curves)),
     ]
     after = section("Versions", facts({"dstui": __version__} | versions_of(texts, process)))
     if measured:
@@ -38,9 +42,9 @@ def content_of(session: Session) -> list[Block]:
     after += section("Command", _command(job))
     after += section("Environment", _environment(measured))
     after += section("DeepSpeed config", _config(job, recording))
-    redact = redactor_for(session, texts, [block.text for block in (*before, *after)]).redact
+    redact = redactor_for(session, texts, [*names, *(block.text for block in (*before, *after))]).redact
     log = section("Log", excerpt_blocks(excerpts, redact))
-    return [block.changed(redact) for block in (*before, *log, *after)]
+    return [block.changed(redact) for block in (*before, *log, *after)], list(map(redact, names))
 
 
 def _headline(diagnosis: Diagnosis) -> list[Block]:

@@ -4,18 +4,33 @@ import errno
 import os
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dstui.common.errors import InputError, reason
 from dstui.report.as_html import to_html
 from dstui.report.as_markdown import to_markdown
-from dstui.report.charts import charts_of
+from dstui.report.as_svg import series_figure, to_figure
+from dstui.report.charts import gauge_charts
 from dstui.report.content import content_of
+from dstui.report.curves import curves_in_report, loss_blocks, remarks
 from dstui.session.session import Session
 
 
 def markdown_report(session: Session) -> str:
-    return to_markdown(content_of(session))
+    curves = curves_in_report(session, with_large_logs=False)
+    blocks, _ = content_of(session, [*loss_blocks(curves), *remarks(curves)])
+    return to_markdown(blocks)
+
+
+def html_report(session: Session) -> str:
+    curves = curves_in_report(session, with_large_logs=True)
+    blocks, titles = content_of(session, remarks(curves), [chart.title for chart in curves.charts])
+    figures = [
+        series_figure(replace(chart, title=title), curves.view)
+        for chart, title in zip(curves.charts, titles, strict=True)
+    ]
+    return to_html(blocks, [*map(to_figure, gauge_charts(session)), *figures])
 
 
 def write_report(session: Session, path: Path) -> None:
@@ -26,7 +41,7 @@ def write_report(session: Session, path: Path) -> None:
     if any(_is_same(path, one) for one in _inputs(session)):
         raise InputError(f"{path} is part of the input: choose another file for the report")
     is_page = path.suffix.lower() in (".html", ".htm")
-    text = to_html(content_of(session), charts_of(session)) if is_page else markdown_report(session)
+    text = html_report(session) if is_page else markdown_report(session)
     try:
         _write(path, text.encode())
     except (OSError, ValueError) as error:

@@ -127,6 +127,8 @@ class Monitor(Starting):
         self._attention.show(snapshot)
         self.board.show(snapshot)
         self.board.log_pane.show(message.annotated)
+        if self.curves_screen:
+            self.curves_screen.show(snapshot)
         if not before:  # the footer takes a tenth of the start-up each time that it is built
             self.set_timer(0.2, self._add_footer)
             self._unpainted.close()

@@ -8,10 +8,12 @@ from rich.segment import Segment
 from textual.color import Color
 from textual.filter import LineFilter
 
+from dstui.charts.dots import ascii_for_braille
 from dstui.control.start import job_environment
 
 _PAIRS = {
-    "╭╮╰╯┌┐└┘": "+",
+    "╭╮╰╯┌┐└┘┤┬": "+",
+    "┊": ":",
     "─▔": "-",
     "│▏▕▎▊▌▐┃": "|",
     "━": "=",
@@ -32,7 +34,7 @@ _PAIRS = {
     "·…": ".",
     "°": " ",
 }
-_TABLE = str.maketrans({glyph: plain for glyphs, plain in _PAIRS.items() for glyph in glyphs})
+_TABLE = ascii_for_braille() | {ord(glyph): plain for glyphs, plain in _PAIRS.items() for glyph in glyphs}
 
 
 def needs_ascii() -> bool:

@@ -13,7 +13,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Input, OptionList, Static
 
-from dstui.ui.keys import KEYS, label_of
+from dstui.ui.keys import CURVE_KEYS, KEYS, label_of
 
 Answer = TypeVar("Answer")
 _PAGING = ("page_up", "page_down")
@@ -114,7 +114,7 @@ class Prompt(Dialog[str | None]):
 
 def help_page() -> TextPage:
     sections = []
-    for title, keys in KEYS.items():
+    for title, keys in {**KEYS, "The curves, after C": CURVE_KEYS}.items():
         rows = [Content.assemble((f" {label_of(key):<10}", "bold $primary"), key.does) for key in keys]
         sections.append(Static(Content("\n").join([Content.styled(title, "bold"), *rows]), classes="paragraph"))
     legend = "Timeline: ▷ launch  » resume  · phase  ◆ checkpoint  ! warning  ✕ first failure  † death  ■ end\n"

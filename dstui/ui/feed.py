@@ -14,9 +14,10 @@ from dstui.rundir.lineage import later_attempt
 from dstui.session.earlier_attempts import EarlierAttempts
 from dstui.session.session import Session
 from dstui.ui.pager.annotated import AnnotatedLogs, LogAnnotator
+from dstui.views.all_series import AllSeries
 from dstui.views.snapshot import Snapshot
 from dstui.views.take_snapshot import take_snapshot
-from dstui.views.whole_run import past_attempt
+from dstui.views.whole_run import attempt_at, past_attempt
 
 if TYPE_CHECKING:
     from dstui.files.waker import Waker
@@ -50,6 +51,8 @@ class Feed(threading.Thread):
         self._cursor: float | None = None
         self._requested = threading.Event()
         self._earlier = EarlierAttempts(past_attempt)
+        self._cursor_step: int | None = None
+        self._series = AllSeries()
         self.starts_an_attempt = False
 
     def request(self, task: Callable[[Session], object]) -> None:
@@ -72,9 +75,22 @@ class Feed(threading.Thread):
         self.starts_an_attempt = True
         self.request(start)
 
-    def look_at(self, moment: float | None) -> None:
-        self._cursor = moment
+    def look_at(self, moment: float | None, step: int | None = None) -> None:
+        self._cursor, self._cursor_step = moment, step
         self.request(lambda _: None)
+
+    def show_curves(self, are_shown: bool) -> None:
+        self.request(lambda _: self._series.want(are_shown))
+
+    def find_step(self, step: int, found: Callable[[float | None, str | None, int | None], object]) -> None:
+        """It hands over the time, the file and the offset of that step's line, as far as they are known."""
+
+        def find(session: Session) -> None:
+            name, offset = self._series.log_name(session), self._series.offset_of(session, step)
+            place = self._last[1].place(name, offset) if self._last else None
+            found(place[0].time_at(place[1]) or None if place else None, name, offset and offset - 1)
+
+        self.request(find)
 
     def close(self) -> None:
         while self.starts_an_attempt and self.is_alive():
@@ -97,7 +113,7 @@ class Feed(threading.Thread):
             if problem and problem not in complaints:
                 complaints.add(problem)
                 self._complain(problem)
-            if not (self._session.unread or self._earlier.unread) or problem:
+            if not (self._session.unread or self._earlier.unread or self._series.is_behind) or problem:
                 self._wait_for_news()
             # Lets the first screen be drawn, and later the keys in, while a long log is read.
             self._requested.wait(0.3 if is_first else 0.01)
@@ -129,6 +145,7 @@ class Feed(threading.Thread):
         self._changed = self._read(in_a_hurry=was_requested or not self._last)
         if self._last and not was_requested and not session.unread:  # the screen and the keys come first
             self._changed |= self._earlier.poll(seconds=0.3)
+            self._changed |= self._series.poll(session)
         if self._last and not session.recording:
             self._listen()
         if self._changed or was_requested or was_alive or session.alive or not self._shows_finished_job:
@@ -136,10 +153,23 @@ class Feed(threading.Thread):
 
     def _show(self) -> None:
         session = self._session
-        seen = take_snapshot(session, self._cursor, self._earlier.summaries), self._annotator.annotate(session)
+        earlier = self._earlier.summaries
+        snapshot = take_snapshot(session, self._cursor, earlier)
+        annotated = self._annotator.annotate(session)
+        is_past = attempt_at(session, earlier, self._cursor) is not None
+        step = snapshot.progress.step if is_past else self._step_at_the_cursor(annotated)
+        seen = self._series.added_to(snapshot, step, is_past), annotated
         if seen != self._last:
             self._last = seen
             self._deliver(*seen)
+
+    def _step_at_the_cursor(self, annotated: AnnotatedLogs) -> int | None:
+        if self._cursor_step is not None or self._cursor is None:
+            return self._cursor_step
+        if not (place := annotated.place(self._series.log_name(self._session), 1)):
+            return None
+        log = place[0]
+        return self._series.step_before(self._session, log.pages.in_log(log.offset_at(self._cursor, lambda _: None)))
 
     def _serve_requests(self) -> None:
         while not self._requests.empty():

@@ -20,6 +20,7 @@ KEYS = {
         Key("r", "rerun", "Run the job again with a fix", "Rerun"),
         Key("u", "resume", "Resume from the last whole checkpoint, after asking", "Resume"),
         Key("d", "diagnosis", "Open or close the diagnosis", "Diagnosis"),
+        Key("C", "curves", "Give the curves of every series the whole screen", "Curves"),
         Key("s", "stop", "Stop the job or cancel its resume, after asking", "Stop"),
         Key("p", "stacks", "Show every rank's Python stack", "Stacks"),
         Key("H", "hosts", "Open one host of a job on several", "Hosts"),
@@ -60,6 +61,24 @@ KEYS = {
     ),
 }
 ALL_KEYS = [key for keys in KEYS.values() for key in keys]
+CURVE_KEYS = (
+    Key("escape", "back", "Leave an enlarged chart, clear the filter, or go back", "Back", "Esc"),
+    Key("slash", "filter", "Show the series whose names have one of these words", "Filter", "/"),
+    Key("s", "smooth", "Smooth more, or not at all", "Smooth"),
+    Key("L", "log", "Log scale or not", "Log"),
+    Key("w", "window", "Show fewer of the recent steps, or all", "Window"),
+    Key("enter,Z", "enlarge", "Enlarge the chosen chart", "Enlarge", "Enter"),
+    Key("down,j,tab", "choose(1)", "Choose the next chart", "Next", "↓"),
+    Key("up,k,shift+tab", "choose(-1)", "Choose the chart before", label="↑"),
+    Key("left,h", "shift(-1)", "Move the cursor back", "Cursor", "←"),
+    Key("right,l", "shift(1)", "Move the cursor on", label="→"),
+    Key("pagedown,space", "page(1)", "Next page", "Page", "PgDn"),
+    Key("pageup", "page(-1)", "The page before", label="PgUp"),
+    Key("left_square_bracket", "mark(-1)", "To the checkpoint, resume or failure before", "Mark", "["),
+    Key("right_square_bracket", "mark(1)", "To the one after", label="]"),
+    Key("f", "now", "Take the cursor away", "Now"),
+    Key("q,C,ctrl+c", "dismiss", "Go back"),
+)
 
 
 def label_of(key: Key) -> str:

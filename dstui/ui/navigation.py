@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 from textual.content import Content
 from textual.screen import Screen
 
+from dstui.charts.chart import steps_of
 from dstui.common.text import one_line
 from dstui.ui.base import ThemedApp
 from dstui.ui.dashboard import Dashboard
@@ -19,7 +21,11 @@ from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.hosts import host_lines
 from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.timeline import TimelineStrip, described
+from dstui.views.all_series import series_in, shifted
 from dstui.views.snapshot import Moment
+
+if TYPE_CHECKING:
+    from dstui.ui.curves import CurvesScreen
 
 _SAME_TIME = 1e-4  # seconds within which the cursor is at a moment
 LeaveReason = Literal["quit", "signal"]
@@ -29,6 +35,8 @@ class Navigation(ThemedApp[LeaveReason]):
     board: Dashboard
     feed: Feed
     cursor: float | None = None
+    cursor_step: int | None = None  # it is set where the cursor was moved by steps
+    curves_screen: "CurvesScreen | None" = None
 
     def open_dialog(self, dialog: Screen[Answer], answered: Callable[[Answer | None], None] | None = None) -> None:
         """Nothing opens over another dialog, because it would take the keys that were meant for that one."""
@@ -108,9 +116,26 @@ class Navigation(ThemedApp[LeaveReason]):
     def action_fold(self) -> None:
         self._focus_log().change_filters(lambda filters: replace(filters, folded=not filters.folded))
 
+    def action_curves(self) -> None:
+        from dstui.ui.curves import CurvesScreen
+
+        def closed(_: None) -> None:
+            self.curves_screen = None
+            self.feed.show_curves(False)
+
+        if self.board.snapshot and len(self.screen_stack) == 1:
+            self.curves_screen = CurvesScreen(self.board.snapshot, self._go_to_step)
+            self.open_dialog(self.curves_screen, closed)
+            self.feed.show_curves(True)
+
     def action_shift(self, cells: int) -> None:
-        strip = self.board.timeline
-        self._go_to(self._now + cells * max(1, strip.cell_seconds))
+        """In a log without times the cursor moves by steps."""
+        strip, snapshot = self.board.timeline, self.board.snapshot
+        if snapshot and not strip.timeline.moments and (series := series_in(snapshot)):
+            steps = steps_of(series.values())
+            self._go_to_step(shifted(self.cursor_step, cells, steps, steps))
+        else:
+            self._go_to(self._now + cells * max(1, strip.cell_seconds))
 
     def action_moment(self, forwards: bool) -> None:
         moments = self.board.timeline.timeline.moments
@@ -140,11 +165,10 @@ class Navigation(ThemedApp[LeaveReason]):
             pager.filter(Filters(folded=pager.view.filters.folded))
 
         self.clear_notifications()
-        if self.cursor is None:
+        if self.cursor is None and self.cursor_step is None:
             self.board.log_pane.request(clear)
         else:
-            self._set_cursor(None)
-            self.board.log_pane.request(Pager.to_failure if self.board.log_pane.annotated.failure else Pager.follow)
+            self._go_to_step(None)
 
     def on_timeline_strip_chosen(self, message: TimelineStrip.Chosen) -> None:
         self._go_to(message.time)
@@ -171,18 +195,34 @@ class Navigation(ThemedApp[LeaveReason]):
         if moment.kind == "failure" and not moment.is_earlier and self.board.log_pane.annotated.failure:
             self.board.log_pane.request(Pager.to_failure)
 
-    def _go_to(self, time: float | None, file: str | None = None, offset: int | None = None) -> None:
+    def _go_to_step(self, step: int | None) -> None:
+        """The log and the time cursor follow, as far as that step's line is known."""
+
+        def follow(time: float | None, file: str | None, offset: int | None) -> None:
+            if self.cursor_step == step:  # or it has moved on meanwhile
+                self._go_to(time, file, offset, step)
+
+        if step is None:
+            self._set_cursor(None)
+            self.board.log_pane.request(Pager.to_failure if self.board.log_pane.annotated.failure else Pager.follow)
+        else:
+            self.cursor_step = step
+            self.feed.find_step(step, partial(self.call_later, follow))
+
+    def _go_to(
+        self, time: float | None, file: str | None = None, offset: int | None = None, step: int | None = None
+    ) -> None:
         timeline = self.board.timeline.timeline
         pane = self.board.log_pane
         at = None
         if time is not None and timeline.moments:
             at = max(timeline.start, min(timeline.end, time))
-        self._set_cursor(at)
+        self._set_cursor(at, step)
         if place := pane.annotated.place(file, offset):
             pane.request(lambda pager: pager.to_place(place))
         elif at is not None:
             pane.request(lambda pager: pager.to_time(at))
 
-    def _set_cursor(self, time: float | None) -> None:
-        self.cursor = time
-        self.feed.look_at(time)
+    def _set_cursor(self, time: float | None, step: int | None = None) -> None:
+        self.cursor, self.cursor_step = time, step
+        self.feed.look_at(time, step)

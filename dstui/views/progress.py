@@ -1,6 +1,5 @@
 """This module gives the training's progress, and works out the pace and the time left where no log prints them."""
 
-import math
 from bisect import bisect_right
 from dataclasses import replace
 
@@ -8,7 +7,6 @@ from dstui.common.clues import Progress
 from dstui.records.recording import RecordedLog
 from dstui.session.earlier_attempts import SHORTEST_SPAN, tracked_log
 from dstui.session.session import Session
-from dstui.views.snapshot import Curve
 
 _PACE_POINTS, _RATE_POINTS = 50, 10  # over which the pace and each point of its curve are taken
 Points = list[tuple[int, Progress]]  # with their offsets in the log
@@ -30,32 +28,16 @@ def progress_of(session: Session, at: float | None = None) -> Progress:
     return progress
 
 
-def curves_of(session: Session, progress: Progress, at: float | None) -> list[Curve]:
-    """It returns the loss and the throughput, as far as the log gives them."""
-    points, log = _points(session, at)
-    curves = []
-    if progress.loss is not None:
-        losses = [point.loss for _, point in points if point.loss is not None]
-        values = tuple(loss if math.isfinite(loss) else None for loss in losses)
-        curves.append(Curve("Loss", values, f"{progress.loss:.4g}"))
-    if progress.samples_per_second:
-        rates = [point.samples_per_second for _, point in points]
-        curves.append(Curve("Speed", _finite(rates), f"{progress.samples_per_second:.4g} samples/s", from_zero=True))
-    elif progress.steps_per_second:
-        curves.append(_steps_per_second(points, log, progress.steps_per_second))
-    return curves
-
-
 def pace_label(steps_per_second: float) -> str:
     return f"{steps_per_second:.3g} steps/s" if steps_per_second >= 1 else f"{1 / steps_per_second:.3g} s/step"
 
 
-def _steps_per_second(points: Points, log: RecordedLog | None, latest: float) -> Curve:
-    rates = [point.steps_per_second for _, point in points]
-    if not any(rates):
-        width = max(_RATE_POINTS, len(points) // 100)
-        rates = [_rate(points[start : start + width + 1], log) for start in range(0, len(points), width // 2)]
-    return Curve("Speed", _finite(rates), pace_label(latest), from_zero=True)
+def paces_of(session: Session) -> list[tuple[int | None, float]]:
+    """It returns steps per second by step, from the times at which the log's lines arrived."""
+    points, log = _points(session, None)
+    width = max(_RATE_POINTS, len(points) // 100)
+    stretches = [points[start : start + width + 1] for start in range(0, len(points), width // 2)]
+    return [(stretch[-1][1].step, rate) for stretch in stretches if (rate := _rate(stretch, log))]
 
 
 def _points(session: Session, at: float | None) -> tuple[Points, RecordedLog | None]:
@@ -74,7 +56,3 @@ def _rate(points: Points, log: RecordedLog | None) -> float | None:
         return None
     seconds, steps = timed[-1][0] - timed[0][0], timed[-1][1] - timed[0][1]
     return steps / seconds if seconds >= SHORTEST_SPAN and steps > 0 else None
-
-
-def _finite(values: list[float | None]) -> tuple[float, ...]:
-    return tuple(value for value in values if value is not None and math.isfinite(value))

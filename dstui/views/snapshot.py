@@ -1,11 +1,13 @@
 """A snapshot is everything that the screen shows, frozen so that it can cross threads."""
 
+from dataclasses import field
 from datetime import datetime
 from typing import Literal
 
 from dstui.common.clues import Progress
 from dstui.common.frozen import frozen
 from dstui.records.diagnosis import Diagnosis
+from dstui.records.metrics import Metrics, Series
 from dstui.records.status import Pause
 
 Mark = Literal["", "running", "odd", "failed", "suspect"]
@@ -51,9 +53,10 @@ class Gauge:
 @frozen
 class Curve:
     label: str
-    values: tuple[float | None, ...]  # None for NaN
+    series: Series
     latest: str
     from_zero: bool = False
+    is_by_step: bool = True  # or else its steps only count the points
 
 
 @frozen
@@ -115,3 +118,6 @@ class Snapshot:
     pause: Pause | None = None
     may_be_followed: bool = False  # by an attempt that nobody asks for
     can_be_resumed: bool = False  # as far as the diagnosis shows
+    metrics: Metrics = field(default_factory=Metrics)  # as far as they have been read
+    reads_series: bool = False
+    cursor_step: int | None = None

@@ -9,14 +9,15 @@ from dstui.job.command import shell_line
 from dstui.rundir.event_file import read_watch
 from dstui.rundir.liveness import is_over, is_watched, now_in
 from dstui.session.session import Session
+from dstui.views.curves import curves_of
 from dstui.views.host_rows import host_rows
 from dstui.views.next_attempt import goes_on_from_a_checkpoint, may_follow, pause_of
 from dstui.views.notices import MOST_NOTICES, countdown, news, notices
-from dstui.views.progress import curves_of, progress_of
+from dstui.views.progress import progress_of
 from dstui.views.shown_host import ranks_of, shown_host
 from dstui.views.snapshot import Gauge, RankRow, Snapshot
 from dstui.views.timeline import timeline_of
-from dstui.views.whole_run import PastAttempt, attempt_at, curves_of_the_run, progress_in
+from dstui.views.whole_run import PastAttempt, attempt_at, progress_in
 
 _AT_THE_FAILURE = 0.002  # seconds between the cursor and the failure, which has readings of its own
 _LONGEST_START = 600  # seconds
@@ -40,7 +41,7 @@ def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[P
         gauges_title=shown.title,
         gauges_notes=tuple(shown.notes),
         ranks=tuple(_with_the_other_hosts(shown.ranks, session, at)),
-        curves=tuple(curves_of_the_run(session, earlier, at) if earlier else curves_of(session, progress, at)),
+        curves=tuple(curves_of(session, progress, earlier, at)),
         timeline=timeline,
         notices=tuple(countdown(pause)) if pause else _notices(session, progress, elapsed),
         is_done=is_done,

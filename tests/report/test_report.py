@@ -43,7 +43,7 @@ def test_a_bare_log_gives_its_own_facts_and_none_of_this_machine(lab):
     for text in ("gpu_oom", "**deepspeed:** 0.14.2", "**NCCL:** 2.19.3", "**CUDA:** 12.3", '"steps_per_print": 7'):
         assert text in markdown
     assert not re.search(r"Hardware|Limits|OF_THE_READER|\*\*Python", markdown)
-    assert "<b>Loss</b>" in page and "failed at step 40" in page and "Host memory" not in page
+    assert "<b>loss</b>" in page and "failed at step 40" in page and "Host memory" not in page
 
 
 def test_a_recorded_job_live_and_failed(lab, gpus):
@@ -96,7 +96,7 @@ def test_lines_far_from_the_end_keep_their_numbers_and_bars_collapse(lab):
     log = failed(before=STEPS, after="waiting\n" * 50_000 + bars)
     (lab.folder / "train.log.gz").write_bytes(gzip.compress(log.encode()))
     markdown = lab.dstui("report", "train.log.gz").stdout
-    rows = re.findall(r"^[ >] +(\d+)  (.*)", markdown, re.MULTILINE)
+    rows = re.findall(r"^[ >] +(\d+)  (.*)", markdown.partition("### Log")[2], re.MULTILINE)
     assert all(text in log.split("\n")[int(number) - 1] for number, text in rows)
     assert 10 < len(rows) < 60 and "[rank1]: Traceback" in markdown
     assert markdown.count("%|") == 1 and "99/100" in markdown

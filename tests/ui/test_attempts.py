@@ -7,7 +7,7 @@ import pytest
 from dstui.common.clues import Progress
 from dstui.control.resuming import on_request
 from dstui.records.watch import CheckpointSeen, Follows, Resumes, WatchOptions
-from dstui.report.charts import charts_of
+from dstui.report.curves import curves_in_report
 from dstui.rundir.event_file import append_event
 from dstui.rundir.watch_options import write_watch_options
 from dstui.session.earlier_attempts import EarlierAttempts, Point, Stretch, joined
@@ -38,7 +38,7 @@ def killed_at(lab, *steps):
 
 async def has_the_whole_curve(app):
     def losses():
-        return app.snapshot.curves[0].values if app.snapshot.curves else ()
+        return tuple(app.snapshot.curves[0].series.values) if app.snapshot.curves else ()
 
     await until(lambda: losses() == tuple(map(loss_at, range(1, 41))), losses, seconds=20)
 
@@ -83,7 +83,7 @@ def test_earlier_attempts_are_read_one_at_a_time_and_the_latest_first(lab):
     snapshot = take_snapshot(session, None, earlier.summaries)
     kinds = [one.kind for one in snapshot.timeline.moments if one.kind in ("checkpoint", "failure", "resume")]
     assert kinds == ["checkpoint", "failure", "resume"] * 2
-    assert len(snapshot.curves[0].values) == 65
+    assert len(snapshot.curves[0].series.values) == 65
 
 
 @pytest.mark.slow
@@ -125,8 +125,8 @@ async def test_both_keys_resume_after_a_y_and_the_run_is_shown_as_one(lab):
 
     session = Session(attempt=attempts(lab)[-1], tracks_progress=True)
     session.poll()
-    [loss] = [chart for chart in charts_of(session) if chart.title == "Loss"]
-    assert (loss.x_labels, len(loss.points)) == (("step 1", "step 40"), 40)
+    loss = curves_in_report(session, with_large_logs=True).charts[0].lines[0].series
+    assert list(loss.steps) == list(range(1, 41))
 
 
 @pytest.mark.slow

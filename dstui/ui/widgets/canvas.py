@@ -15,7 +15,7 @@ class Canvas(Widget):
     def __init__(self, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
         self._rows: list[Content] = []
-        self._titles: tuple[str, str] | None = None
+        self._titles: tuple[str | Content, str] | None = None
 
     def draw(self, width: int, height: int) -> list[Content]:
         raise NotImplementedError
@@ -31,11 +31,11 @@ class Canvas(Widget):
             if old is None or new is None or not old.is_same(new):
                 self.refresh(Region(0, y, width, 1))
 
-    def set_titles(self, title: str, subtitle: str = "") -> None:
+    def set_titles(self, title: str | Content, subtitle: str = "") -> None:
         """Setting one repaints the whole pane, so only a new one is set."""
         if (title, subtitle) != self._titles:
             self._titles = title, subtitle
-            self.border_title = Content(title)
+            self.border_title = Content.assemble(title)
             self.border_subtitle = Content(subtitle)
 
     def render_line(self, y: int) -> Strip:

@@ -1,4 +1,4 @@
-"""This module draws bars, history charts and curves in block characters."""
+"""This module draws bars and history charts in block characters, and gives the curves their colours."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,9 @@ from itertools import groupby
 
 from textual.content import Content
 
+from dstui.charts.cells import Row, line_role
+from dstui.charts.chart import Chart, Line
+from dstui.charts.drawing import one_row
 from dstui.records.history import highest
 from dstui.views.snapshot import Curve, Gauge
 
@@ -13,6 +16,21 @@ LEVELS = "▁▂▃▄▅▆▇█"
 # A gauge is high, and then nearly full, from these fractions on.
 HIGH = 0.8
 NEARLY_FULL = 0.95
+
+_STYLES = {
+    "": "",
+    "title": "bold",
+    "chosen": "bold reverse",
+    "axis": "dim",
+    "raw": "$secondary",
+    "warning": "bold $error",
+    "failure": "bold $error",
+    "checkpoint": "$success",
+    "resume": "bold $warning",
+    "cursor": "bold $foreground",
+    line_role(0): "$primary",
+    line_role(1): "$warning",
+}
 
 Cell = tuple[str, str]  # a text and its style
 Part = Content | str | Cell
@@ -81,21 +99,12 @@ def history_chart(gauge: Gauge, width: int) -> Content:
     return joined([*cells, (" " * (room - count), "")])
 
 
-def curve_rows(curve: Curve, width: int, height: int) -> tuple[list[str], float, float]:
-    """It returns the rows from the top down, and the values at the bottom and the top. A NaN is drawn as !."""
-    count = min(width, 3 * len(curve.values))
-    means = [_mean(curve.values[stretch]) for stretch in _stretches(len(curve.values), count)]
-    known = [mean for mean in means if mean is not None]
-    low = 0 if curve.from_zero else min(known, default=0)
-    high = max(known, default=0)
-    columns = [_column(mean, low, high, height) for mean in means]
-    rows = ["".join(column[y] for column in columns).ljust(width) for y in range(height)]
-    return rows, low, high
-
-
 def sparkline(curve: Curve, width: int) -> str:
-    rows, _, _ = curve_rows(curve, max(1, width), height=1)
-    return rows[0]
+    return one_row(Chart(curve.label, (Line(curve.series),), from_zero=curve.from_zero), max(1, width))
+
+
+def content_of(row: Row) -> Content:
+    return joined([(text, _STYLES[role]) for text, role in row])
 
 
 def _stretches(values: int, cells: int) -> Iterator[slice]:
@@ -103,20 +112,3 @@ def _stretches(values: int, cells: int) -> Iterator[slice]:
     for cell in range(cells):
         first = cell * values // cells
         yield slice(first, max(first + 1, (cell + 1) * values // cells))
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    if None in values:
-        return None
-    return sum(value for value in values if value is not None) / len(values)
-
-
-def _column(value: float | None, low: float, high: float, height: int) -> str:
-    """It returns the characters of one column, from the top down."""
-    if value is None:
-        return "!" * height
-    steps = len(LEVELS) * height
-    filled = 1 + round((value - low) / (high - low) * (steps - 1)) if high > low else steps // 2
-    whole, part = divmod(max(0, filled), len(LEVELS))
-    tip = LEVELS[part - 1] if part else ""
-    return (tip + LEVELS[-1] * whole).rjust(height)
