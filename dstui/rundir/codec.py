@@ -77,7 +77,10 @@ def decode(line: bytes, peaks_only: bool = False) -> Event | None:
     try:
         record = json.loads(line)
         if peaks_only and record.get("span"):
-            gpus = [{name: gpu.get(name) for name in ("index", "used", "busy")} for gpu in record.get("gpus", ())]
+            gpus = [
+                {"index": gpu["index"], "used": gpu.get("used"), "busy": gpu.get("busy")}
+                for gpu in record.get("gpus", ())
+            ]
             record |= {"gpus": gpus, "loads": (), "disks": ()}
         kind = _KINDS[record["event"]]
         if kind is events.Sample:

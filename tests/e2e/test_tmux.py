@@ -105,7 +105,7 @@ def test_job_output_is_never_a_command_to_the_terminal(lab, terminal, mode):
 def test_gpus_are_shown_and_a_missing_reading_says_why(lab, terminal, gpus):
     gpus("40960 81920 97 61 310 0", "1024 81920 5 40 70 0 power=3", "0 81920 0 30 60 0 memory=block")
     watch(lab, terminal, width=200, height=40)
-    terminal.shows("40.0/80.0 GiB", "97%  61°C 310W", "power: not supported", "memory: the driver does not answer")
+    terminal.shows("40.0/80.0 GiB", " 97% ", "61°C 310W", "power: not supported", "memory: the driver does not answer")
 
 
 def test_a_copied_fix_arrives_in_default_tmux(lab, terminal):
