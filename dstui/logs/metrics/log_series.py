@@ -77,6 +77,7 @@ class LogSeries:
             self._start_again()
         if is_summary(text):
             self._counter.note_finish(is_summary=True)
+            self._stepless.note_summary(dictionary_in(text), self._counter.progress.total)
             return
         readings = readings_in(raw)
         bar = BAR.search(text) if " [" in text else None
@@ -97,8 +98,8 @@ class LogSeries:
             return
         self._is_new_launch |= reading.number == 0 and step == 0
         self._is_plain_bar = step == reading.number and reading.loss is None and reading.epoch is None
-        self._stepless.note_bar(step)
         self._note_step(step, offset)
+        self._stepless.note_bar(step)
         shown = pairs_in(text[text.rfind("|") + 1 :]) if "=" in text or reading.loss is not None else {}
         # A bar repeats the last evaluation's values until the next.
         stale = {name for name in shown if is_of_an_evaluation(name) and self._in_the_bar.get(name) == shown[name]}
@@ -113,7 +114,7 @@ class LogSeries:
         if reading and reading.form == "line":
             values = {name: float(number) for name, number in printed.items()} or pairs_in(text)
             self._add(self._counter.line_step, _with_the_loss(values, reading), offset)
-        elif _is_a_trainers(printed, reading) and step_in(text) is None:
+        elif self._lacks_its_step(printed, reading, text):
             self._stepless.take(printed)
             self._learn(piece, printed)
         elif reading and reading.form == "engine":
@@ -124,6 +125,15 @@ class LogSeries:
                 self._add_new(self._counter.step, _with_the_loss(pairs_in(text), reading))
         else:
             self._read_results(text, printed)
+
+    def _lacks_its_step(self, printed: dict[str, str], reading: Reading | None, text: str) -> bool:
+        """It is a trainer's dictionary, of the training or of an evaluation."""
+        if not printed or step_in(text) is not None:
+            return False
+        if reading and reading.is_record:
+            return True
+        is_evaluation = any(name.startswith("eval_") and name.endswith(("loss", "_runtime")) for name in printed)
+        return is_evaluation and self._counter.line_step is None
 
     def _read_results(self, text: str, printed: dict[str, str]) -> None:
         is_evaluation = any(name.startswith("eval_") and name.endswith("_runtime") for name in printed)
@@ -204,12 +214,6 @@ def _usual_pattern(dictionary: bytes, total: int) -> re.Pattern[bytes]:
     numbers = rb"([-+\w.]{1,40})".join(map(re.escape, dictionary.split(b"\n")))
     before = rb"(?:%s *){0,1000}" % (bar % (rb"[1-9]\d*", total))
     return re.compile(rb" *%s\r +\r%s\r?\n%s" % (before, numbers, bar % (rb"(\d{1,12})", total)))
-
-
-def _is_a_trainers(printed: dict[str, str], reading: Reading | None) -> bool:
-    if reading and reading.is_record:
-        return bool(printed)
-    return any(name.startswith("eval_") and name.endswith(("loss", "_runtime")) for name in printed)
 
 
 def _with_the_loss(values: dict[str, float], reading: Reading) -> dict[str, float]:

@@ -48,9 +48,7 @@ def join(sources: Sequence[Followed], is_one_run: bool, global_batch: int | None
         if leader and (kind == "state" or not is_one_run) and not _fits(chain, leader):
             result.left_out += chain.sources
             continue
-        # A script may print an average, and write each step's value under the same name.
-        same = {n: one for n, one in chain.columns.items() if agree(result.columns.get(n), one, _ROUNDING) is not False}
-        result.columns = overlaid([result.columns, same])
+        result.columns = overlaid([result.columns, _adding_to(result.columns, chain.columns, kind)])
         result.sources += chain.sources
         result.resumes = result.resumes or chain.resumes
     _add_monitors(result, [one for one in sources if isinstance(one, MetricFile)], global_batch)
@@ -63,6 +61,16 @@ def continued(earlier: Columns, later: Columns) -> Columns:
         earlier = up_to(earlier, later[LOSS].steps[0] - 1)
     kept = {name: one.up_to(later[name].steps[0] - 1) if name in later else one for name, one in earlier.items()}
     return overlaid([later, {name: column for name, column in kept.items() if column.steps}])
+
+
+def _adding_to(better: Columns, worse: Columns, kind: Kind) -> Columns:
+    """A script may print an average under the name of each step's value, and a last bar repeats an old value."""
+    return {
+        name: column
+        for name, column in worse.items()
+        if name not in better
+        or (agree(better[name], column, _ROUNDING) is not False and (kind != "log" or len(column.steps) > 1))
+    }
 
 
 def _chain(sources: Sequence[Followed]) -> Joined:
