@@ -122,7 +122,7 @@ def test_a_file_cut_at_any_length_gives_its_whole_records(path, reader):
 @pytest.mark.parametrize("path", [EVENTS, STATE, OTHERS / "trainer_log.jsonl"])
 def test_damage_is_named_and_the_rest_is_shown(tmp_path, path):
     data = path.read_bytes()
-    middle = len(data) // 3
+    middle = len(data) * 3 // 4 if path == EVENTS else len(data) // 3  # events begin with long texts
     (tmp_path / path.name).write_bytes(data[:middle] + b"\xff" * 60 + data[middle + 60 :])
     metrics = metrics_of(tmp_path)
     assert points(metrics).items() <= points(metrics_of(path)).items()
@@ -155,7 +155,11 @@ def test_a_resume_across_event_files_drops_what_was_abandoned(tmp_path):
 def test_a_resume_beats_the_state_of_an_abandoned_checkpoint(tmp_path):
     os.utime(shutil.copy(STATE, tmp_path), (1000, 1000))
     events(tmp_path, 2000, losses([12, 14], 1.0))
-    assert points(metrics_of(tmp_path)) == {**{s: v for s, v in points(metrics_of(STATE)).items() if s <= 10}, 12: 1, 14: 1}
+    assert points(metrics_of(tmp_path)) == {
+        **{s: v for s, v in points(metrics_of(STATE)).items() if s <= 10},
+        12: 1,
+        14: 1,
+    }
 
 
 def test_only_the_latest_experiment_is_shown(tmp_path):

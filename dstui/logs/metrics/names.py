@@ -27,7 +27,7 @@ def named(columns: Columns) -> Columns:
     kept = [name for name in columns if _usual_name(name)]
     loss = _loss_among(kept)
     result: Columns = {LOSS: columns[loss]} if loss else {}
-    for name in sorted(kept, key=lambda name: _usual_name(name) != name):
+    for name in sorted(kept, key=lambda name: (_usual_name(name) != name, -len(columns[name].steps))):
         if name != loss:
             usual = _usual_name(name)
             result.setdefault(_as_text(name) if usual in result else usual, columns[name])

@@ -48,7 +48,7 @@ class SavedState:
                 if not (following := _NEXT_ENTRY.search(text, position)):
                     break
                 entry, position = None, following.end()
-            if isinstance(entry, dict):
+            if isinstance(entry, dict) and "\ufffd" not in "".join(entry):
                 entries.append(entry)
             else:
                 self.damaged += 1
