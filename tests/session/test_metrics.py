@@ -251,3 +251,9 @@ def test_the_command(tmp_path):
     drawn = command(REAL, "--only", "loss").stdout
     assert ("eval_loss" in drawn, "grad_norm" in drawn) == (True, False)
     assert command(tmp_path / "missing").returncode == 2
+
+
+@pytest.mark.parametrize("step", ["5", "5.0", '"5"'])
+def test_a_step_as_other_tools_spell_it(tmp_path, step):
+    (tmp_path / STATE.name).write_text(f'{{"log_history": [{{"loss": 2, "step": {step}}}]}}')
+    assert points(metrics_of(tmp_path)) == {5: 2}

@@ -8,7 +8,7 @@ from dstui.job.flags import as_count
 from dstui.job.frameworks import from_all
 from dstui.logs.losses import is_summary
 from dstui.logs.metrics.record import Record
-from dstui.logs.metrics.rows import Entry, add_entries, numbers_of
+from dstui.logs.metrics.rows import Entry, add_entries, as_step, numbers_of
 from dstui.logs.metrics.table import Table
 
 FILE_NAMES = from_all(lambda framework: framework.progress_file_names)
@@ -71,8 +71,7 @@ def _entry(line: bytes) -> Entry | None:
 def _step_of(entry: Entry) -> int | None:
     for key, _ in _KEYS:
         if key in entry:
-            step = entry[key]
-            return step if type(step) is int and step >= 0 else as_count(str(step).partition("/")[0])
+            return as_step(entry[key])
     return None
 
 

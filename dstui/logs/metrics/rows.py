@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from dstui.job.flags import as_count
 from dstui.logs.losses import is_summary
 from dstui.logs.metrics.table import Table
 
@@ -19,6 +20,11 @@ def numbers_of(entry: Entry) -> dict[str, float]:
             with suppress(ValueError, OverflowError):
                 numbers[name] = float(value)
     return numbers
+
+
+def as_step(value: object) -> int | None:
+    """It may be spelled 5, 5.0, "5" or "5/20"."""
+    return value if type(value) is int and value >= 0 else as_count(str(value).partition("/")[0].removesuffix(".0"))
 
 
 def add_entries(table: Table, entries: Iterable[Entry], step_of: Callable[[Entry], int | None]) -> None:

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 
-from dstui.logs.metrics.rows import Entry, add_entries
+from dstui.logs.metrics.rows import Entry, add_entries, as_step
 from dstui.logs.metrics.table import Table
 
 FILE_NAME = "trainer_state.json"
@@ -56,5 +56,4 @@ class SavedState:
 
 
 def _step_of(entry: Entry) -> int | None:
-    step = entry.get("step")
-    return step if isinstance(step, int) else None
+    return as_step(entry.get("step"))
