@@ -44,7 +44,7 @@ def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arra
     stacked = diagnosis_open and not wide  # the diagnosis stands above the log
     least_bottom = max(height * 3 // 5, 11) if stacked else max(height // 3, 4)
     room = max(0, height - least_bottom)
-    charts = max(_LEAST_CHARTS, min(_MOST_CHARTS, height // 4))
+    charts = max(_LEAST_CHARTS, min(_MOST_CHARTS, height * 3 // 10))
     grid = 0 if ranks_beside else _height_of_grid(needs, room)
     top = _height_of_top(needs, room - grid, charts if charts_beside else 0, ranks_beside)
     ranks = _height_of_ranks(needs, room - top, grid)

@@ -90,6 +90,8 @@ def _in_one_row(ranks: Sequence[RankRow], width: int) -> Content:
     line = joined([("  Ranks", "bold"), *in_groups(cells), ("  ", "")])
     if count := _how_many_run(ranks):
         line += Content.styled(f"{count}  ", "dim")
+    elif len(states := {row.state for row in ranks}) == 1 and not _urgent(ranks):
+        line += Content.styled(f"all: {states.pop()}", "dim")
     for row in _urgent(ranks)[:1]:
         line += Content.styled(
             whole_words(_in_words(row).plain.rstrip(), width - line.cell_length), MARKS[row.mark].style
