@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from dstui.charts.chart import Steps
 from dstui.common.frozen import frozen
@@ -20,9 +21,14 @@ class Scale:
 
     def share(self, value: float) -> float:
         """It is 0 at the bottom and 1 at the top."""
+        bottom, span = self._bottom_and_span
+        return ((math.log(value) if self.log else value / 2) - bottom) / span
+
+    @cached_property
+    def _bottom_and_span(self) -> tuple[float, float]:
         if self.log:
-            return (math.log(value) - math.log(self.low)) / (math.log(self.high) - math.log(self.low))
-        return (value / 2 - self.low / 2) / (self.high / 2 - self.low / 2)  # halves cannot overflow
+            return math.log(self.low), math.log(self.high) - math.log(self.low)
+        return self.low / 2, self.high / 2 - self.low / 2  # halves cannot overflow
 
     def ticks(self, most: int) -> list[float]:
         """It returns round values between the ends."""

@@ -49,7 +49,7 @@ def fitted(row: Row, width: int) -> Row:
 
 
 def merged(cells: Iterable[Span]) -> Row:
-    return [("".join(text for text, _ in run), role) for role, run in groupby(cells, itemgetter(1))]
+    return [("".join(map(itemgetter(0), run)), role) for role, run in groupby(cells, itemgetter(1))]
 
 
 def _start(text: str, width: int) -> str:

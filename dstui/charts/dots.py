@@ -8,8 +8,8 @@ from dstui.charts.thinning import Column
 ACROSS, DOWN = 2, 4
 BRAILLE = 0x2800
 _BITS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
-# These are the bits of a stroke within a cell, by its side, its top and its bottom.
-_STROKES = [[[sum(bits[top : bottom + 1]) for bottom in range(DOWN)] for top in range(DOWN)] for bits in _BITS]
+# These are the Braille bits of one side of a cell, by four dots from the top down.
+_LEFT, _RIGHT = ([sum(bits[row] for row in range(DOWN) if dots >> row & 1) for dots in range(16)] for bits in _BITS)
 
 Place = tuple[int, int]  # a cell's column, and its row from the top
 
@@ -20,13 +20,16 @@ def dot_row(value: float, scale: Scale, height: int) -> int:
 
 def cells_of(columns: Sequence[Column], scale: Scale, height: int) -> dict[Place, int]:
     """It returns the dots of each cell that the line touches."""
-    cells: dict[Place, int] = {}
+    uprights: dict[int, int] = {}  # by x, a bit for each dot from the top down
     for x, top, bottom in _strokes(columns, scale, height):
-        strokes = _STROKES[x % ACROSS]
-        for row in range(top // DOWN, bottom // DOWN + 1):
-            place = x // ACROSS, row
-            dots = strokes[max(0, top - row * DOWN)][min(DOWN - 1, bottom - row * DOWN)]
-            cells[place] = cells.get(place, 0) | dots
+        uprights[x] = uprights.get(x, 0) | (2 << bottom) - (1 << top)
+    cells: dict[Place, int] = {}
+    for x in {x // ACROSS for x in uprights}:
+        left, right = uprights.get(x * ACROSS, 0), uprights.get(x * ACROSS + 1, 0)
+        for row in range(height):
+            if dots := _LEFT[left & 15] | _RIGHT[right & 15]:
+                cells[x, row] = dots
+            left, right = left >> DOWN, right >> DOWN
     return cells
 
 
@@ -42,13 +45,14 @@ def ascii_for_braille() -> dict[int, str]:
 
 def _strokes(columns: Sequence[Column], scale: Scale, height: int) -> Iterator[tuple[int, int, int]]:
     """It yields upright strokes: the x, the top and the bottom."""
+    values = {value for column in columns if column.low <= column.high for value in column[1:] if value is not None}
+    rows = {value: dot_row(value, scale, height) for value in values}
     before = None
     for column in columns:
         if column.low <= column.high:
-            yield column.x, dot_row(column.high, scale, height), dot_row(column.low, scale, height)
+            yield column.x, rows[column.high], rows[column.low]
         if before and before.last is not None and column.first is not None:
-            leaves, arrives = dot_row(before.last, scale, height), dot_row(column.first, scale, height)
-            yield from _joint(before.x, leaves, column.x, arrives)
+            yield from _joint(before.x, rows[before.last], column.x, rows[column.first])
         before = column
 
 
@@ -57,5 +61,5 @@ def _joint(x0: int, y0: int, x1: int, y1: int) -> Iterator[tuple[int, int, int]]
     for x in range(x0 + 1, x1 + 1):
         reached = round(y0 + (y1 - y0) * (x - x0) / (x1 - x0))
         start = y + (reached > y) - (reached < y)
-        yield x, min(start, reached), max(start, reached)
+        yield (x, start, reached) if start < reached else (x, reached, start)
         y = reached

@@ -12,7 +12,7 @@ _GUTTER = 7  # for the values' labels; the same everywhere, so that charts above
 _NARROWEST = 12
 _TICK_ROOM, _MARKER_ROOM, _CHECKPOINT_ROOM = 8, 12, 3  # cells from one to the next
 _LEAST_NAME = 12
-_BLANK = (" ", "")
+_BLANK = (" ", line_role(0))  # as the first line, so that a row has few spans
 
 
 class Drawing:
@@ -61,7 +61,7 @@ class Drawing:
         return column_of(step, steps, self._columns) // ACROSS if steps[0] <= step <= steps[1] else None
 
     def _with_cursor(self, cells: list[Span], x: int) -> Row:
-        at = self._gutter + 1 + x
+        at = 1 + x  # after the gutter
         text = cells[at][0]
         return merged([*cells[:at], ("│" if text in " ─┊" else text, "cursor"), *cells[at + 1 :]])
 
@@ -70,11 +70,11 @@ class Drawing:
         for y in range(self._plot_height):
             label = labels.get(y, "")
             label = label if len(label) <= self._gutter else ""
-            gutter = [(letter, "axis") for letter in label.rjust(self._gutter) + ("┤" if label else "│")]
+            gutter = [(label.rjust(self._gutter) + ("┤" if label else "│"), "axis")]
             self._cells.append(gutter + [plot.get((x, y), _BLANK) for x in range(self._plot_width)])
         ticks = self._ticks(self._figure.steps)
         if axis_rows:
-            corner = [(letter, "axis") for letter in "└".rjust(self._gutter + 1)]
+            corner = [("└".rjust(self._gutter + 1), "axis")]
             signs = dict.fromkeys(ticks, ("┬", "axis")) | self._signs()
             if axis_rows == 1:
                 signs = self._with_labels(signs, ticks)

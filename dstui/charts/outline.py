@@ -51,6 +51,14 @@ class Outline:
             rest.drawn + sum(self._drawn[first:last]),
         )
 
+    def mean(self, start: int, stop: int) -> float | None:
+        first, last = -(-start // _BLOCK), stop // _BLOCK
+        if first < last and self.whole.drawn == len(values := self.series.values):
+            ends = sum(values[start : first * _BLOCK]) + sum(values[last * _BLOCK : stop])
+            return (ends + sum(self._totals[first:last])) / (stop - start)
+        around = self.summary(start, stop)
+        return around.total / around.drawn if around.drawn else None
+
     def _of_values(self, values: Sequence[float]) -> Summary:
         ordered = list(values)
         total = sum(ordered)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dstui.charts.chart import Steps
-from dstui.charts.outline import Outline, outline_of
+from dstui.charts.outline import Outline, Summary, outline_of
 
 
 class Column(NamedTuple):
@@ -38,6 +38,7 @@ def thin(outline: Outline, steps: Steps, count: int, smoothing: float = 0) -> Th
     finite = outline_of(series) if outline.floor == 0 else outline
     begin, end = bisect_left(series.steps, steps[0]), bisect_right(series.steps, steps[1])
     reach = max(1, round((end - begin) * smoothing / 2)) if smoothing else 0
+    shown = outline.summary(begin, end)
     columns, means, not_finite, not_positive = [], [], [], 0
     for x, start, stop in _stretches(outline, steps, count, begin, end):
         summary = outline.summary(start, stop)
@@ -45,11 +46,12 @@ def thin(outline: Outline, steps: Steps, count: int, smoothing: float = 0) -> Th
         not_positive += finite_count - summary.drawn
         if finite_count < stop - start:
             not_finite.append(x)
-        first, last = (_drawable(outline, index) for index in (start, stop - 1))
+        first, last = _drawable(outline, start), _drawable(outline, stop - 1)
         columns.append(Column(x, summary.low, summary.high, first, last))
         if reach:
             middle = (start + stop) // 2
-            means.append(_mean(outline, columns[-1], max(begin, middle - reach), min(end, middle + reach + 1)))
+            mean = outline.mean(max(begin, middle - reach), min(end, middle + reach + 1))
+            means.append(_smoothed(columns[-1], mean, shown))
     return Thinned(columns, means, not_finite, not_positive, end - begin, min(end - begin, 2 * reach + 1))
 
 
@@ -71,10 +73,9 @@ def _drawable(outline: Outline, index: int) -> float | None:
     return value if outline.can_draw(value) else None
 
 
-def _mean(outline: Outline, raw: Column, start: int, stop: int) -> Column:
+def _smoothed(raw: Column, mean: float | None, shown: Summary) -> Column:
     """It has the gaps of the raw line."""
-    around = outline.summary(start, stop)
-    if raw.low > raw.high or not around.drawn:
+    if raw.low > raw.high or mean is None:
         return Column(raw.x, 1, 0, None, None)
-    mean = max(around.low, min(around.high, around.total / around.drawn))  # the total may have overflowed
+    mean = max(shown.low, min(shown.high, mean))  # the total may have overflowed
     return Column(raw.x, mean, mean, None if raw.first is None else mean, None if raw.last is None else mean)

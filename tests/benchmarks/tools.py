@@ -40,13 +40,13 @@ def cost(command, times=1):
 
 
 class Pane:
-    """A program in a 120x40 terminal."""
+    """A program in a terminal."""
 
-    def __init__(self, command, cwd=None):
+    def __init__(self, command, cwd=None, size=(120, 40)):
         self.began, self.seen, self.bytes = time.monotonic(), b"", 0
         self.pid, self._terminal = pty.fork()
         if not self.pid:
-            fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 120, 0, 0))
+            fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
             os.chdir(cwd or ".")
             os.execvpe(
                 command[0], list(map(str, command)), os.environ | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}

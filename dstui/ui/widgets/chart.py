@@ -17,7 +17,7 @@ LEVELS = "▁▂▃▄▅▆▇█"
 HIGH = 0.8
 NEARLY_FULL = 0.95
 
-_STYLES = {
+STYLES = {
     "": "",
     "title": "bold",
     "chosen": "bold reverse",
@@ -104,7 +104,7 @@ def sparkline(curve: Curve, width: int) -> str:
 
 
 def content_of(row: Row) -> Content:
-    return joined([(text, _STYLES[role]) for text, role in row])
+    return joined([(text, STYLES[role]) for text, role in row])
 
 
 def _stretches(values: int, cells: int) -> Iterator[slice]:

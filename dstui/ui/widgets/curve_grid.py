@@ -1,21 +1,28 @@
 """This pane shows a page of charts, or one chart enlarged."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
-from textual.content import Content
+from rich.segment import Segment
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
 
 from dstui.charts.cells import Row
 from dstui.charts.chart import Chart, View
 from dstui.charts.drawing import Drawing
 from dstui.charts.text import chart_width, charts_across, side_by_side
-from dstui.ui.widgets.canvas import Canvas
-from dstui.ui.widgets.chart import content_of
+from dstui.ui.widgets.chart import STYLES
 
 _LEAST_HEIGHT = 10
-_MOST_ACROSS = 3
+_MOST_ACROSS = _MOST_DOWN = 3
 
 
-class CurveGrid(Canvas):
+class CurveGrid(Widget):
+    """Unlike a canvas it turns its rows straight into segments, as a page has thousands of spans."""
+
+    ALLOW_SELECT = False
+
     def __init__(self) -> None:
         super().__init__()
         self.charts: list[Chart] = []
@@ -23,6 +30,7 @@ class CurveGrid(Canvas):
         self.chosen = 0
         self.is_enlarged = False
         self.empty_text = ""
+        self._rows: list[Row] = []
         self._drawn: dict[str, tuple[object, Drawing]] = {}
 
     @property
@@ -31,7 +39,7 @@ class CurveGrid(Canvas):
         if self.is_enlarged or not self.charts:
             return 1, 1
         width, height = self.size
-        down = max(1, height // _LEAST_HEIGHT)
+        down = max(1, min(_MOST_DOWN, height // _LEAST_HEIGHT))
         # Charts are stacked before they stand side by side, because the steps need the width more.
         across = charts_across(-(-len(self.charts) // down), width, _MOST_ACROSS)
         return across, min(down, -(-len(self.charts) // across))
@@ -50,15 +58,30 @@ class CurveGrid(Canvas):
         drawn = self._drawn.get(self.charts[index].title) if index in self.page else None
         return (index, drawn[1].step_at(within)) if drawn else None
 
-    def draw(self, width: int, height: int) -> list[Content]:
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        width, height = self.size
+        before, self._rows = self._rows, self._draw(width, height) if width and height else []
+        for y, (old, new) in enumerate(zip_longest(before, self._rows)):
+            if old != new:
+                self.refresh(Region(0, y, width, 1))
+
+    def render_line(self, y: int) -> Strip:
+        row, plain = self._rows[y] if y < len(self._rows) else [], self.visual_style
+        styles = {role: (plain + self._get_style(STYLES[role])).rich_style for role in {role for _, role in row}}
+        segments = [Segment(text, styles[role]) for text, role in row]
+        return Strip(segments).adjust_cell_length(self.size.width, plain.rich_style)
+
+    def _draw(self, width: int, height: int) -> list[Row]:
         if not self.charts:
-            return [Content(""), Content(f" {self.empty_text}")]
+            return [[], [(f" {self.empty_text}", "")]]
         across, down = self.shape
         size = chart_width(width, across), height // down
         self._drawn = {self.charts[index].title: self._drawing(self.charts[index], size) for index in self.page}
         charts = [self._rows_of(index) for index in self.page]
-        rows = [row for start in range(0, len(charts), across) for row in side_by_side(charts[start : start + across])]
-        return list(map(content_of, rows))
+        return [row for start in range(0, len(charts), across) for row in side_by_side(charts[start : start + across])]
 
     def _drawing(self, chart: Chart, size: tuple[int, int]) -> tuple[object, Drawing]:
         """A move of the cursor or of the choice draws no line again."""
