@@ -44,7 +44,6 @@ def curves(arguments):
     log = metric_files.write(arguments.folder / "train.log", 100_000)
     for size, page in (((120, 40), 6), ((200, 50), 9)):
         delays = list(delays_in(log, size, page))
-        print([round(min(d, 9999)) for d in delays])
         figure = f"{statistics.median(delays):.0f} ms, at most {max(delays):.0f} ms"
         yield f"keys at {size[0]}x{size[1]}, with 20 series of 100,000 points", figure
     log.unlink()

@@ -179,6 +179,17 @@ async def test_the_footer_catches_up_with_a_slow_first_read(lab, monkeypatch):
         await shows(app, "s Stop")
 
 
+async def test_the_curves_open_and_close(lab):
+    Simulation(lab.run_dir, ranks=2, gpus=0).train(30).end(others=0)
+    app = monitor(lab.run_dir, Onlooker)
+    async with app.run_test(size=(120, 40)) as pilot:
+        await shows(app, "Training")
+        await pilot.press("C")
+        await shows(app, "learning_rate", without=["Training"])
+        await pilot.press("escape")
+        await shows(app, "Training")
+
+
 def test_no_key_is_left_out_here():
     pressed = set(
         re.findall(r"[\w+]+", Path(__file__).read_text() + Path(__file__).with_name("test_hosts.py").read_text())
