@@ -31,7 +31,8 @@ def curves_in_report(session: Session, with_large_logs: bool) -> Curves:
     tracked = curves_of(session, progress_of(session), (), None)
     metrics = with_the_failure(metrics, tracked, session.diagnose())
     series = with_curves(metrics, tracked)
-    charts = tuple(Chart(name, (Line(one),), metrics.marks) for name, one in series.items())
+    speeds = [curve.series.name for curve in tracked if curve.from_zero]
+    charts = tuple(Chart(name, (Line(one),), metrics.marks, name in speeds) for name, one in series.items())
     return Curves(charts, View(steps=steps_of(series.values(), metrics.marks)), metrics.problems)
 
 

@@ -181,8 +181,9 @@ class CurvesScreen(Dialog[None]):
     def _update(self) -> None:
         grid, snapshot = self._grid, self._snapshot
         series, wanted = series_in(snapshot), self._filter.casefold().split()
+        speeds = [curve.series.name for curve in snapshot.curves if curve.from_zero]
         grid.charts = [
-            Chart(name, (Line(one),), snapshot.metrics.marks)
+            Chart(name, (Line(one),), snapshot.metrics.marks, name in speeds)
             for name, one in series.items()
             if not wanted or any(word in name.casefold() for word in wanted)
         ]
