@@ -30,11 +30,11 @@ class GaugesPane(Canvas):
         self._notes: tuple[str, ...] = ()
 
     def show(self, snapshot: Snapshot, with_curves: bool) -> None:
-        self._title = one_line(f"Gauges: {snapshot.gauges_title}")
-        self._notes = snapshot.gauges_notes
-        self._gauges = snapshot.gauges
-        self._curves = snapshot.curves if with_curves else ()
-        self.redraw()
+        title = one_line(f"Gauges: {snapshot.gauges_title}")
+        shown = title, snapshot.gauges_notes, snapshot.gauges, snapshot.curves if with_curves else ()
+        if shown != (self._title, self._notes, self._gauges, self._curves):
+            self._title, self._notes, self._gauges, self._curves = shown
+            self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         rows = _gauge_rows(self._gauges, width - 1, height, len(self._curves))

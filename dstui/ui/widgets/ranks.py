@@ -60,6 +60,8 @@ class RanksPane(Canvas):
         return table, grid
 
     def show(self, ranks: tuple[RankRow, ...]) -> None:
+        if ranks and ranks == self._ranks:
+            return
         self.set_titles("Ranks", _how_many_run(ranks))
         self._ranks = ranks
         self.redraw()
