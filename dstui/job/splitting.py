@@ -14,7 +14,10 @@ from dstui.job.frameworks import own_command
 from dstui.job.launcher_options import launched_words, launcher_among, launcher_flags, launcher_start, may_be_value
 
 # These run the rest of their command line as it is, on files that this machine sees too.
-_PREFIXES = ("srun", "nice", "ionice", "nohup", "numactl", "taskset", "time", "timeout", "stdbuf", "env", "uv", "conda")
+_PREFIXES = (
+    *("srun", "env", "uv", "conda", "nohup", "time", "timeout", "stdbuf"),
+    *("nice", "ionice", "chrt", "prlimit", "numactl", "taskset"),
+)
 _OPERATOR = re.compile(r"[;&|<>()]+")
 
 
@@ -30,12 +33,12 @@ def split_command(argv: Sequence[str]) -> JobCommand:
 
 
 def script_behind_a_prefix(words: Sequence[str]) -> tuple[str, ...]:
-    """It finds the Python script in `srun python train.py`, `nice python train.py` and the like."""
+    """It finds the Python script or module in `srun python train.py`, `nice python train.py` and the like."""
     hands_on = len(words) > 2 and re.fullmatch(r"-\w*c", words[1]) and words[2].rstrip().endswith('"$@"')
     if not words or not (hands_on or posixpath.basename(words[0]) in _PREFIXES):
         return ()
     scripts = (without_interpreter(words[index:]) for index, word in enumerate(words) if is_python(word))
-    return next((script for script in scripts if script and script[0].endswith(".py")), ())
+    return next((script for script in scripts if script and (script[0].endswith(".py") or script[0] == "-m")), ())
 
 
 def _with_launcher(words: tuple[str, ...]) -> JobCommand | None:

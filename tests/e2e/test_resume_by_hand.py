@@ -116,12 +116,15 @@ def test_a_script_without_a_launcher_is_found_behind_a_prefix(lab, prefix):
     assert steps_of(attempts(lab)[1])[0] == 21 and list(lab.recording().started.command[: len(prefix)]) == prefix
 
 
-def test_a_python_that_is_a_shim_at_first_hides_no_script(lab):
+@pytest.mark.parametrize("prefix", [[], ["env", "A=1"], ["nice", "-n", "1", "nohup"], ["timeout", "600"]])
+def test_a_python_that_is_a_shim_at_first_hides_no_script(lab, prefix):
     python, *script = saving_job(lab)
     lab.write("shims/python3", f'#!/bin/sh\nsleep 0.3\nexec {python} "$@"\n').chmod(0o755)
     lab.write("at-25", "os.abort()")
-    lab.run(["shims/python3", *script])
-    assert lab.dstui("resume", lab.run_dir).returncode == 0 and steps_of(attempts(lab)[1])[0] == 21
+    typed = [*prefix, "shims/python3", *script]
+    lab.run(typed)
+    resumed = [*typed, "--resume_from_checkpoint", str(lab.folder / "out/checkpoint-20")]
+    assert lab.dstui("resume", lab.run_dir, "--dry-run").stdout.split()[-len(resumed) :] == resumed
 
 
 def test_a_new_start_after_a_dead_run_neither_resumes_nor_overwrites(lab):

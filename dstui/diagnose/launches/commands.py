@@ -37,9 +37,12 @@ def command_of(launch: Launch, recording: Recording | None, runner: Process | No
 
 
 def _own_script(process: Process, recording: Recording) -> tuple[str, ...]:
-    argv, typed = process.seen.argv, recording.started.command
-    if process is recording.job and typed and is_python(typed[0]):  # pyenv's `python` is a script at first
-        argv = typed
+    """pyenv's `python` is a shell script at first, so what was typed counts for more than what was seen."""
+    if process is recording.job and recording.started.command:
+        typed = split_command(recording.started.command)
+        if any(map(is_python, typed.launcher)) and not typed.written_in:
+            return typed.script
+    argv = process.seen.argv
     return script_behind_a_prefix(argv) or without_interpreter(argv)
 
 
