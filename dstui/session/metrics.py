@@ -150,7 +150,7 @@ def metrics_in(session: Session, name: str) -> Metrics:
 
 
 def is_metric_file(path: Path) -> bool:
-    return bool(kind_of(path.name) or path.suffix in (".json", ".jsonl")) and path.is_file()
+    return bool(kind_of(path.name) or path.suffix.lower() in (".json", ".jsonl")) and path.is_file()
 
 
 def _required(metrics: Metrics, name: str) -> Metrics:

@@ -3,6 +3,9 @@
 import sys
 from pathlib import Path
 
+import pytest
+
+from dstui.session.metrics import metrics_of
 from dstui.session.session import Session
 from tests.support.harness import wait_for
 
@@ -70,3 +73,30 @@ def test_a_file_is_read_on_after_the_log_has_shown_a_step(lab):
     wait_for(lambda: step() and any(reader.shows_steps_and_losses for reader in session.readers))
     lab.write("after-2", "")
     wait_for(lambda: step() == 3)
+
+
+SAVES_A_STATE = """
+import json, os, sys, time
+time.sleep(0.1)
+os.mkdir("out")
+with open("out/trainer_state.json", "w") as file:
+    json.dump({"log_history": [{"step": step, "loss": float(sys.argv[1])} for step in (1, 2)]}, file)
+for step in range(1, int(sys.argv[2]) + 1):
+    print(f"step {step} loss 2.57")
+"""
+
+
+@pytest.mark.parametrize(
+    ("saved", "printed", "shown", "problem"),
+    [
+        (9.0, 2, 2.57, "its losses are not those that this run has reported"),
+        (2.5678, 2, 2.5678, None),
+        (9.0, 0, 9.0, "nothing else shows that it is this run's"),
+    ],
+)
+def test_a_state_outside_a_known_output_folder_must_have_the_logs_losses(lab, saved, printed, shown, problem):
+    lab.write("train.py", SAVES_A_STATE)
+    lab.run([sys.executable, "train.py", saved, printed])
+    metrics = metrics_of(lab.run_dir)
+    assert list(metrics.series["loss"].values) == [shown, shown]
+    assert [problem in one for one in metrics.problems] == [True] * bool(problem)

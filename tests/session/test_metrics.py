@@ -257,3 +257,37 @@ def test_the_command(tmp_path):
 def test_a_step_as_other_tools_spell_it(tmp_path, step):
     (tmp_path / STATE.name).write_text(f'{{"log_history": [{{"loss": 2, "step": {step}}}]}}')
     assert points(metrics_of(tmp_path)) == {5: 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffstep;lr\r\n8;0,5\r\n16;2,5E-01\r\n;\r\n",
+        '"step","lr"\n"8","0.5"\n"16","0.25"\n',
+        "sep=,\nStep,lr,,\n8.0,0.5,,\n16.0,0.25,,\n,,,\n",
+        "step\tlr\n8\t0.5\n16\t0.25\n",
+    ],
+)
+def test_a_monitors_file_as_a_spreadsheet_saves_it(tmp_path, text):
+    (tmp_path / "Train_Samples_lr.CSV").write_text(text)
+    metrics = metrics_of(tmp_path)
+    assert (points(metrics, "learning_rate"), metrics.problems) == ({1: 0.5, 2: 0.25}, ())
+
+
+def test_a_monitors_row_that_is_not_understood_is_quoted(tmp_path):
+    (tmp_path / "Train_Samples_lr.csv").write_text("step;lr\n8;0,5\n16;6.294.945\n24;0,1\n32;0,1\n")
+    assert "'16;6.294.945'" in metrics_of(tmp_path).problems[0]
+
+
+@pytest.mark.parametrize("name", ["trainer_log.JSONL", "copy.JSONL", "trainer_state.JSON", "copy.JSON"])
+def test_carriage_returns_and_an_upper_case_extension(tmp_path, name):
+    real = OTHERS / "trainer_log.jsonl" if name.endswith("L") else STATE
+    (tmp_path / name).write_bytes(real.read_bytes().replace(b"\n", b"\r"))
+    metrics = metrics_of(tmp_path / name)
+    assert (points(metrics), metrics.problems) == (points(metrics_of(real)), ())
+
+
+def test_a_monitors_last_row_without_a_line_break_is_named(tmp_path):
+    (tmp_path / "Train_Samples_lr.csv").write_text("step,lr\n8,0.5\n16,0.4\n24,0.")
+    metrics = metrics_of(tmp_path)
+    assert points(metrics, "learning_rate") == {1: 0.5, 2: 0.4} and "line break" in metrics.problems[0]

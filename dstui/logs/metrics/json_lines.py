@@ -27,7 +27,7 @@ class JsonLines:
         return [record for record in map(_record, entries) if record]
 
     def lines(self, data: bytes) -> list[bytes]:
-        *lines, rest = (self.pending + data).split(b"\n")
+        *lines, rest = (self.pending + data).replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
         self.pending = rest[-_LONGEST:]
         return lines
 

@@ -1,10 +1,13 @@
 """This module reads the series of DeepSpeed's own monitors, which count samples in place of steps."""
 
+import csv
 import math
 import operator
 from array import array
+from contextlib import suppress
 
 from dstui.logs.metrics.names import BY_SAMPLES
+from dstui.logs.metrics.rows import as_step
 from dstui.logs.metrics.table import Column, Columns, Table
 
 _FILE_PREFIX = BY_SAMPLES.replace("/", "_")
@@ -12,7 +15,7 @@ _LONGEST = 1 << 10  # bytes of a line
 
 
 def is_monitor_file(name: str) -> bool:
-    return name.startswith(_FILE_PREFIX) and name.endswith(".csv")
+    return name.startswith(_FILE_PREFIX) and name.lower().endswith(".csv")
 
 
 class MonitorCsv:
@@ -21,7 +24,8 @@ class MonitorCsv:
     def __init__(self, file_name: str) -> None:
         self.table = Table()
         self.damaged = 0
-        self._name = BY_SAMPLES + file_name.removeprefix(_FILE_PREFIX).removesuffix(".csv")
+        self.first_bad_row: str | None = None
+        self._name = BY_SAMPLES + file_name.removeprefix(_FILE_PREFIX).rpartition(".")[0]
         self._pending = b""
 
     @property
@@ -36,14 +40,28 @@ class MonitorCsv:
         for line in block[:end].splitlines():
             samples, _, value = line.partition(b",")
             try:
-                step, number = int(samples), float(value)
+                row: tuple[int, float] | None = int(samples), float(value)
             except ValueError:
-                self.damaged += bool(line.strip()) and not samples.endswith(b"step")
-                continue
-            steps.append(step)
-            values.append(number)
+                row = self._resaved_row(line.decode("utf-8-sig", "replace"))
+            if row:
+                steps.append(row[0])
+                values.append(row[1])
         if steps:
             self.table.extend(steps, {self._name: values})
+
+    def _resaved_row(self, line: str) -> tuple[int, float] | None:
+        """A spreadsheet may add quotes and empty cells, and part the cells with a semicolon or a tab."""
+        delimiter = next((sign for sign in ";\t" if sign in line), ",")
+        with suppress(ValueError, csv.Error):
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter)) if cell.strip()]
+            if not cells or cells[0].lower() in ("step", "sep="):
+                return None
+            samples, value = cells
+            if (count := as_step(samples)) is not None:
+                return count, float(value.replace(",", ".") if delimiter == ";" else value)
+        self.damaged += 1
+        self.first_bad_row = self.first_bad_row or line[:60]
+        return None
 
 
 def by_steps(column: Column, global_batch: int | None) -> Column | None:

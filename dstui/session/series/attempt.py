@@ -12,7 +12,7 @@ from dstui.records.metrics import LOSS, StepMark
 from dstui.records.recording import RecordedLog
 from dstui.session.series.finding import files_in, files_of_run, is_state, latest_states_first
 from dstui.session.series.joining import Joined, join
-from dstui.session.series.sources import Followed, Log, MetricFile, kind_of
+from dstui.session.series.sources import Followed, Log, MetricFile, kind_of_file
 from dstui.session.session import Session
 
 _MOST_LOGS = 16  # those that show the most steps
@@ -65,13 +65,11 @@ class AttemptSeries:
         states = [self._files[path] for path in self._states if path in self._files]
         state = max(states, key=lambda one: (one.is_whole and one is states[0], last_step(one.columns)), default=None)
         sources = [source for source in self._sources() if source.kind != "state" or source is state]
-        result = join(sources, bool(self.session and self.session.recording), self._global_batch)
+        result = join(sources, self._is_recorded(), self._global_batch, self._is_doubted(state))
         for file in self._files.values():
             may_grow = self._is_alive() and time.time() - file.modified < _BEING_WRITTEN
             result.problems += filter(None, [file.problem(may_grow or (self._is_alive() and file.kind != "state"))])
-        if others := [source.name for source in result.left_out if source.kind != "log"]:
-            more = f" and {plural(len(others) - 1, 'more file')}" if len(others) > 1 else ""
-            result.problems.append(f"Only the latest experiment is shown. Left out: {others[-1]}{more}.")
+        result.problems += self._doubts(result, state)
         if all(source.kind == "log" for source in result.sources):
             result.problems += self._log_problems()
         return result
@@ -88,6 +86,28 @@ class AttemptSeries:
         end = max(last_step(joined.columns), self.log.series.steps[-1] if self.log else 0)
         marks = [StepMark("checkpoint", step, name) for step, name in saved.items() if step and step <= end]
         return marks + [StepMark("resume", step) for step in joined.resumes]
+
+    def _is_recorded(self) -> bool:
+        return bool(self.session and self.session.recording)
+
+    def _is_doubted(self, state: MetricFile | None) -> bool:
+        """Another job may save below the same working folder at the same time."""
+        if not state or not self._is_recorded():
+            return False
+        return _output_folder(state.path) not in map(os.path.realpath, self._output_folders)
+
+    def _doubts(self, joined: Joined, state: MetricFile | None) -> list[str]:
+        doubts = []
+        others = [source for source in joined.left_out if source.kind != "log"]
+        if state and state in others and self._is_recorded():
+            others.remove(state)
+            doubts.append(f"{state.name} is left out, since its losses are not those that this run has reported.")
+        elif state and joined.sources == [state] and not self._output_folders and self._is_recorded():
+            doubts.append(f"{state.name} was written during this run, but nothing else shows that it is this run's.")
+        if others:
+            more = f" and {plural(len(others) - 1, 'more file')}" if len(others) > 1 else ""
+            doubts.append(f"Only the latest experiment is shown. Left out: {others[-1].name}{more}.")
+        return doubts
 
     def _log_problems(self) -> list[str]:
         problems = []
@@ -169,8 +189,7 @@ class AttemptSeries:
 
 
 def _metric_file(path: str) -> MetricFile:
-    name = os.path.basename(path)
-    return MetricFile(path, kind_of(name) or ("lines" if name.endswith(".jsonl") else "state"))
+    return MetricFile(path, kind_of_file(path))
 
 
 def _output_folder(state: str) -> str:

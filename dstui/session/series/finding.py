@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dstui.checkpoints.names import step_of_checkpoint
-from dstui.logs.metrics import saved_state
 from dstui.records.recording import Recording
 from dstui.session.metric_files import CLOCK_ERROR, files_below, files_of
-from dstui.session.series.sources import kind_of
+from dstui.session.series.sources import kind_of, kind_of_file
 
 _MOST_FILES = 500
 _AT_ONCE = 3.0  # seconds within which files were copied, and so have no order
@@ -23,7 +22,8 @@ def files_in(folder: str) -> list[str]:
 def files_of_run(recording: Recording, output_folders: list[str]) -> list[str]:
     """An event file names its process. Of the others, those count that were last written during the run."""
     began = recording.started.time
-    end = recording.last_time + CLOCK_ERROR if recording.ended else math.inf
+    leeway = CLOCK_ERROR if output_folders else 0  # below the working folder, it may be the next job's
+    end = recording.last_time + leeway if recording.ended else math.inf
     found = [
         os.path.realpath(path) for folder in output_folders or [recording.started.cwd] for path in files_in(folder)
     ]
@@ -44,7 +44,7 @@ def latest_states_first(paths: Iterable[str]) -> list[str]:
 
 
 def is_state(path: str) -> bool:
-    return os.path.basename(path) == saved_state.FILE_NAME
+    return kind_of_file(path) == "state"
 
 
 def modified(path: str) -> float:

@@ -35,8 +35,10 @@ class Joined:
         return min((source.began for source in self.sources if source.began), default=-math.inf)
 
 
-def join(sources: Sequence[Followed], is_one_run: bool, global_batch: int | None = None) -> Joined:
-    """Unless they are known to be one run's, those count that fit the latest."""
+def join(
+    sources: Sequence[Followed], is_one_run: bool, global_batch: int | None = None, doubts_the_state: bool = False
+) -> Joined:
+    """Unless they are known to be one run's, those count that fit the latest. A doubted state must show its losses."""
     chains = {kind: _chain([one for one in sources if one.kind == kind]) for kind in _MOST_PRECISE_FIRST}
     chains = {kind: chain for kind, chain in chains.items() if chain.columns}
     if state := chains.get("state"):
@@ -45,7 +47,8 @@ def join(sources: Sequence[Followed], is_one_run: bool, global_batch: int | None
     result = Joined()
     for kind, chain in chains.items():
         result.left_out += chain.left_out
-        if leader and (kind == "state" or not is_one_run) and not _fits(chain, leader):
+        fits = _has_the_same_losses if kind == "state" and doubts_the_state else _fits
+        if leader and (kind == "state" or not is_one_run) and not fits(chain, leader):
             result.left_out += chain.sources
             continue
         result.columns = overlaid([result.columns, _adding_to(result.columns, chain.columns, kind)])
@@ -125,6 +128,10 @@ def _leader(chains: dict[Kind, Joined], is_one_run: bool) -> Joined | None:
     if is_one_run:
         return with_a_loss[-1] if with_a_loss else None
     return max(with_a_loss, key=lambda chain: chain.modified, default=None)
+
+
+def _has_the_same_losses(chain: Joined, leader: Joined) -> bool:
+    return bool(agree(chain.columns.get(LOSS), leader.columns[LOSS], _ROUNDING))
 
 
 def _fits(chain: Joined, leader: Joined) -> bool:

@@ -25,13 +25,18 @@ _EVALUATION_FOLDERS = ("eval", "val", "valid", "validation")
 
 
 def kind_of(name: str) -> Kind | None:
-    if name == saved_state.FILE_NAME:
+    if name.lower() == saved_state.FILE_NAME:
         return "state"
-    if name in FILE_NAMES:
+    if name.lower() in FILE_NAMES:
         return "lines"
     if is_monitor_file(name):
         return "monitor"
     return "events" if "tfevents" in name else None
+
+
+def kind_of_file(path: str) -> Kind:
+    """One that a user names may be a copy under any name."""
+    return kind_of(os.path.basename(path)) or ("lines" if path.lower().endswith(".jsonl") else "state")
 
 
 class Followed:
@@ -136,11 +141,15 @@ class MetricFile(Followed):
     def problem(self, may_grow: bool) -> str | None:
         if reason := self._tail.problem or self._decoder.problem:
             return f"{self.name} cannot be read: {reason}."
+        if isinstance(self._format, MonitorCsv) and (row := self._format.first_bad_row):
+            return f"{self.name} has rows that are not a count of samples and a number, such as {row!r}."
         if self._format.damaged:
             return f"{self.name} is damaged; its sound records are shown."
-        if not self.is_whole and not self.unread and not may_grow:
-            return f"{self.name} is cut short or damaged; its whole records are shown."
-        return None
+        if self.is_whole or self.unread or may_grow:
+            return None
+        if self.kind == "monitor":
+            return f"{self.name} does not end in a line break, so its last row may be cut short, and is left out."
+        return f"{self.name} is cut short or damaged; its whole records are shown."
 
     def _feed(self, data: bytes) -> None:
         self._format.feed(data)
