@@ -26,3 +26,4 @@ class Status:
     warnings: tuple[str, ...] = ()
     final: bool = False
     pause: Pause | None = None  # it is never stored, as it changes with each second
+    is_dead: bool = False  # it has stopped learning, whatever its outcome

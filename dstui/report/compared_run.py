@@ -6,6 +6,7 @@ from pathlib import Path
 from dstui.common.clues import Progress
 from dstui.common.frozen import frozen
 from dstui.job.settings import Settings
+from dstui.records.dead_run import DeadRun
 from dstui.records.gauges import MEMORY, gpu_gauge
 from dstui.records.metrics import LOSS, Metrics
 from dstui.records.recording import Recording
@@ -31,6 +32,7 @@ class ComparedRun:
     seconds: float | None = None
     gpu_memory: int | None = None  # the peak on the fullest of its GPUs
     host_memory: int | None = None
+    dead_run: DeadRun | None = None
 
 
 def run_of_session(path: Path, session: Session, metrics: Metrics) -> ComparedRun:
@@ -48,6 +50,7 @@ def run_of_session(path: Path, session: Session, metrics: Metrics) -> ComparedRu
         own.last_time - own.started.time if own and own.started.command else None,
         _peak([(one, gauge) for one in recordings for gauge in _gpus_of(one)]),
         _peak([(one, MEMORY) for one in recordings]),
+        session.dead_run(),
     )
 
 

@@ -12,7 +12,7 @@ from dstui.common.frozen import frozen
 from dstui.job.differences import NOT_SET, Difference, differences_among, source_name
 from dstui.job.setting_values import Value
 from dstui.job.settings import Source
-from dstui.records.metrics import EVALUATION_LOSS, LOSS, Series
+from dstui.records.metrics import EVALUATION_LOSS, GRADIENT_NORM, LOSS, Metrics, Series
 from dstui.report.compared_run import ComparedRun
 from dstui.report.secret import REMOVED
 from dstui.report.secret_names import names_a_secret
@@ -72,10 +72,20 @@ def comparison_json(comparison: Comparison) -> str:
 
 
 def _training_losses(run: ComparedRun, common: int | None) -> Losses:
-    losses = _losses(run.metrics.series.get(LOSS), common)
+    losses = _losses(_loss_of(run.metrics), common)
     if losses.last or run.progress.loss is None:
         return losses
     return replace(losses, last=Point(None, run.progress.loss))
+
+
+def _loss_of(metrics: Metrics) -> Series | None:
+    """The Trainer logs a NaN loss as 0, which would pass for the best. The gradient norm gives it away."""
+    loss, norm = metrics.series.get(LOSS), metrics.series.get(GRADIENT_NORM)
+    if not loss or not norm or 0 not in loss.values:
+        return loss
+    broken = {step for step, value in zip(norm.steps, norm.values, strict=True) if not math.isfinite(value)}
+    points = zip(loss.steps, loss.values, strict=True)
+    return replace(loss, values=[math.nan if value == 0 and step in broken else value for step, value in points])
 
 
 def _losses(series: Series | None, common: int | None) -> Losses:
@@ -115,6 +125,7 @@ def _run_record(comparison: Comparison, index: int) -> dict[str, object]:
         "run": run.name,
         "outcome": run.outcome,
         "cause": run.cause,
+        "dead_run": {"step": run.dead_run.step} if run.dead_run else None,
         "step": run.progress.step,
         "total": run.progress.total,
         **_loss_fields(LOSS, comparison.training[index]),

@@ -81,6 +81,7 @@ def _figures(comparison: Comparison) -> list[_Entry]:
     rows: list[tuple[str, list[str | None]]] = [
         ("outcome", [run.outcome for run in runs]),
         ("cause", [run.cause or "" for run in runs]),
+        ("dead run", [_dead_since(run) for run in runs]),
         ("step", [_steps(run) for run in runs]),
         *_loss_rows("loss", comparison.training, comparison.common_step),
         *_loss_rows("eval loss", comparison.evaluation, comparison.common_step),
@@ -91,6 +92,12 @@ def _figures(comparison: Comparison) -> list[_Entry]:
         ("host peak", [words.size(run.host_memory) if run.host_memory else None for run in runs]),
     ]
     return [_Entry(name, [_UNKNOWN if cell is None else cell for cell in cells]) for name, cells in rows if any(cells)]
+
+
+def _dead_since(run: ComparedRun) -> str:
+    if not run.dead_run:
+        return ""
+    return "yes" if run.dead_run.step is None else f"since {run.dead_run.step}"
 
 
 def _steps(run: ComparedRun) -> str | None:
@@ -104,7 +111,7 @@ def _loss_rows(name: str, losses: Sequence[Losses], common: int | None) -> Itera
     yield name, [_loss(one.last) for one in losses]
     if any(one.best and one.best != one.last for one in losses):
         yield "  best", [_loss(one.best) for one in losses]
-    if any(one.common and one.common != one.last for one in losses):
+    if any(one.common and one.last and one.common.step != one.last.step for one in losses):
         steps = {one.common.step for one in losses if one.common}
         label = f"  at step {steps.pop()}" if len(steps) == 1 else f"  by step {common}"
         yield label, [_loss(one.common) for one in losses]

@@ -21,6 +21,8 @@ def facts(status: Status) -> list[str]:
     found += _progress(status)
     if status.warnings:
         found.append(f"! {words.plural(len(status.warnings), 'warning')}")
+    elif status.is_dead:
+        found.append("! stopped learning")
     return found
 
 

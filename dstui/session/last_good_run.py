@@ -82,7 +82,8 @@ def _good_runs(own: Attempt, recording: Recording) -> Iterator[tuple[Attempt, Re
     """It yields the user's own that began before this job, the one that ended last first."""
     for attempt in _latest_attempts(own.run)[:_MOST_STATUSES]:
         status = read_status(attempt)
-        start = read_start(attempt.events) if status and status.outcome == "succeeded" else None
+        went_well = status and status.outcome == "succeeded" and not status.is_dead
+        start = read_start(attempt.events) if went_well else None
         if not start or not start.trusted or start.job_id == recording.job_id:
             continue
         if start.started.time < recording.started.time:

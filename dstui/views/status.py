@@ -1,5 +1,6 @@
 """This module puts a session's state into one line."""
 
+from dstui.records.dead_run import DEAD_RUN
 from dstui.records.status import Status
 from dstui.session.session import Session
 from dstui.views.progress import progress_of
@@ -20,4 +21,5 @@ def status_of(session: Session, final: bool = False) -> Status:
         progress.seconds_left if running else None,
         tuple(warning.text for warning in diagnosis.warnings) if running else (),
         final,
+        is_dead=any(warning.kind.startswith(DEAD_RUN) for warning in diagnosis.warnings),
     )

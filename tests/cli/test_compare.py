@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import sys
@@ -9,7 +8,7 @@ import pytest
 from dstui.charts.cells import width_of
 from dstui.rundir.run_directory import latest_attempts
 from dstui.rundir.status_file import read_status
-from tests.support.harness import DSTUI, Lab, wait_for
+from tests.support.harness import DSTUI, ROOT, Lab, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +40,6 @@ def runs(tmp_path_factory):
     history = [{"step": step, "loss": 3 / step} for step in (2, 4, 6)]
     (lab.folder / "out").mkdir()
     lab.write("out/trainer_state.json", json.dumps({"global_step": 6, "log_history": history}))
-    os.utime(lab.folder / "out/trainer_state.json", (1e9, 1e9))  # or else it could be the last job's
     yield lab
     lab.close()
 
@@ -142,3 +140,31 @@ def test_the_peak_is_that_of_the_jobs_gpu(lab, gpus):
     found = compared(lab, "2048", "4096")
     assert [run["peak_gpu_memory"] for run in found["runs"]] == [2 << 30, 4 << 30]
     assert [one["name"] for one in found["differences"]] == ["arguments"]
+
+
+def test_a_real_trainers_log_and_the_same_with_another_rate(lab):
+    real = (ROOT / "tests/logs/real/trainer.log").read_bytes()
+    (lab.folder / "a.log").write_bytes(real)
+    for old, new in {"1e-3": "3e-4", "38983": "29500", "_dir out": "_dir two", "'out'": "'two'"}.items():
+        real = real.replace(old.encode(), new.encode())
+    (lab.folder / "b.log").write_bytes(real)
+    found = compared(lab, "a.log", "b.log")["differences"]
+    assert [(one["name"], one["values"]) for one in found] == [("learning_rate", ["1e-3", "3e-4"])]
+
+
+DYING_JOB = """import sys
+for step in range(1, 13):
+    print(f"step {step} loss " + ("2.5 grad_norm 1.0" if step < 4 else "0.0 grad_norm nan"))
+sys.exit(len(sys.argv) > 1)
+"""
+
+
+def test_a_dead_run_that_ended_with_0_has_neither_the_best_loss_nor_gone_well(lab):
+    lab.write("job.py", DYING_JOB)
+    record(lab, "dead")
+    record(lab, "failed", "--fail")
+    dead = compared(lab, "dead", "failed")["runs"][0]
+    assert (dead["outcome"], dead["dead_run"], dead["loss"], dead["best_loss"]) == ("succeeded", {"step": 4}, None, 2.5)
+    assert re.search("dead run +since 4", lab.dstui("compare", "dead", "failed").stdout)
+    assert notes_on_changes(lab, "failed") == []
+    assert "stopped learning" in lab.dstui("status", "dead").stdout
