@@ -19,7 +19,7 @@ from dstui.files.discovery import find_logs
 from dstui.job.command import quoted
 from dstui.records.events import Event
 from dstui.records.recording import CONSOLE_NAME, Recording
-from dstui.records.watch import Retried, Watch
+from dstui.records.watch import Retried, Warned, Watch
 from dstui.rundir.event_file import EventReader, WatchReader, append_event, read_recording
 from dstui.rundir.lineage import later_attempt
 from dstui.rundir.liveness import has_live_process, is_over, is_watched, liveness, not_worth_waiting_for
@@ -50,7 +50,7 @@ class _News:
         if not self._reader.poll():
             return
         watch = self._reader.watch
-        lines: dict[Event, str] = {one: f"warning: {one.text} {one.evidence}" for one in watch.warnings.values()}
+        lines: dict[Event, str] = {one: _warning_line(one) for one in watch.warnings.values()}
         if watch.hung:
             stacks = f": {sentence(compare(watch.stacks.stacks))}" if watch.stacks else ""
             lines[watch.hung] = f"no progress for {words.roughly(watch.hung.time - watch.hung.since)}{stacks}"
@@ -220,3 +220,8 @@ def _finish_the_rerun(attempt: Attempt, watch: Watch, job_id: str) -> None:
             append_event(attempt.watch, Retried(time.time(), later.number, watch.retrying.fix))
             return
         time.sleep(0.05)
+
+
+def _warning_line(warning: Warned) -> str:
+    command = warning.command and f"Run: {warning.command}"
+    return " ".join(filter(None, ["warning:", warning.text, warning.evidence, warning.advice, command]))

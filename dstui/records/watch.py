@@ -225,6 +225,7 @@ class Warned(Event):
     evidence: str = ""
     advice: str = ""
     seconds_left: float | None = None
+    command: str | None = None  # that follows the advice
 
     def on(self, host: str) -> "Warned":
         return replace(self, text=f"{host}: {self.text}")

@@ -42,6 +42,7 @@ def diagnosis_record(diagnosis: Diagnosis) -> dict[str, object]:
                 "evidence": one.evidence,
                 "advice": one.advice,
                 "seconds_left": one.seconds_left,
+                "command": one.command,
             }
             for one in diagnosis.warnings
         ],

@@ -59,7 +59,7 @@ def _headline(diagnosis: Diagnosis) -> list[Block]:
 
 def _reasoning(diagnosis: Diagnosis) -> list[Block]:
     return [
-        Block("code" if one.style == "quote" else "item", one.text, one.label.strip())
+        Block("code" if one.style in ("quote", "command") else "item", one.text, one.label.strip())
         for one in paragraphs.reasoning(diagnosis)
     ]
 

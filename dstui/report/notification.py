@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from dstui.common.frozen import frozen
 from dstui.diagnose.describe.attempts import run_again
+from dstui.records.dead_run import DEAD_RUN
 from dstui.records.diagnosis import Diagnosis
 from dstui.records.watch import NotRetried, Retried, Warned
 from dstui.report.as_json import diagnosis_record
@@ -111,14 +112,14 @@ def _headline(diagnosis: Diagnosis, news: News) -> str:
 
 def _lines(diagnosis: Diagnosis, news: News) -> tuple[list[str], str | None]:
     """It returns what happened and what to do, and the command for that."""
-    if news.event == "finish" and diagnosis.outcome == "running":
-        return ["The command has ended without a failure."], None
     if news.warning:
-        advice, _, command = news.warning.advice.partition(" Run: ")  # a line may be shortened, and a command not
-        return [news.warning.text, news.warning.evidence, advice], command or None
+        return [news.warning.text, news.warning.evidence, news.warning.advice], news.warning.command
     if news.retried:
         return [diagnosis.summary, run_again(news.retried)], None
     lines = [diagnosis.summary]
+    if news.event == "finish" and diagnosis.outcome == "running":
+        lines = ["The command has ended without a failure."]
+    lines += [warning.text for warning in diagnosis.warnings if warning.kind == DEAD_RUN]
     if news.declined and news.declined.gave_up:
         lines.append(f"dstui gives up and does not resume it: {news.declined.why}.")
     if not diagnosis.failed or not diagnosis.fixes:

@@ -58,6 +58,8 @@ def _warnings(diagnosis: Diagnosis) -> list[Paragraph]:
             label = "Warning: "
             text = f"{warning.text} {warning.evidence} {warning.advice}"
         found.append(Paragraph("text", one_line(text).strip(), 2, label))
+        if not any(one.command == warning.command for one in diagnosis.fixes):
+            found += _command(warning.command, 4)
     return found
 
 
@@ -82,11 +84,15 @@ def fixes(listed: Sequence[Fix]) -> list[list[Paragraph]]:
 def fix(one: Fix, label: str = "") -> list[Paragraph]:
     indent = 2 + len(label)
     found = [Paragraph("title", fix_title(one), 2, label)]
-    found += [Paragraph("command", line, indent) for line in plain(one.command or "").splitlines()]
+    found += _command(one.command, indent)
     found += [Paragraph(_DIFF_STYLES.get(line[0], "table"), one_line(line), indent) for line in one.diff]
     if one.detail:
         found.append(Paragraph("aside", one_line(one.detail), indent))
     return found + [Paragraph("table", one_line(row), indent) for row in one.table]
+
+
+def _command(command: str | None, indent: int) -> list[Paragraph]:
+    return [Paragraph("command", line, indent) for line in plain(command or "").splitlines()]
 
 
 def fix_title(one: Fix) -> str:

@@ -91,6 +91,9 @@ WARNING_REST = 600
 LASTING_BAD_LOSSES = 3
 # One good loss may stand between bad ones, so it takes this many to clear the warning.
 RECOVERED_LOSSES = 5
+# The notification of a NaN loss waits for the next losses: until one is this much overdue, and for so long at most.
+LOSS_OVERDUE = 3
+LONGEST_HOLD = 600
 # This loss scale is two halvings above the floor of 1, at which DeepSpeed ends the job.
 LOW_LOSS_SCALE = 4
 # A scale goes up and down by factors of two, so it must get well clear of the low mark.

@@ -33,7 +33,9 @@ class TrainingWarnings:
         if not tracker.dead_run:
             self._board.clear(DEAD_RUN)
         elif DEAD_RUN not in self._board.standing and (warning := describe()):
-            self._board.warn(DEAD_RUN, warning.text, warning.evidence, warning.advice, lasts=True)
+            self._board.warn(
+                DEAD_RUN, warning.text, warning.evidence, warning.advice, lasts=True, command=warning.command
+            )
 
     def _look_at_loss(self, tracker: ProgressTracker) -> None:
         if tracker.good_losses >= thresholds.RECOVERED_LOSSES:

@@ -16,7 +16,14 @@ class WarningBoard:
         self._cleared: dict[str, float] = {}
 
     def warn(
-        self, kind: str, text: str, evidence: str, advice: str, seconds_left: float | None = None, lasts: bool = False
+        self,
+        kind: str,
+        text: str,
+        evidence: str,
+        advice: str,
+        seconds_left: float | None = None,
+        lasts: bool = False,
+        command: str | None = None,
     ) -> None:
         if kind in self.standing:
             return
@@ -27,7 +34,7 @@ class WarningBoard:
         if seconds_left is not None:
             seconds_left = round(seconds_left, 1)
         self.standing.add(kind)
-        self._write(Warned(clock.now(), kind, text, evidence, advice, seconds_left))
+        self._write(Warned(clock.now(), kind, text, evidence, advice, seconds_left, command))
 
     def clear(self, kind: str) -> None:
         if kind in self.standing:

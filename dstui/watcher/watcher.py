@@ -33,6 +33,7 @@ from dstui.watcher.checkpoint_watch import CheckpointWatch
 from dstui.watcher.course_watch import CourseWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
 from dstui.watcher.hangs import HangWatch, Signs
+from dstui.watcher.loss_news import LossNews
 from dstui.watcher.next_attempt import start_next_attempt
 from dstui.watcher.other_hosts import OtherHostsWatch
 from dstui.watcher.quiet import is_suspended
@@ -63,6 +64,7 @@ class Watcher:
         board = WarningBoard(self._write, session.watch.warnings)
         self._gauges = GaugeWarnings(board)
         self._training = TrainingWarnings(board)
+        self._loss_news = LossNews(board)
         self._checkpoints = CheckpointWatch(self._write, board, session.watch.checkpoint)
         self._other_hosts = OtherHostsWatch(session, attempt, recording, self._write)
         self._course = CourseWatch(session, attempt, self._write, self._other_hosts.course)
@@ -118,7 +120,7 @@ class Watcher:
 
     def _write(self, event: Event) -> None:
         self._events.write(event)
-        if isinstance(event, Hung | Warned):
+        if isinstance(event, Hung | Warned) and not self._loss_news.holds_back(event):
             self._news.append(event)
 
     def _take_stacks(self) -> tuple[Stack, ...]:
@@ -140,6 +142,7 @@ class Watcher:
         self._hangs.look(watched, signs, self._options.hang_after)
         self._training.look(now, tracker)
         self._training.look_for_a_dead_run(tracker, self._session.dead_run_warning)
+        self._news += self._loss_news.due(now, tracker)
         self._look_at_gauges(tracker)
         if now >= self._diagnosis_due or self._news:
             self._diagnose(now)
@@ -228,6 +231,8 @@ class Watcher:
         account = session.slurm.account
         if account and account.ended:
             self._write(account)
+        if self._loss_news.held and not session.dead_run():
+            self._announcer.tell_news(options.notify, self._loss_news.held)
         self._announcer.tell_end(options.notify, outcome)
         with suppress(OSError):
             self._attempt.watch_options.unlink()

@@ -5,12 +5,16 @@ import re
 
 import pytest
 
+from tests.support.harness import wait_for
 from tests.support.resuming import KILL, TELL, attempts, notifications, refusal, run_resuming, saving_job
 
 pytestmark = pytest.mark.slow
 DIE = (
     "import builtins; builtins.print = lambda text, show=print, **named: "
     "show(text.replace('loss ', 'loss 0.0 was '), **named)"
+)
+UNTIL_WARNED = (
+    "[time.sleep(0.1) for _ in range(200) if not any('NaN' in one.read_text() for one in Path().rglob('watch.jsonl'))]"
 )
 UNTIL_TOLD = "[time.sleep(0.1) for _ in range(200) if not Path('told').exists()]"
 
@@ -24,13 +28,26 @@ def test_it_is_told_while_it_runs_and_a_later_crash_is_not_resumed(lab):
     alert = notifications(lab)[0]
     assert (alert["event"], alert["outcome"], alert["warnings"][0]["kind"]) == ("alert", "running", "dead_run")
     assert "at step 25" in alert["text"] and before in alert["text"]
-    assert f"--resume_from_checkpoint {before}" in alert["warnings"][0]["advice"]
+    assert f"--resume_from_checkpoint {before}" in alert["warnings"][0]["command"]
+    assert f"--resume_from_checkpoint {before}" in done.stderr
+    assert "stopped learning at step 25" in notifications(lab)[-1]["text"]
     assert (done.returncode, len(attempts(lab))) == (137, 1)
     assert "dead already since step 25" in refusal(lab) and before in refusal(lab)
     diagnosis = lab.diagnosis()
     assert "dead already since step 25" in diagnosis["notes"][0]
     commands = " ".join(fix["command"] or "" for fix in diagnosis["fixes"])
     assert before in commands and "checkpoint-30" not in commands
+
+
+def test_a_loss_that_stays_nan_is_told_once(lab):
+    lab.write("at-24", DIE.replace("0.0", "nan"))
+    lab.write("at-26", UNTIL_WARNED)
+    lab.write("at-38", UNTIL_TOLD)
+    lab.dstui("--run-dir", lab.run_dir, "--notify", TELL, "--", *saving_job(lab))
+    wait_for(lambda: '"finish"' in lab.read("told"))
+    alert, finish = notifications(lab)
+    assert [warning["kind"] for warning in alert["warnings"]] == ["loss", "dead_run"]
+    assert "stopped learning at step 25" in alert["text"] and "stopped learning at step 25" in finish["text"]
 
 
 def test_a_log_alone_that_ends_well_has_the_warning_and_a_fix_in_its_own_values(lab):

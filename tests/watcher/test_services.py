@@ -225,8 +225,8 @@ def test_the_lines_tell_what_to_do_and_hold_no_secret(lab):
     )
     assert "First fix: " in failure and KEY not in failure
     assert "\nFree some room.\n" in told("alert", Warned(0, "disk", "The disk fills.", "", "Free some room."))
-    advice = f"{'Lower the rate. ' * 50}Run: python train.py --lr 1e-5"
-    assert "...\npython train.py --lr 1e-5\n" in told("alert", Warned(0, "dead", "It is dead.", "", advice))
+    dead = Warned(0, "dead", "It is dead.", "", "Lower the rate. " * 50, command="python train.py --lr 1e-5")
+    assert "...\npython train.py --lr 1e-5\n" in told("alert", dead)
     resumed = told("failure", retried=Retried(0, 2, "resume", checkpoint="out/checkpoint-4", step=4))
     assert "It resumed from out/checkpoint-4, at step 4." in resumed
 

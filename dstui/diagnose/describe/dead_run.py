@@ -35,9 +35,7 @@ def warning_of(dead: DeadRun, verdict: Verdict, on_disk: Checkpoints | None, fix
     advice = f"{first.title}. {first.detail}"
     if others := [fix.title[0].lower() + fix.title[1:] for fix in fixes[1:]]:
         advice += f" Or else: {'; '.join(others)}."
-    if first.command:
-        advice += f" Run: {first.command}"
-    return Warned(0, DEAD_RUN, text, " ".join(filter(None, facts)), advice)
+    return Warned(0, DEAD_RUN, text, " ".join(filter(None, facts)), advice, command=first.command)
 
 
 def note_of(dead: DeadRun, verdict: Verdict, fixes: Sequence[Fix]) -> str:
