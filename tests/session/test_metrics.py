@@ -291,3 +291,17 @@ def test_a_monitors_last_row_without_a_line_break_is_named(tmp_path):
     (tmp_path / "Train_Samples_lr.csv").write_text("step,lr\n8,0.5\n16,0.4\n24,0.")
     metrics = metrics_of(tmp_path)
     assert points(metrics, "learning_rate") == {1: 0.5, 2: 0.4} and "line break" in metrics.problems[0]
+
+
+@pytest.mark.parametrize("batch", ["eval step {} loss {}", "Validation batch {}/3 loss: {}"])
+def test_the_loss_of_an_evaluations_first_batch_is_not_its_result(tmp_path, batch):
+    batches = "".join(batch.format(number, 9.5 + number) + "\n" for number in (1, 2, 3))
+    text = f"step 100 loss 2.0\n{batches}eval_loss: 3.5\nstep 110 loss 1.9\n{batches}step 120 loss 1.8\n"
+    assert points(of_log(tmp_path, text + batch.format(3, 3.0) + "\n"), "eval_loss") == {100: 3.5, 120: 3}
+
+
+@pytest.mark.parametrize("key", ["step", "global_step"])
+def test_a_scripts_own_json_lines(tmp_path, key):
+    (tmp_path / "metrics.jsonl").write_text(f'{{"{key}": 5, "loss": 2.5}}\n{{"{key}": 10, "loss": 2}}\n')
+    metrics = metrics_of(tmp_path / "metrics.jsonl")
+    assert (list(metrics.series), points(metrics)) == (["loss"], {5: 2.5, 10: 2})

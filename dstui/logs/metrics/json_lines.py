@@ -51,7 +51,7 @@ class JsonSeries:
         lines = [line for line in lines if line.strip()]
         entries = [entry for entry in _entries(lines) if isinstance(entry, dict)]
         self.damaged += max(0, len(lines) - len(entries))
-        add_entries(self.table, entries, _step_of)
+        add_entries(self.table, entries, _any_step_of)
 
 
 def _entries(lines: list[bytes]) -> list[Entry | None]:
@@ -73,6 +73,14 @@ def _step_of(entry: Entry) -> int | None:
         if key in entry:
             return as_step(entry[key])
     return None
+
+
+def _any_step_of(entry: Entry) -> int | None:
+    """A script's own file has the plain names. ms-swift's last record has `global_step` too, and no values."""
+    step = _step_of(entry)
+    if step is None and "log_history" not in entry:
+        return as_step(entry.get("step", entry.get("global_step")))
+    return step
 
 
 def _record(entry: Entry) -> Record | None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from dstui.common.text import decode, plain
 from dstui.logs.losses import is_summary, place_of
-from dstui.logs.metrics.pairs import dictionary_in, is_of_an_evaluation, pairs_in, results_in, step_in
+from dstui.logs.metrics.pairs import count_in, dictionary_in, is_of_an_evaluation, pairs_in, results_in, step_in
 from dstui.logs.metrics.stepless import Stepless
 from dstui.logs.metrics.table import Table
 from dstui.logs.step_counter import StepCounter
@@ -18,6 +18,26 @@ _RESULT_HINT = re.compile(rb"[Aa]cc|eward|ppl|PPL|erplex|WORLD INFO|eval_|runtim
 _LONGEST = 1 << 15  # bytes of a piece
 _VALUE = re.compile(rb"(?<=': )('?)[-+\w.]+\1(?=[,}])")
 _MOST_PATTERNS = 32
+
+
+class _Batches:
+    """An evaluation may print a loss for each batch before its result. The second batch shows what the first was."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._step = 0
+        self._first: dict[str, int | None] = {}  # each name's first count at that step; None once it is taken back
+
+    def without(self, results: dict[str, float], step: int, count: int | None) -> dict[str, float]:
+        if step != self._step:
+            self._step, self._first = step, {}
+        if count is None:
+            return results
+        for name in results:
+            if self._first.setdefault(name, count) not in (count, None):
+                self._first[name] = None
+                self._table.take_back(name, step)
+        return {name: value for name, value in results.items() if self._first[name] is not None}
 
 
 class LogSeries:
@@ -32,6 +52,7 @@ class LogSeries:
         self._is_new_launch = False
         self._is_plain_bar = False  # the training's bar counts the whole run, and shows no values
         self._in_the_bar: dict[str, float] = {}
+        self._batches = _Batches(self.table)
         self._usual: tuple[re.Pattern[bytes], tuple[str, ...]] | None = None
         self._patterns: set[re.Pattern[bytes]] = set()
 
@@ -144,7 +165,7 @@ class LogSeries:
         if named is not None and (counted is None or named >= counted):
             self._add_new(named, results)
         elif counted:
-            self._add_new(counted, results)
+            self._add_new(counted, self._batches.without(results, counted, count_in(text)))
 
     def _add(self, step: int | None, values: dict[str, float], offset: int) -> None:
         if step is not None:

@@ -29,6 +29,7 @@ _TEST = re.compile(r"(?<![a-z])test(?:ing)?(?![a-z])", re.IGNORECASE)
 _STEP = re.compile(
     r"""(?:\b(?:[Ss]tep|[Ii]ter(?:ation)?)|global_step(?:/max_steps)?)['"]?[ :=]{1,12}['"]?(\d{1,12})\b"""
 )
+_COUNT = re.compile(r"\b(?:step|iter(?:ation)?|batch)[ :=\[]{1,12}(\d{1,12})\b", re.IGNORECASE)
 _DICTIONARY = re.compile(r"""\{['"]\w""")
 
 
@@ -75,4 +76,10 @@ def is_of_an_evaluation(name: str) -> bool:
 
 def step_in(text: str) -> int | None:
     found = _STEP.search(text)
+    return int(found[1]) if found else None
+
+
+def count_in(text: str) -> int | None:
+    """It may be a step, or an evaluation's batch."""
+    found = _COUNT.search(text)
     return int(found[1]) if found else None

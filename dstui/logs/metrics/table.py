@@ -79,6 +79,10 @@ class Table:
                 column.values.extend(more)
         self._last_step = steps[-1]
 
+    def take_back(self, name: str, step: int) -> None:
+        if column := self._columns.get(name):
+            column.drop_from(step)
+
     def go_back_to(self, step: int) -> None:
         """That step is to be done again."""
         for column in self._columns.values():
