@@ -192,7 +192,7 @@ def _value_axis(scale: Scale | None, height: int) -> dict[int, str]:
 
 
 def _lines(figure: Figure, scale: Scale, height: int) -> dict[Place, Span]:
-    """Lines that meet in a cell share it. Raw values give way to their mean."""
+    """Lines that meet in a cell share it, in the colour of the first. Raw values give way to their mean."""
     raw: dict[Place, tuple[int, str]] = {}
     bright: dict[Place, tuple[int, str]] = {}
     for index, line in enumerate(figure.lines):
@@ -201,7 +201,8 @@ def _lines(figure: Figure, scale: Scale, height: int) -> dict[Place, Span]:
             layers.append((raw, line.columns, "raw"))
         for layer, columns, role in layers:
             for place, dots in cells_of(columns, scale, height).items():
-                layer[place] = (dots | layer.get(place, (0, ""))[0], role)
+                earlier_dots, first_role = layer.get(place, (0, role))
+                layer[place] = (dots | earlier_dots, first_role)
     return {place: (chr(BRAILLE + dots), role) for place, (dots, role) in (raw | bright).items()}
 
 

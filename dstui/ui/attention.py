@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dstui.common import words
 from dstui.common.text import one_line
+from dstui.views.dead_run import NOT_LEARNING, is_not_learning
 from dstui.views.snapshot import Snapshot
 
 _PUSH_TITLE = "\x1b[22;0t"
@@ -41,11 +42,12 @@ class Attention:
 
 def _title_of(snapshot: Snapshot) -> str:
     diagnosis, progress = snapshot.diagnosis, snapshot.progress
-    title = f"dstui: {'RESUMING' if snapshot.pause else diagnosis.outcome.upper()}"
+    state = NOT_LEARNING if is_not_learning(diagnosis) else diagnosis.outcome
+    title = f"dstui: {'RESUMING' if snapshot.pause else state.upper()}"
     if progress.step and progress.total and not diagnosis.failed:
         title += f" {100 * progress.step // progress.total}%"
     if diagnosis.ranks:
         title += f" {words.ranks(diagnosis.ranks)}"
-    if diagnosis.warnings and not diagnosis.failed:
+    if diagnosis.warnings and not diagnosis.failed and state != NOT_LEARNING:
         title += " with a warning"
     return one_line(title)

@@ -18,6 +18,7 @@ from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import content_of
 from dstui.ui.widgets.curve_grid import CurveGrid
 from dstui.ui.widgets.status import StatusLine
+from dstui.ui.wrapping import notice_rows
 from dstui.views.all_series import series_in, shifted
 from dstui.views.snapshot import Snapshot
 
@@ -77,7 +78,7 @@ class CurvesScreen(Dialog[None]):
         self._status.show(snapshot)
         notices = _notices(snapshot, min(_MOST_NOTICES, max(1, self.app.size.height // 10)))
         self._notices.display = bool(notices)
-        if (text := Content("\n".join(f"! {one_line(notice)}" for notice in notices))) != self._notices.content:
+        if (text := Content(notice_rows(notices, self.app.size.width))) != self._notices.content:
             self._notices.update(text)
         self._update()
 

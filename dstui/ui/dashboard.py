@@ -7,8 +7,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from dstui.common.frozen import frozen
-from dstui.common.text import one_line
-from dstui.ui.layout import BESIDE, Arrangement, Needs, arrange, arrange_zoomed, height_of_hosts
+from dstui.ui.layout import BESIDE, FRAMED_CHARTS, Arrangement, Needs, arrange, arrange_zoomed, height_of_hosts
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane, gpus_among
 from dstui.ui.widgets.hosts import HostsPane
@@ -17,6 +16,7 @@ from dstui.ui.widgets.ranks import RanksPane
 from dstui.ui.widgets.status import StatusLine
 from dstui.ui.widgets.timeline import TimelineStrip
 from dstui.ui.widgets.training import TrainingPane
+from dstui.ui.wrapping import notice_rows
 from dstui.views.snapshot import Snapshot
 
 _ROOM_FOR_THE_TIMELINE = 18
@@ -44,6 +44,7 @@ class Dashboard(Container):
         self._notices = Static(id="notices")
         self._gauges = GaugesPane(classes="pane")
         self._training = TrainingPane(classes="pane")
+        self._training_below = TrainingPane(classes="pane")
         self._ranks_beside = RanksPane(classes="pane")
         self._ranks = RanksPane(classes="pane")
         self._top = Container(self._gauges, self._training, self._ranks_beside, id="top")
@@ -52,7 +53,7 @@ class Dashboard(Container):
         self._placement: _Placement | None = None
 
     def compose(self) -> ComposeResult:
-        yield from (self._status, self._notices, self._top, self._ranks, self.timeline)
+        yield from (self._status, self._notices, self._top, self._training_below, self._ranks, self.timeline)
         yield Container(self.diagnosis, self.log_pane, id="bottom")
 
     def on_mount(self) -> None:
@@ -67,8 +68,8 @@ class Dashboard(Container):
         before = self.snapshot
         self.snapshot = snapshot
         self._status.show(snapshot)
-        self._gauges.show(snapshot, with_curves=self.size.width < BESIDE)
         self._training.show(snapshot)
+        self._training_below.show(snapshot)
         self._ranks.show(snapshot.ranks)
         self._ranks_beside.show(snapshot.ranks)
         if snapshot.hosts and not self._hosts:
@@ -78,8 +79,8 @@ class Dashboard(Container):
             self._hosts.show(snapshot.hosts)
         self.timeline.show(snapshot.timeline)
         self.diagnosis.show(snapshot.diagnosis)
-        if not before or before.notices != snapshot.notices:
-            self._notices.update(Content("\n".join(f"! {one_line(text)}" for text in snapshot.notices)), layout=False)
+        if (notices := Content(notice_rows(snapshot.notices, self.app.size.width))) != self._notices.content:
+            self._notices.update(notices, layout=False)
         self._notices.set_class(snapshot.pause is not None, "pausing")
         if snapshot.diagnosis.failed != bool(before and before.diagnosis.failed):
             self.zoomed = False
@@ -120,6 +121,8 @@ class Dashboard(Container):
         if placement != self._placement:
             self._placement = placement
             self._apply(placement)
+        if snapshot:
+            self._gauges.show(snapshot, with_curves=width < BESIDE and not plan.charts_below)
 
     def _height_of_timeline(self) -> int:
         if not self.snapshot or not self.snapshot.timeline.moments:
@@ -141,7 +144,9 @@ class Dashboard(Container):
             _set_height(self._hosts, placement.hosts)
         _set_height(self._notices, placement.notices)
         _set_height(self._top, plan.top)
-        self._ranks.set_class(plan.ranks == 1, "one-row")
+        self._training_below.set_class(plan.charts_below < FRAMED_CHARTS, "frameless")
+        _set_height(self._training_below, plan.charts_below)
+        self._ranks.set_class(plan.ranks == 1, "frameless")
         _set_height(self._ranks, plan.ranks)
         _set_height(self.timeline, placement.timeline)
         _set_height(self.diagnosis, plan.diagnosis)

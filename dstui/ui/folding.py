@@ -26,6 +26,8 @@ def fold_fixes(fixes: Sequence[Block], width: int, room: int, below: int) -> Fol
     if _height(fixes, whole, width) + below < room:
         return whole
     first, later = fixes[0], len(fixes) - 1
+    if not later and not below:  # it pushes nothing out of sight
+        return whole._replace(gaps=0)
     command = _TITLE + sum(paragraph.style == "command" for paragraph in first)
     titles, clipped_titles = [Shown(_TITLE)] * later, [Shown(_TITLE, is_clipped=True)] * later
     forms = [

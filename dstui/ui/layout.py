@@ -1,9 +1,12 @@
 """The panes share the terminal. A failure's diagnosis comes first, then the gauges, the ranks and the log."""
 
+from dataclasses import replace
+
 from dstui.common.frozen import frozen
 
 _BORDER = 2
 _LEAST_CHARTS, _MOST_CHARTS = 7, 14
+_LEAST_CHARTS_BELOW, FRAMED_CHARTS = 4, 7  # rows; lower charts go without a border
 _TALL = 36  # from this height on, the ranks stand below the gauges and the charts, which get their width
 # From these widths on, two or three panes stand side by side.
 BESIDE = 104
@@ -35,6 +38,7 @@ class Arrangement:
     diagnosis: int
     log: int
     wide: bool  # the diagnosis and the log stand side by side
+    charts_below: int = 0  # the gauges, where they cannot stand beside them
 
 
 def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arrangement:
@@ -46,16 +50,19 @@ def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arra
     room = max(0, height - least_bottom)
     charts = max(_LEAST_CHARTS, min(_MOST_CHARTS, height * 3 // 10))
     grid = 0 if ranks_beside else _height_of_grid(needs, room)
+    charts_below = 0 if charts_beside or stacked else _height_of_charts_below(needs, room - grid, charts)
+    if charts_below:
+        needs, room = replace(needs, curves=0), room - charts_below
     top = _height_of_top(needs, room - grid, charts if charts_beside else 0, ranks_beside)
     ranks = _height_of_ranks(needs, room - top, grid)
-    bottom = height - top - ranks
+    bottom = height - top - charts_below - ranks
     if stacked:
         log = bottom * 2 // 5 if bottom >= 18 else 0
         diagnosis = bottom - log
     else:
         log = bottom
         diagnosis = bottom if diagnosis_open else 0
-    return Arrangement(top, charts_beside, ranks_beside, ranks, diagnosis, log, wide)
+    return Arrangement(top, charts_beside, ranks_beside, ranks, diagnosis, log, wide, charts_below)
 
 
 def arrange_zoomed(height: int, diagnosis_open: bool) -> Arrangement:
@@ -80,6 +87,12 @@ def _height_of_grid(needs: Needs, room: int) -> int:
     if not needs.table or (needs.gauges and room < 9):
         return 0
     return min(needs.grid + _BORDER, 6)
+
+
+def _height_of_charts_below(needs: Needs, room: int, wanted: int) -> int:
+    """Every GPU keeps its place. Where too little is left, each curve takes one row among the gauges."""
+    spare = room - (needs.gauges_in_two_columns + _BORDER if needs.gauges else 0)
+    return min(spare, wanted) if needs.curves and spare >= _LEAST_CHARTS_BELOW else 0
 
 
 def _height_of_top(needs: Needs, room: int, charts: int, ranks_beside: bool) -> int:

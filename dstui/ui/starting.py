@@ -14,6 +14,7 @@ from dstui.records.watch import WatchOptions
 from dstui.session.session import Session
 from dstui.ui.dialogs import TextPage
 from dstui.ui.navigation import Navigation
+from dstui.views.dead_run import is_not_learning
 
 if TYPE_CHECKING:
     from dstui.ui.proposals import Proposal
@@ -35,7 +36,10 @@ class Starting(Navigation):
 
     def action_try_to_rerun(self) -> None:
         """The key also answers where the footer does not show it."""
-        self.notify("There is no fix here that dstui can run.", severity="warning")
+        if self.board.snapshot and is_not_learning(self.board.snapshot.diagnosis):
+            self.notify("The job still runs. Stop it first with s, then press r again.", severity="warning")
+        else:
+            self.notify("There is no fix here that dstui can run.", severity="warning")
 
     def action_resume(self) -> None:
         from dstui.ui.proposals import proposed_resume

@@ -1,8 +1,11 @@
 """This module finds where a log's line breaks into rows."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 from rich.cells import cell_len, chop_cells
+
+from dstui.common.text import one_line
 
 
 @lru_cache(maxsize=2048)
@@ -16,6 +19,15 @@ def wrap_offsets(text: str, width: int) -> tuple[int, ...]:
         start += space + 1 if space >= 0 else max(1, len(row))
         offsets.append(start)
     return tuple(offsets)
+
+
+def notice_rows(notices: Iterable[str], width: int) -> str:
+    """Each takes one row. A cut in the middle of a number would show another number."""
+    rows = []
+    for notice in map(one_line, notices):
+        text = notice if len(notice) + 2 <= width else notice.removeprefix("Warning: ")
+        rows.append(whole_words(f"! {text}", width))
+    return "\n".join(rows)
 
 
 def whole_words(text: str, width: int) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _LARGE_LOG = 1 << 26  # all its points are read only once the curves have been opened
 _SLICE = 0.2  # seconds of reading, after which the keys get their turn
 _PAUSE = 10  # seconds between two looks while only the Training pane shows the series
+_UNTHINNED = 2000  # steps of which the tracker keeps each
 _CURSOR_STOPS = 50  # across a chart
 
 
@@ -66,6 +67,8 @@ class AllSeries:
             others = tuple(curve for curve in curves if curve.series.name != LOSS)
             own = curves[0] if len(others) < len(curves) else Curve("Loss", loss, f"{loss.values[-1]:.4g}")
             curves = (with_every_point(own, loss), *others)
+        else:
+            curves = tuple(replace(curve, is_sample=_may_be_thinned(curve)) for curve in curves)
         metrics = metrics if is_past else with_the_failure(metrics, curves, snapshot.diagnosis)
         reads_series = self._are_shown and self.is_behind
         return replace(snapshot, curves=curves, metrics=metrics, cursor_step=step, reads_series=reads_series)
@@ -86,6 +89,10 @@ class AllSeries:
         return next((point.step for end, point in reversed(session.tracker.points) if end <= offset), None)
 
 
+def _may_be_thinned(curve: Curve) -> bool:
+    return curve.series.name == LOSS and curve.series.steps[-1] - curve.series.steps[0] > _UNTHINNED
+
+
 def has_a_large_log(session: Session) -> bool:
     return session.tracker.advanced_at + session.unread > _LARGE_LOG
 
@@ -95,12 +102,17 @@ def series_in(snapshot: Snapshot) -> dict[str, Series]:
 
 
 def with_curves(metrics: Metrics, curves: Iterable[Curve]) -> dict[str, Series]:
-    """It adds the tracker's curves to the series: the speed, and the loss until that has been read."""
+    """It adds the tracker's curves to the series: the speed, and the loss where the curve has more of it."""
     series = dict(metrics.series)
     for curve in curves:
-        if curve.is_by_step:
-            series.setdefault(curve.series.name, curve.series)
+        known = series.get(curve.series.name)
+        if curve.is_by_step and (known is None or (known.name == LOSS and _is_ahead(curve.series, known))):
+            series[curve.series.name] = curve.series
     return series
+
+
+def _is_ahead(one: Series, other: Series) -> bool:
+    return 0 < len(other.steps) < len(one.steps) and one.steps[-1] > other.steps[-1]
 
 
 def with_the_failure(metrics: Metrics, curves: Iterable[Curve], diagnosis: Diagnosis) -> Metrics:

@@ -9,7 +9,7 @@ from dstui.session.session import Session
 from dstui.views.next_attempt import may_follow, time_left
 
 MOST_NOTICES = 3
-_LONG_READ = 4 * words.MIB
+_LONG_READ, _SHORT_READ = 4 * words.MIB, words.MIB // 16
 
 
 def notices(session: Session) -> list[str]:
@@ -71,7 +71,8 @@ def _about_the_logs(session: Session) -> list[str]:
     found = [f"Cannot read {reader.source.name}: {reader.problem}." for reader in session.readers if reader.problem]
     if cut := _cut_logs(session):
         found.append(f"{cut[-1]} was truncated or replaced, so its earlier lines are gone.")
-    if session.unread > _LONG_READ:
+    # Until an ended job's log has been read, its step and its curves are not the last ones.
+    if session.unread > (_LONG_READ if session.alive else _SHORT_READ):
         is_preview = any(log.is_preview for log in session.merged_evidence().logs)
         early = " The verdict so far is from its start and its end." if is_preview else ""
         found.append(f"Reading: {words.size(session.unread)} to go.{early}")

@@ -10,6 +10,7 @@ from dstui.session.session import Session
 
 _PACE_POINTS, _RATE_POINTS = 50, 10  # over which the pace and each point of its curve are taken
 Points = list[tuple[int, Progress]]  # with their offsets in the log
+Arrival = tuple[float, int]  # a time, and the last step that had been printed by then
 
 
 def progress_of(session: Session, at: float | None = None) -> Progress:
@@ -22,7 +23,7 @@ def progress_of(session: Session, at: float | None = None) -> Progress:
         settled = session.verdict().progress or Progress()
         progress = replace(progress, step=settled.step, total=settled.total, loss=settled.loss)
     if progress.steps_per_second is None:
-        progress = replace(progress, steps_per_second=_rate(points[-_PACE_POINTS:], log))
+        progress = replace(progress, steps_per_second=_rate(_arrivals(points, log, _PACE_POINTS)))
     if progress.seconds_left is None and progress.steps_per_second and progress.total and progress.step:
         return replace(progress, seconds_left=max(0, progress.total - progress.step) / progress.steps_per_second)
     return progress
@@ -35,9 +36,10 @@ def pace_label(steps_per_second: float) -> str:
 def paces_of(session: Session) -> list[tuple[int | None, float]]:
     """It returns steps per second by step, from the times at which the log's lines arrived."""
     points, log = _points(session, None)
-    width = max(_RATE_POINTS, len(points) // 100)
-    stretches = [points[start : start + width + 1] for start in range(0, len(points), width // 2)]
-    return [(stretch[-1][1].step, rate) for stretch in stretches if (rate := _rate(stretch, log))]
+    arrivals = _arrivals(points, log, len(points))
+    width = max(_RATE_POINTS, len(arrivals) // 100)
+    stretches = [arrivals[start : start + width + 1] for start in range(0, len(arrivals), width // 2)]
+    return [(stretch[-1][1], rate) for stretch in stretches if (rate := _rate(stretch))]
 
 
 def _points(session: Session, at: float | None) -> tuple[Points, RecordedLog | None]:
@@ -47,12 +49,19 @@ def _points(session: Session, at: float | None) -> tuple[Points, RecordedLog | N
     return points, log
 
 
-def _rate(points: Points, log: RecordedLog | None) -> float | None:
-    timed = []
-    for offset, point in points[:1] + points[-12:]:
+def _arrivals(points: Points, log: RecordedLog | None, least: int) -> list[Arrival]:
+    """They span the last `least` points. Of lines that arrived together, only the last was printed at that time."""
+    steps: dict[float, int] = {}
+    for count, (offset, point) in enumerate(reversed(points), 1):
         if log and point.step and (time := log.time_at(offset)):
-            timed.append((time, point.step))
-    if not timed:
+            steps.setdefault(time, point.step)
+        if not log or (count >= least and len(steps) > 1):
+            break
+    return list(steps.items())[::-1]
+
+
+def _rate(arrivals: list[Arrival]) -> float | None:
+    if not arrivals:
         return None
-    seconds, steps = timed[-1][0] - timed[0][0], timed[-1][1] - timed[0][1]
+    seconds, steps = arrivals[-1][0] - arrivals[0][0], arrivals[-1][1] - arrivals[0][1]
     return steps / seconds if seconds >= SHORTEST_SPAN and steps > 0 else None

@@ -57,6 +57,7 @@ class Curve:
     latest: str
     from_zero: bool = False
     is_by_step: bool = True  # or else its steps only count the points
+    is_sample: bool = False  # of the steps, which can miss a spike
 
 
 @frozen

@@ -10,6 +10,7 @@ from dstui.rundir.event_file import read_watch
 from dstui.rundir.liveness import is_over, is_watched, now_in
 from dstui.session.session import Session
 from dstui.views.curves import curves_of
+from dstui.views.dead_run import with_the_advice_as_a_fix
 from dstui.views.host_rows import host_rows
 from dstui.views.next_attempt import goes_on_from_a_checkpoint, may_follow, pause_of
 from dstui.views.notices import MOST_NOTICES, countdown, news, notices
@@ -33,7 +34,7 @@ def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[P
     pause, is_done = pause_of(session.watch, session.recording), _is_done(session)
     snapshot = Snapshot(
         title=_title(session),
-        diagnosis=diagnosis,
+        diagnosis=with_the_advice_as_a_fix(diagnosis),
         alive=session.alive,
         elapsed=elapsed,
         progress=progress,

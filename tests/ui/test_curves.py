@@ -2,6 +2,8 @@ import json
 
 from dstui.report.document import html_report, markdown_report
 from dstui.session.session import Session
+from dstui.views.all_series import AllSeries, series_in
+from dstui.views.take_snapshot import take_snapshot
 from tests.support.screen import Onlooker, handled, monitor, resize, send, shows, text_of, until
 from tests.support.simulation import Simulation
 
@@ -110,3 +112,17 @@ def test_both_reports_keep_spikes(tmp_path):
     assert top.count("|") == len(SPIKES)
     loss = html_report(session).split('class="series" d="')[1].partition('"')[0]
     assert loss.count("V0.0") + loss.count(",0.0") == len(SPIKES)
+
+
+def test_a_loss_is_called_a_sample_until_every_step_has_been_read(tmp_path):
+    session, series = Session.open([long_log(tmp_path)], keep_lines=True), AllSeries()
+    session.poll()
+    assert series.added_to(take_snapshot(session), None, is_past=False).curves[0].is_sample
+    while series.poll(session) | series.is_behind:
+        pass
+    assert not series.added_to(take_snapshot(session), None, is_past=False).curves[0].is_sample
+
+    with (tmp_path / "train.log").open("a") as file:
+        file.write("step 6001/9000 loss 1.5\n")
+    session.poll()
+    assert series_in(series.added_to(take_snapshot(session), None, is_past=False))["loss"].values[-1] == 1.5

@@ -49,10 +49,13 @@ async def test_each_size_keeps_utilisation_and_the_odd_gpus(lab, monkeypatch):
         screen = await shows(app, "8x A100", "CPU  35%", "310/400W", "!GPU 2", "!GPU 6", "!88°C")
         assert re.search("memory +history +util history +temp +power", screen)
         assert re.search("idle +▆+▁+ ", line_with("!GPU 2", screen))
+        resize(app, 120, 40)
+        await until(lambda: re.search("util history +temp +pwr", text_of(app)), lambda: text_of(app), 10)
         resize(app, 80, 24)
         screen = await shows(app, "97%  61°C 310W", "idle", "!88°C", "Ranks ●●●●●!●●  8 of 8 running")
         await until(lambda: text_of(app).count("310W") == 8, lambda: text_of(app), 10)
         assert "─ Ranks" not in screen
+        await until(lambda: re.search(r"Loss 2.213 +Speed 1 steps/s\n.*┤.*┤", text_of(app)), lambda: text_of(app), 10)
         resize(app, 50, 12)
         await shows(app, "util ▆▆!▆▆▆!▆")
 
@@ -94,6 +97,10 @@ async def test_after_a_gpu_oom(lab):
         await shows(app, "GPU 3 ran out", "Last checkpoint: checkpoint-20", *titles, without=["Log:"])
         await until(lambda: re.search("▶GPU 3.*▅{8,}█+✕", text_of(app)), lambda: text_of(app), 10)
         assert "✕" not in line_with("/dev/shm", text_of(app))
+        resize(app, 50, 11)
+        await shows(app, "3. ", f"↓ {len(titles) - 3} more fix", without=["4. "])
+        resize(app, 80, 24)
+        await shows(app, *titles)
         await pilot.press("2")
         await shows(app, "Activations are computed twice")
 
@@ -141,3 +148,15 @@ async def test_a_weeks_timeline_has_days_and_room_between_checkpoints(lab):
         strip = line_with("Mar 08 08:00", await shows(app, "Mar 01 08:00", "│Mon", "│Fri"))
         assert "◆◆" not in strip
         assert "◆" in strip.partition("│Mon")[0]
+
+
+def test_the_speed_is_even_where_lines_arrive_in_bursts(lab):
+    job = Simulation(lab.run_dir, ranks=2, gpus=0)
+    for first in range(1, 1200, 80):
+        job.train(800, printing=False, every=800)
+        job.print("".join(f"step {step}/9000 loss {9 / step}\n" for step in range(first, first + 80)))
+    session = Session.open([job.end(others=0).attempt.run], keep_lines=True)
+    session.poll()
+    speed = take_snapshot(session).curves[1]
+    assert speed.latest == "10 s/step"
+    assert 0.09 < min(speed.series.values) <= max(speed.series.values) < 0.11

@@ -15,7 +15,7 @@ from tests.support.screen import monitor, shows
 async def test_a_live_failure_is_marked_in_the_table_the_chart_and_the_log(lab):
     lab.start(with_tmpfs(small_job(4)), ranks=4)
     app = monitor(lab.run_dir)
-    async with app.run_test(size=(140, 45)):
+    async with app.run_test(size=(140, 60)):
         lab.order(0, "print('step 7/50 loss 1.25')")
         before = await shows(app, "RUNNING", "step 7/50  loss 1.25", "0/64 MiB", "Gauges: live")
         assert "─ Diagnosis" not in before
@@ -65,7 +65,8 @@ def test_the_panes_always_fill_the_height_exactly(diagnosis_open):
     for width in (40, 80, 120, 200):
         for height in range(3, 60):
             plan = arrange(width, height, Needs(10, 6, 2, 9, 2, 9), diagnosis_open)
-            assert plan.top + plan.ranks + (plan.log if plan.wide else plan.log + plan.diagnosis) == height
+            bottom = plan.log if plan.wide else plan.log + plan.diagnosis
+            assert plan.top + plan.charts_below + plan.ranks + bottom == height
 
 
 async def test_the_picker_shows_verdicts_and_returns_the_choice(lab):

@@ -1,6 +1,7 @@
 """This pane shows the diagnosis, with the checkpoint and the fixes under the headline. A chosen fix unfolds."""
 
 import posixpath
+from dataclasses import replace
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -9,11 +10,13 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Static
 
+from dstui.common import words
 from dstui.common.text import one_line
 from dstui.records.diagnosis import Diagnosis, EvidenceLine, Fix
 from dstui.report import paragraphs
 from dstui.report.paragraphs import Paragraph
 from dstui.ui.folding import fold_fixes, indent_of, rows_of
+from dstui.views.dead_run import dead_run_warning, is_not_learning
 
 _AROUND_THE_TEXT = 5  # columns of border, padding and scroll bar
 _STYLES = {
@@ -102,9 +105,9 @@ class DiagnosisPane(VerticalScroll):
             Item(block, failed, fix, gap=True)
             for block, fix in zip(paragraphs.fixes(diagnosis.fixes), diagnosis.fixes, strict=True)
         ]
-        blocks = _by_evidence(paragraphs.reasoning(diagnosis))
+        blocks = _by_evidence(_reasoning(diagnosis))
         reasons = [Item(block, failed, block[0].evidence, gap=number == 0) for number, block in enumerate(blocks)]
-        head = Item([paragraphs.headline(diagnosis), *_checkpoint(diagnosis)], failed, None, gap=False)
+        head = Item(_head(diagnosis), failed, None, gap=False)
         self._items = [head, *fixes, *reasons]
         self.remove_children()
         self.mount_all(self._items)
@@ -136,13 +139,13 @@ class DiagnosisPane(VerticalScroll):
             is_headline = number == 0
             item.set_class(number == self._chosen and not is_headline, "chosen")
         self._fold()
-        self.border_subtitle = self._hint()
         if self._items:
             self.call_after_refresh(self.scroll_to_widget, self._items[self._chosen], animate=False)
 
     def _fold(self) -> None:
         """The fixes give up their details until all their titles fit."""
         if not (fixes := [item for item in self._items if isinstance(item.subject, Fix)]):
+            self.border_subtitle = self._hint(0)
             return
         width, height = self.outer_size.width - _AROUND_THE_TEXT, self.outer_size.height - 2
         room = height - rows_of(self._items[0].block, width)
@@ -154,16 +157,36 @@ class DiagnosisPane(VerticalScroll):
             else:
                 item.fold(paragraphs_shown, is_clipped)
             item.set_class(number < folding.gaps, "gap")
+        self.border_subtitle = self._hint(len(fixes) - max(0, room))
 
-    def _hint(self) -> str:
+    def _hint(self, fixes_out_of_sight: int) -> str:
         subject = self._chosen_subject
         if isinstance(subject, EvidenceLine) and (subject.file or subject.time):
             return "Enter goes there"
         if isinstance(subject, Fix):
             return "c copies this fix"
+        if fixes_out_of_sight > 0:
+            return f"↓ {words.plural(fixes_out_of_sight, 'more fix', 'more fixes')}"
         if len(self._items) > 1:
             return "↓ evidence and fixes"
         return ""
+
+
+def _head(diagnosis: Diagnosis) -> list[Paragraph]:
+    """The last checkpoint of a dead run may be of no use, so it does not stand alone."""
+    head = [paragraphs.headline(diagnosis), *_checkpoint(diagnosis)]
+    if not (dead := dead_run_warning(diagnosis)):
+        return head
+    if is_not_learning(diagnosis):
+        return [Paragraph("headline", one_line(dead.text)), Paragraph("text", one_line(dead.evidence))]
+    return [*head, Paragraph("title", one_line(dead.text))]
+
+
+def _reasoning(diagnosis: Diagnosis) -> list[Paragraph]:
+    if is_not_learning(diagnosis):  # the head and the fixes have all of that warning
+        dead = dead_run_warning(diagnosis)
+        diagnosis = replace(diagnosis, warnings=tuple(one for one in diagnosis.warnings if one != dead))
+    return paragraphs.reasoning(diagnosis)
 
 
 def _checkpoint(diagnosis: Diagnosis) -> list[Paragraph]:

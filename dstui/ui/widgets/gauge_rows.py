@@ -19,7 +19,7 @@ _KEPT_LONGEST: tuple[Column, ...] = ("busy", "memory", "heat", "power", "history
 _KEPT_AT_A_FAULT: tuple[Column, ...] = ("busy", "memory", "history", "bar", "peak", "heat", "power", "busy history")
 _HEADINGS: dict[Column, str] = {"history": "history", "busy history": "history", "heat": "temp", "busy": "util"}
 _LEAST_CHART = 7
-_ROOM_FOR_THE_LIMIT = 64
+_ROOM_FOR_THE_LIMIT = 72  # below this width, the history of utilisation needs the room
 _ALARM = "bold reverse $warning"
 
 
@@ -47,7 +47,7 @@ def has_reading(gauge: Gauge) -> bool:
 
 
 def headings(widths: Widths) -> Content:
-    names = _HEADINGS | {"memory": "memory ", "power": "power"}
+    names = _HEADINGS | {"memory": "memory ", "power": "power" if widths.get("power", 0) > 5 else "pwr"}
     cells = []
     for column, width in widths.items():
         name = names.get(column, "")

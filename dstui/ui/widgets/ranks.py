@@ -67,7 +67,7 @@ class RanksPane(Canvas):
         self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
-        if self.has_class("one-row"):
+        if self.has_class("frameless"):
             return [_in_one_row(self._ranks, width)]
         table, grid = self.heights(width)
         if table <= height:

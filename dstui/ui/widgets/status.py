@@ -1,5 +1,6 @@
 """The top line says whether the job is alive, and how far along."""
 
+import math
 from collections.abc import Iterator
 
 from textual.content import Content
@@ -8,9 +9,9 @@ from dstui.common import words
 from dstui.common.clues import Progress
 from dstui.common.text import one_line
 from dstui.logs.phases import TRAINING
-from dstui.records.dead_run import DEAD_RUN
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar
+from dstui.views.dead_run import NOT_LEARNING, is_not_learning
 from dstui.views.snapshot import NOT_RECORDED, Snapshot
 
 _Fact = tuple[int, str]  # how important it is, and its text
@@ -18,7 +19,7 @@ _COLOURS = {"running": "$success", "succeeded": "$primary", "failed": "$error", 
 
 
 def badge(word: str, outcome: str, width: int = 0) -> tuple[str, str]:
-    colour = "$warning" if word in ("resuming", "not learning") else _COLOURS.get(outcome, "$warning")
+    colour = "$warning" if word in ("resuming", NOT_LEARNING) else _COLOURS.get(outcome, "$warning")
     return f" {word.upper():<{max(0, width - 1)}} ", f"bold reverse {colour}"
 
 
@@ -34,12 +35,14 @@ class StatusLine(Canvas):
             return [Content(" Reading...")]
         diagnosis = snapshot.diagnosis
         word: str = "stopped" if diagnosis.cause == "terminated" and not diagnosis.ranks else diagnosis.outcome
-        if word == "running" and any(warning.kind.startswith(DEAD_RUN) for warning in diagnosis.warnings):
-            word = "not learning"
+        if is_not_learning(diagnosis):
+            word = NOT_LEARNING
         if snapshot.pause:
             word = "resuming"
-        facts = _fitted([*_state_facts(snapshot), *_progress_facts(snapshot.progress)], width - len(word) - 2)
-        line = Content.assemble(badge(word, diagnosis.outcome), (facts, "bold"))
+        alarm = "" if diagnosis.failed else _gradient_alarm(snapshot.progress)
+        room = width - len(word) - 2 - len(alarm)
+        facts = _fitted([*_state_facts(snapshot), *_progress_facts(snapshot.progress)], room)
+        line = Content.assemble(badge(word, diagnosis.outcome), (facts, "bold"), (alarm, "bold $error"))
         line += _progress_bar(snapshot.progress, width - line.cell_length)
         if width - line.cell_length > 8:
             line += Content.styled(f"  {one_line(snapshot.title)}", "dim")
@@ -70,6 +73,11 @@ def _progress_facts(progress: Progress) -> Iterator[_Fact]:
         yield 6, progress.phase
 
 
+def _gradient_alarm(progress: Progress) -> str:
+    norm = progress.gradient_norm
+    return "" if norm is None or math.isfinite(norm) else f"  ! grad {norm}"
+
+
 def _fitted(facts: list[_Fact], room: int) -> str:
     """A narrow line drops the least important facts first."""
     while facts and sum(len(text) + 2 for _, text in facts) > room:
@@ -80,5 +88,5 @@ def _fitted(facts: list[_Fact], room: int) -> str:
 def _progress_bar(progress: Progress, room: int) -> Content:
     if progress.step is None or not progress.total or progress.step > progress.total or room <= 18:
         return Content("")
-    done = progress.step / progress.total
-    return Content.assemble("  ", bar(done, min(20, room // 3), colour="$primary"), f" {done:.0%}")
+    done, percent = progress.step / progress.total, 100 * progress.step // progress.total
+    return Content.assemble("  ", bar(done, min(20, room // 3), colour="$primary"), f" {percent}%")

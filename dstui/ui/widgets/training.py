@@ -13,6 +13,7 @@ from dstui.views.snapshot import Curve, Snapshot
 
 _HEADING = 24  # the width before a sparkline
 _LOWEST_CHART, _ROOM_FOR_TWO = 3, 11  # rows
+_WIDTH_FOR_TWO = 72
 
 
 class TrainingPane(Canvas):
@@ -38,23 +39,25 @@ class TrainingPane(Canvas):
             self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
-        """Where two charts would be too low to read, the speed takes one row."""
+        """Where two charts above each other would be too low to read, the speed stands beside or takes one row."""
+        curves = self._shown[0]
+        if len(curves) != 2:
+            return [row for curve in curves for row in self._rows_of(curve, width, height)]
+        loss, speed = curves
+        if _LOWEST_CHART <= height < _ROOM_FOR_TWO and width >= _WIDTH_FOR_TWO:
+            right = width * 2 // 5
+            halves = self._rows_of(loss, width - right, height), self._rows_of(speed, right, height)
+            return [Content.assemble(left, " ", beside) for left, beside in zip(*halves, strict=True)]
+        second = height * 2 // 5 if height >= _ROOM_FOR_TWO else 1
+        return self._rows_of(loss, width, max(1, height - second)) + self._rows_of(speed, width, second)
+
+    def _rows_of(self, curve: Curve, width: int, height: int) -> list[Content]:
+        if height < _LOWEST_CHART:
+            return [_one_row(curve, width)]
         curves, metrics, cursor = self._shown
-        heights = [height]
-        if len(curves) == 2:
-            second = height * 2 // 5 if height >= _ROOM_FOR_TWO else 1
-            heights = [max(1, height - second), second]
-        steps = steps_of((curve.series for curve in curves if curve.is_by_step), metrics.marks)
-        rows: list[Content] = []
-        for curve, own_height in zip(curves, heights, strict=False):
-            if own_height < _LOWEST_CHART:
-                rows.append(_one_row(curve, width))
-                continue
-            drawing = Drawing(
-                _chart(curve, metrics), View(steps=steps if curve.is_by_step else None), width - 1, own_height
-            )
-            rows += map(content_of, drawing.rows(cursor if curve.is_by_step else None))
-        return rows
+        steps = steps_of((one.series for one in curves if one.is_by_step), metrics.marks)
+        drawing = Drawing(_chart(curve, metrics), View(steps=steps if curve.is_by_step else None), width - 1, height)
+        return list(map(content_of, drawing.rows(cursor if curve.is_by_step else None)))
 
 
 def _chart(curve: Curve, metrics: Metrics) -> Chart:
@@ -63,7 +66,8 @@ def _chart(curve: Curve, metrics: Metrics) -> Chart:
         return Chart(f"{curve.label}, in log order", tuple(lines), (), curve.from_zero, curve.latest)
     if curve.series.name == LOSS and (evaluation := metrics.series.get(EVALUATION_LOSS)):
         lines.append(Line(evaluation, "eval", "o"))
-    return Chart(curve.label, tuple(lines), metrics.marks, curve.from_zero, curve.latest)
+    title = f"{curve.label}, a sample" if curve.is_sample else curve.label
+    return Chart(title, tuple(lines), metrics.marks, curve.from_zero, curve.latest)
 
 
 def _one_row(curve: Curve, width: int) -> Content:
