@@ -69,7 +69,7 @@ class CurvesScreen(Dialog[None]):
         self.show(self._snapshot)
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self.show, self._snapshot)
+        self.call_after_refresh(lambda: self.show(self._snapshot))  # a newer one may arrive meanwhile
 
     def show(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

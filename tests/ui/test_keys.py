@@ -65,7 +65,7 @@ async def test_filters_folding_and_zoom(failed):
         [
             ("d", "The same traceback on rank 1"),
             ("z G", "[rank1]: RuntimeError", "The same traceback"),
-            ("v", "a slow shard", "step 120/900"),
+            ("v g", "a slow shard", "step 120/900"),
             ("v", "· errors", "a slow shard"),
             ("v R 1 enter", "a slow shard", "[rank0]"),
             ("escape o", "All, merged by time"),
