@@ -40,6 +40,9 @@ def _changes(dead: DeadRun, job: JobConfig) -> list[Fix]:
     flag, rate = learning_rate_of(job)
     if rate is not None and rate > _HIGHEST_RATE:
         return [_usual_rate(job, flag, rate)]
+    if rate is None and dead.logged_rate is not None and dead.logged_rate > _HIGHEST_RATE:
+        detail = f"The log shows {dead.logged_rate:g}, and {_USUAL_RATE:g} is a usual start for AdamW."
+        return [Fix(f"Lower the learning rate to {_USUAL_RATE:g}", detail, effect=RESULT)]
     if dead.sign == "zero":
         # After sound losses, a 0 may also be a NaN that the trainer has filtered out.
         lower_rate = [] if dead.loss_before is None else [_lower_rate(job, rate)]

@@ -19,6 +19,7 @@ class DeadRun:
     loss_before: float | None = None  # None for a run that never showed a sound loss
     has_loss_scale: bool = False
     stuck_rate: float | None = None  # a learning rate that has not moved since
+    logged_rate: float | None = None  # the latest learning rate in the log
 
     def came_after(self, step: int | None) -> bool:
         """A run that is dead at its second step may have been ruined by its first."""

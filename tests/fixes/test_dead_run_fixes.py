@@ -24,3 +24,8 @@ def test_bf16_needs_a_sign_of_fp16():
 def test_a_loss_that_was_never_sound_is_not_put_down_to_the_learning_rate():
     assert titles("zero", stage=3) == ["Check that the batches have labels"]
     assert titles("frozen") == ["Check that the steps change the weights"]
+
+
+def test_an_absurd_rate_that_only_the_log_shows_is_not_just_halved():
+    assert titles("gradient", logged_rate=3e7) == ["Lower the learning rate to 5e-05"]
+    assert "Halve the learning rate" in titles("gradient", logged_rate=3e-4)

@@ -46,8 +46,11 @@ class Judge:
         starts = [streak.start for name, streak in signs if streak.start and (streak.is_lasting or name != "frozen")]
         start = min(starts, key=lambda one: one.step or 0)
         loss = {"jump": levels.jumped_to, "frozen": levels.frozen_at}.get(sign)
-        stuck_rate = start.rate if start.rate == self._last.learning_rate else None
-        return DeadRun(sign, start.step, start.last_alive, loss, start.loss_before, self.has_loss_scale, stuck_rate)
+        rate = self._last.learning_rate
+        stuck_rate = rate if start.rate == rate else None
+        return DeadRun(
+            sign, start.step, start.last_alive, loss, start.loss_before, self.has_loss_scale, stuck_rate, rate
+        )
 
     def take(self, report: Report) -> None:
         if not self._is_new(report.step):
