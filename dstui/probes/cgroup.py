@@ -1,4 +1,4 @@
-"""This module reads a memory cgroup, v1 or v2: the limit that binds it, the usage against that, and OOM kills."""
+"""This module reads a cgroup, v1 or v2: the memory limit that binds it, its usage, OOM kills and the CPU quota."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,17 @@ from dstui.probes import procfs
 class Limit:
     folder: str
     bytes: int
+
+
+@frozen
+class Quota:
+    folder: str
+    cores: float
+
+    def periods(self) -> tuple[int, int]:
+        """It returns how many have passed, and in how many of them the quota ran out."""
+        counts = procfs.counters(f"{self.folder}/cpu.stat")
+        return counts.get("nr_periods", 0), counts.get("nr_throttled", 0)
 
 
 @frozen
@@ -46,14 +57,26 @@ class Cgroup:
         name = "memory.events" if self.version == 2 else "memory.oom_control"
         return procfs.counter(f"{self.folder}/{name}", "oom_kill")
 
+    def quota(self) -> Quota | None:
+        """It returns the lowest CPU quota of this cgroup and its ancestors."""
+        names = ("cpu.max",) if self.version == 2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quotas = []
+        folder = self.folder
+        while folder.startswith(self.mount):
+            numbers = " ".join(procfs.read(f"{folder}/{name}") or "" for name in names).split()
+            if len(numbers) == 2 and all(map(str.isdigit, numbers)):
+                quotas.append(Quota(folder, int(numbers[0]) / int(numbers[1])))
+            folder = os.path.dirname(folder)
+        return min(quotas, key=lambda quota: quota.cores, default=None)
 
-def cgroup_of(pid: int, proc: str = "/proc") -> Cgroup | None:
-    paths = _paths_by_version(pid, proc)
+
+def cgroup_of(pid: int, proc: str = "/proc", controller: str = "memory") -> Cgroup | None:
+    paths = _paths_by_version(pid, proc, controller)
     if not paths:
         return None
-    version = min(paths)  # on a hybrid host, v1 has the memory controller
+    version = min(paths)  # on a hybrid host, v1 has the controllers
     path = paths[version]
-    for root, mount in _memory_mounts(version, proc):
+    for root, mount in _mounts(version, proc, controller):
         below = os.path.relpath(path, root)
         if ".." in below.split("/") or ".." in path.split("/"):
             continue  # the cgroup lies outside what this mount shows
@@ -63,18 +86,18 @@ def cgroup_of(pid: int, proc: str = "/proc") -> Cgroup | None:
     return None
 
 
-def _paths_by_version(pid: int, proc: str) -> dict[int, str]:
+def _paths_by_version(pid: int, proc: str, controller: str) -> dict[int, str]:
     paths = {}
     for line in (procfs.read(f"{proc}/{pid}/cgroup") or "").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             paths[2] = path
-        elif "memory" in controllers.split(","):
+        elif controller in controllers.split(","):
             paths[1] = path
     return paths
 
 
-def _memory_mounts(version: int, proc: str) -> Iterator[tuple[str, str]]:
+def _mounts(version: int, proc: str, controller: str) -> Iterator[tuple[str, str]]:
     """It yields the cgroup that each mount shows, and its mount point."""
     for line in (procfs.read(f"{proc}/self/mountinfo") or "").splitlines():
         before, _, after = line.partition(" - ")
@@ -83,7 +106,7 @@ def _memory_mounts(version: int, proc: str) -> Iterator[tuple[str, str]]:
         if version == 2:
             is_wanted = file_system == "cgroup2"
         else:
-            is_wanted = file_system == "cgroup" and "memory" in options.split(",")
+            is_wanted = file_system == "cgroup" and controller in options.split(",")
         if is_wanted:
             root, mount = before.split()[3:5]
             yield root, mount

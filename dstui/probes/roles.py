@@ -160,6 +160,12 @@ def wrapper_script(pid: int) -> str | None:
     return None
 
 
+def device_of(variables: dict[str, str]) -> str | None:
+    """It returns the GPU that a process with these variables takes, if it does as launchers mean it to."""
+    task = task_in(variables)
+    return _device(variables, task.number_on_host if task else 0)
+
+
 def _number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 9 else None
 

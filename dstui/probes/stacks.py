@@ -82,7 +82,7 @@ def _signs_of_training(thread: dict[str, Any]) -> tuple[bool, bool, int]:
 
 def _threads(pid: int, timeout: float, *options: str) -> tuple[list[dict[str, Any]], str | None]:
     """It returns py-spy's dump, or else the reason why there is none."""
-    program = _find_py_spy()
+    program = find_py_spy()
     if not program:
         return [], "py-spy is not installed"
     said = ""
@@ -101,16 +101,23 @@ def _threads(pid: int, timeout: float, *options: str) -> tuple[list[dict[str, An
         except OSError as error:
             return [], f"py-spy could not be started ({error.strerror})"
         said = errors.decode(errors="replace").strip()
-        if "ermission" in said or "not permitted" in said:
+        if complaint(said) == REFUSED:
             return [], REFUSED
         with suppress(ValueError):
             if threads := json.loads(output):
                 return threads, None
+    return [], complaint(said)
+
+
+def complaint(said: str) -> str:
+    """It turns what py-spy printed as it failed into the reason why there are no stacks."""
+    if "ermission" in said or "not permitted" in said:
+        return REFUSED
     first_line = said.partition("\n")[0]
-    return [], f"py-spy says: {first_line[:120]}"
+    return f"py-spy says: {first_line[:120]}"
 
 
-def _find_py_spy() -> str | None:
+def find_py_spy() -> str | None:
     return (
         shutil.which("py-spy", path=os.path.dirname(sys.executable))
         or shutil.which("py-spy")

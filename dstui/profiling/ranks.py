@@ -1,0 +1,111 @@
+"""This module counts one rank's samples: its shares with their errors, and the places where its time goes."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import groupby
+
+from dstui.common.clues import Frame
+from dstui.common.frozen import frozen
+from dstui.profiling.phases import Moment, in_worker, moment_of
+from dstui.records.profile import HostSamples, Phase, RankSamples, RankShares, Share, Stacks
+
+_Z = 1.96  # standard errors in half of a 95% interval
+
+
+@frozen
+class Spot:
+    """A spot is a function in which time goes."""
+
+    frame: Frame  # at its most frequent line
+    share: float
+
+
+@frozen
+class Rank:
+    number: int
+    host: HostSamples
+    measured: RankSamples
+    moments: tuple[Moment, ...]  # one for each sample, in order
+
+    @cached_property
+    def phases(self) -> Counter[Phase]:
+        return Counter(moment.phase for moment in self.moments)
+
+    @property
+    def gpu_idle(self) -> float | None:
+        return None if self.measured.gpu_busy is None else 1 - self.measured.gpu_busy
+
+    def share(self, phase: Phase) -> float:
+        return self.phases[phase] / len(self.moments) if self.moments else 0
+
+    def share_where(self, holds: Callable[[Moment], object]) -> float:
+        return sum(1 for moment in self.moments if holds(moment)) / len(self.moments) if self.moments else 0
+
+    def error(self, share: float) -> float:
+        """py-spy samples at random intervals, so counts are binomial. This is Agresti and Coull's interval."""
+        count = len(self.moments) + _Z**2
+        centre = (share * len(self.moments) + _Z**2 / 2) / count
+        return _Z * math.sqrt(centre * (1 - centre) / count)
+
+    def stretches(self, phase: Phase) -> int:
+        """It returns how often the rank was seen to enter the phase."""
+        return sum(key == phase for key, _ in groupby(moment.phase for moment in self.moments))
+
+    def spots(self, phase: Phase) -> list[Spot]:
+        return spots_among([moment.place for moment in self.moments if moment.phase == phase], len(self.moments))
+
+    @cached_property
+    def worker_places(self) -> list[Frame | None]:
+        """None stands for a sample in which the worker waited. A worker that never fetched serves another loader."""
+        places: list[Frame | None] = []
+        for stacks in self.measured.worker_stacks:
+            distinct = [in_worker(stack) for stack in _frames_of(stacks, self.host)]
+            if any(distinct):
+                places += [distinct[index] for index in stacks.order]
+        return places
+
+    def as_shares(self) -> RankShares:
+        shares = [(phase, self.share(phase)) for phase, _ in self.phases.most_common()]
+        return RankShares(
+            self.number,
+            self.host.host,
+            len(self.moments),
+            tuple(Share(phase, round(share, 3), round(self.error(share), 3)) for phase, share in shares),
+            self.measured.cores.running,
+            self.measured.cores.waiting,
+            self.measured.gpu_busy,
+        )
+
+
+def ranks_of(hosts: Sequence[HostSamples], offloads: bool) -> list[Rank]:
+    """A process without a number of its own gets the lowest that is free."""
+    taken = {one.rank for host in hosts for one in host.ranks}
+    free = (number for number in range(len(taken) + sum(len(host.ranks) for host in hosts)) if number not in taken)
+    ranks: dict[int, Rank] = {}
+    for host in hosts:
+        generators = {host.frames[index] for index in host.generators}
+        for one in host.ranks:
+            distinct = [moment_of(stack, generators, offloads) for stack in _frames_of(one.stacks, host)]
+            number = next(free) if one.rank is None or one.rank in ranks else one.rank
+            ranks[number] = Rank(number, host, one, tuple(distinct[index] for index in one.stacks.order))
+    return [ranks[number] for number in sorted(ranks)]
+
+
+def function_of(frame: Frame) -> tuple[str, ...]:
+    """All of a script's top level is one function, so there the line counts too."""
+    return frame.path, frame.function, str(frame.line) if frame.function == "<module>" else ""
+
+
+def spots_among(places: Iterable[Frame], samples: int) -> list[Spot]:
+    """The largest comes first."""
+    by_function: dict[tuple[str, ...], Counter[Frame]] = {}
+    for frame in places:
+        by_function.setdefault(function_of(frame), Counter())[frame] += 1
+    spots = [Spot(lines.most_common(1)[0][0], lines.total() / samples) for lines in by_function.values()]
+    return sorted(spots, key=lambda spot: -spot.share)
+
+
+def _frames_of(stacks: Stacks, host: HostSamples) -> list[list[Frame]]:
+    return [[host.frames[index] for index in stack] for stack in stacks.distinct]
