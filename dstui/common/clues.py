@@ -23,6 +23,9 @@ class Progress:
     samples_per_second: float | None = None
     seconds_left: float | None = None
     phase: str | None = None
+    tokens_per_step: float | None = None
+    tokens_per_second: float | None = None
+    gpu_tokens_per_second: float | None = None  # where the job gives them for one GPU
 
     def updated(self, new: "Progress") -> "Progress":
         known = {name: value for name, value in vars(new).items() if value is not None}

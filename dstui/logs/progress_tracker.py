@@ -14,6 +14,7 @@ from dstui.logs.losses import all_losses_in, is_summary
 from dstui.logs.numbers import has_numbers_without_a_step, numbers_in
 from dstui.logs.step_counter import StepCounter
 from dstui.logs.step_lines import HINT, Reading, readings_in
+from dstui.logs.tokens import TokenMeter
 from dstui.records.dead_run import DeadRun
 
 _PIECE = re.compile(rb"[^\r\n]+")
@@ -42,6 +43,7 @@ class ProgressTracker:
         self.learning = LearningLines()
         self._recent: deque[object] = deque(maxlen=8)  # ranks that are stuck can redraw different counts in turn
         self._counter = StepCounter()
+        self._tokens = TokenMeter()
         self._pending = b""
         self._offset = 0
         self._stride = 1  # one in so many advances becomes a point
@@ -136,6 +138,7 @@ class ProgressTracker:
         self.progress = Progress()
         self._counter = StepCounter()
         self.learning = LearningLines()
+        self._tokens = TokenMeter()
         self._recent.clear()
 
     def advance(self, progress: Progress, offset: int) -> None:
@@ -149,7 +152,7 @@ class ProgressTracker:
         readings, own = self._count_piece(piece)
         text = plain(piece[-4000:])
         if own or has_numbers_without_a_step(text):
-            self._take(own, numbers_in(text), offset)
+            self._take(own, numbers_in(text).updated(self._tokens.read(text, self._counter.step)), offset)
         else:
             is_other_bar = any(reading.form == "bar" and reading.shows_training for reading in readings)
             self._read_phase(text, is_evaluation=is_other_bar or piece.rstrip().endswith("[A"))

@@ -13,7 +13,7 @@ from dstui.probes import exit_status, procfs
 from dstui.probes.gpu.registry import VENDORS
 from dstui.probes.gpu.vendor import NO_ANSWER, Problem
 from dstui.recorder.helper_process import python_command
-from dstui.records.events import Gpu, Sample
+from dstui.records.events import Gpu, Rate, Sample
 from dstui.rundir import codec
 
 _STALE = 6.0
@@ -52,6 +52,10 @@ class GpuSampler:
         if time.monotonic() - self._heard > _STALE:
             return self._no_readings(NO_ANSWER)
         return GpuReadings(latest.gpus, problem, latest.gpu_vendor)
+
+    def rates(self) -> tuple[Rate, ...]:
+        """They belong to the last readings."""
+        return self._latest.rates
 
     def wait(self, seconds: float) -> GpuReadings:
         """It waits for the first readings."""

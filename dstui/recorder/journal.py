@@ -5,7 +5,8 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import replace
 
-from dstui.records.events import Event, Gpu, LogMark, PowerLimits, Sample, Usage, with_usages
+from dstui.records import rates
+from dstui.records.events import Event, Gpu, LogMark, PowerLimits, Rate, Sample, Usage, with_usages
 from dstui.records.gauges import CPU, GAUGES, gpu_gauge
 from dstui.records.recording import utilisations_of
 from dstui.rundir.event_file import EventWriter, recent_files
@@ -27,6 +28,7 @@ class Journal:
         self._peaks: Sample | None = None
         self._marks: dict[int, LogMark] = {}
         self._utilisations: defaultdict[str, list[int]] = defaultdict(list)  # of the samples in `_peaks`
+        self._rates: list[Rate] = []  # of the same samples
         self._power_limits: tuple[int | None, ...] = ()
         self._opened = self._since = began
 
@@ -45,6 +47,7 @@ class Journal:
         self._peaks = _merged(self._peaks, event)
         for name, percent in utilisations_of(event).items():
             self._utilisations[name].append(percent)
+        self._rates += event.rates
         if not 0 <= event.time - self._since < min(_LONGEST_SPAN, age / _DETAIL):
             self._summarise()
 
@@ -80,13 +83,14 @@ class Journal:
     def _summarise(self) -> None:
         if self._peaks:
             span = min(max(0.1, self._peaks.time - self._since), 2 * _LONGEST_SPAN)
-            summary = _with_means(self._peaks, self._utilisations)
+            summary = replace(_with_means(self._peaks, self._utilisations), rates=rates.means(self._rates))
             for event in (replace(summary, span=round(span, 1)), *self._marks.values()):
                 self._events.write(event)
             self._since = self._peaks.time
             self._peaks = None
             self._marks = {}
             self._utilisations.clear()
+            self._rates = []
 
     def _write_recent(self, event: Event) -> None:
         self._unwritten.append(event)

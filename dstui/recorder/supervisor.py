@@ -24,6 +24,7 @@ from dstui.recorder.pressure import Pressure
 from dstui.recorder.programs import Programs, Writers
 from dstui.recorder.rescue import Rescue
 from dstui.recorder.reserve import Reserve
+from dstui.recorder.traffic_sampler import TrafficSampler
 from dstui.recorder.tree import Tree
 from dstui.records.events import Ended, ProgramSeen, Sample, Seen, with_usages
 from dstui.records.recording import Recording
@@ -62,6 +63,7 @@ class Supervisor:
         self._contexts = Contexts(self.events.write)
         self._loads = host.Loads()
         self._cpu = host.Cpu()
+        self._traffic = TrafficSampler()
         self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
         self._focus: list[int] = []
@@ -73,6 +75,7 @@ class Supervisor:
 
     def run(self) -> None:
         self.deaths.start()
+        self._traffic.start()
         while self.deaths.is_alive():
             try:
                 if not self._step():
@@ -248,6 +251,8 @@ class Supervisor:
         disks = disks_of([self._cwd, *self.logs.folders])
         for mark in self.logs.new_marks():
             self._journal.write(mark)
+        for port in self._traffic.changed_ports():
+            self.events.write(port)
         sample = Sample(
             clock.now(),
             disks=disks,
@@ -257,6 +262,7 @@ class Supervisor:
             gpu_problem=gpu_problem.kind if gpu_problem else None,
             gpu_vendor=gpu_vendor,
             cpu=self._cpu.read(),
+            rates=self._traffic.rates() + (self.gpus.rates() if gpus else ()),
         )
         self._journal.write(with_usages(sample, usages))
 

@@ -47,6 +47,15 @@ class NamedUsage:
 
 
 @frozen
+class Rate:
+    """These are the bytes a second that all of a host's devices of one kind take in and give out."""
+
+    name: str
+    inward: int = 0
+    outward: int = 0
+
+
+@frozen
 class GpuProcess:
     pid: int
     memory: int | None = None
@@ -72,6 +81,7 @@ class Gpu:
     xids: tuple[int, ...] = ()  # since the recording began
     problem: GpuProblemKind | None = None  # what the texts in `missing` say about the GPU as a whole
     power_limit: int | None = None  # in watts; a recording has it in PowerLimits, not in each sample
+    rates: tuple[Rate, ...] = ()  # a sample has only the sums of all GPUs
 
     def is_named(self, device: str) -> bool:
         """A device is an entry of CUDA_VISIBLE_DEVICES: an index, or the start of a UUID."""
@@ -260,6 +270,16 @@ class PowerLimits(Event):
 
 
 @frozen
+class PortSeen(Event):
+    """An InfiniBand or RoCE port was read for the first time, or has changed."""
+
+    name: str  # as in "mlx5_0:1"
+    is_active: bool
+    times_down: int | None = None  # the card's own count
+    is_roce: bool = False
+
+
+@frozen
 class Sample(Event):
     shm: Usage | None = None
     memory: Usage | None = None
@@ -272,6 +292,7 @@ class Sample(Event):
     gpu_problem: GpuProblemKind | None = None  # the kind of the text in missing["gpu"]
     gpu_vendor: str = DEFAULT_GPU_VENDOR
     cpu: int | None = None  # per cent of all the host's cores; with a span it is the mean, as is each GPU's `busy`
+    rates: tuple[Rate, ...] = ()  # over the last few seconds; with a span they are the means
 
     @property
     def has_no_gpu_driver(self) -> bool:

@@ -31,7 +31,7 @@ class History:
 
 @dataclass
 class MeanHistory:
-    """It has the mean reading per stretch of time, for a utilisation. Its stretches double in the same way."""
+    """It has the mean reading per stretch of time, for a utilisation or a rate. Its stretches double too."""
 
     origin: float
     stretch: float = 1.0
@@ -51,9 +51,13 @@ class MeanHistory:
             self._sums[covered] += value * weight
             self._weights[covered] += weight
 
-    def means(self) -> tuple[int | None, ...]:
-        pairs = zip(self._sums, self._weights, strict=True)
+    def means(self, until: float | None = None) -> tuple[int | None, ...]:
+        end = None if until is None else self.index(until) + 1
+        pairs = zip(self._sums[:end], self._weights[:end], strict=True)
         return tuple(round(total / weight) if weight > 0 else None for total, weight in pairs)
+
+    def mean(self) -> float:
+        return sum(self._sums) / (sum(self._weights) or 1)
 
     def index(self, time: float) -> int:
         return max(0, int((time - self.origin) / self.stretch))

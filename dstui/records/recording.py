@@ -83,6 +83,21 @@ class RecordedLog:
         return self.times[index] if offset > self.found.earlier and index < len(self.times) else None
 
 
+@dataclass
+class Port:
+    latest: events.PortSeen
+    falls: int = 0  # how often it has gone down during the recording
+    fell_at: float | None = None  # the last time
+
+    def apply(self, seen: events.PortSeen) -> None:
+        before = self.latest
+        counted = 0 if before.times_down is None else (seen.times_down or 0) - before.times_down
+        if falls := max(counted, int(before.is_active and not seen.is_active)):
+            self.falls += falls
+            self.fell_at = seen.time
+        self.latest = seen
+
+
 class Recording:
     def __init__(self, started: events.Started, trusted: bool = True) -> None:
         self.trusted = trusted  # or else it is a stranger's, and its paths and pids are only text
@@ -104,6 +119,8 @@ class Recording:
         self._unpruned = 0
         self.histories: dict[str, History] = {}
         self.utilisations: dict[str, MeanHistory] = {}
+        self.rates: dict[str, MeanHistory] = {}  # of both directions together
+        self.ports: dict[str, Port] = {}
         self._power_limits: deque[events.PowerLimits] = deque(maxlen=1000)
         self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
         self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
@@ -165,6 +182,8 @@ class Recording:
                 self._add_sample(event)
             case events.PowerLimits():
                 self._power_limits.append(event)
+            case events.PortSeen():
+                self.ports.setdefault(event.name, Port(event)).apply(event)
             case events.OomKill():
                 self.oom_kills.append(event)
             case events.KernelLine():
@@ -297,6 +316,10 @@ class Recording:
             if name not in self.utilisations:
                 self.utilisations[name] = MeanHistory(self.started.time)
             self.utilisations[name].add(sample.time, value, sample.span)
+        for rate in sample.rates:
+            if rate.name not in self.rates:
+                self.rates[rate.name] = MeanHistory(self.started.time)
+            self.rates[rate.name].add(sample.time, rate.inward + rate.outward, sample.span)
 
     def _note_first_gpu_users(self, sample: events.Sample) -> None:
         has_just_started = self.started.command and sample.time < self.started.time + 3

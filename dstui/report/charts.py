@@ -7,6 +7,7 @@ from dstui.records.diagnosis import Diagnosis
 from dstui.records.events import Usage
 from dstui.records.gauges import GAUGES, gpu_gauge
 from dstui.records.history import highest
+from dstui.records.rates import RATES, RateKind
 from dstui.records.recording import Recording
 from dstui.report import machine
 from dstui.session.session import Session
@@ -40,7 +41,23 @@ def _gauge_charts(recording: Recording, verdict: Verdict, diagnosis: Diagnosis) 
     totals = {gpu.index: gpu.total for sample in recording.samples for gpu in sample.gpus if gpu.total}
     for index, total in sorted(totals.items()):
         charts.append(_by_time(f"GPU {index} memory", gpu_gauge(index), total, None, recording, diagnosis))
-    return charts
+    return charts + [_of_a_rate(kind, recording) for kind in RATES]
+
+
+def _of_a_rate(kind: RateKind, recording: Recording) -> Chart | None:
+    history = recording.rates.get(kind.name)
+    means = history.means() if history else ()
+    top = highest(means) or 0
+    if not history or top < words.MIB:
+        return None
+    seconds = max(recording.last_time - history.origin, 1)
+    return Chart(
+        f"{kind.label}, {kind.inward} and {kind.outward}",
+        f"mean {words.size(history.mean())}/s",
+        tuple((index * history.stretch / seconds, _share(mean, top)) for index, mean in enumerate(means)),
+        (f"{recording.moment(history.origin):%H:%M:%S}", f"+{words.duration(seconds)}"),
+        ("0", f"{words.size(top)}/s"),
+    )
 
 
 def _by_time(

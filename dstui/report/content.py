@@ -17,6 +17,7 @@ from dstui.report.session_secrets import as_text, redactor_for
 from dstui.report.versions import versions_of
 from dstui.rundir.liveness import is_local
 from dstui.session.session import Session
+from dstui.views.progress import progress_of, tokens_label
 
 
 def content_of(session: Session, curves: Sequence[Block], names: Sequence[str] = ()) -> tuple[list[Block], list[str]]:
@@ -39,6 +40,8 @@ def content_of(session: Session, curves: Sequence[Block], names: Sequence[str] =
     if measured:
         after += section("Hardware", facts(machine.hardware(measured, verdict)))
         after += section("Limits", facts(machine.limits(measured, verdict)))
+    rates = machine.rates(measured) if measured else {}
+    after += section("Rates", facts({"Tokens, at the last step": tokens_label(progress_of(session))} | rates))
     after += section("Command", _command(job))
     after += section("Environment", _environment(measured))
     after += section("DeepSpeed config", _config(job, recording))

@@ -7,6 +7,8 @@ from dstui.common import words
 from dstui.diagnose.verdict import Verdict
 from dstui.records.events import Gpu, Sample, Seen
 from dstui.records.gauges import MEMORY, SHM
+from dstui.records.history import highest
+from dstui.records.rates import RATES
 from dstui.records.recording import Recording
 from dstui.rundir.liveness import is_local
 
@@ -60,6 +62,15 @@ def limits(recording: Recording, verdict: Verdict) -> dict[str, str | None]:
     }
     disks = last_sample(recording, verdict).disks
     return found | {f"Disk at {disk.path}": f"{words.share(disk.free, disk.total)} free" for disk in disks}
+
+
+def rates(recording: Recording) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    for kind in RATES:
+        if history := recording.rates.get(kind.name):
+            mean, most = words.size(history.mean()), words.size(highest(history.means()) or 0)
+            found[kind.label] = f"{mean}/s in the mean and up to {most}/s, {kind.inward} and {kind.outward} together"
+    return found
 
 
 def _model_of(gpu: Gpu) -> str:

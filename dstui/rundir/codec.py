@@ -28,6 +28,7 @@ _KINDS: dict[str, Any] = {
     "Copied": events.Copied,
     "Sample": events.Sample,
     "PowerLimits": events.PowerLimits,
+    "PortSeen": events.PortSeen,
     "OomKill": events.OomKill,
     "KernelLine": events.KernelLine,
     "LogFound": events.LogFound,

@@ -13,6 +13,7 @@ from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane, gpus_among
 from dstui.ui.widgets.hosts import HostsPane
 from dstui.ui.widgets.log import LogPane
 from dstui.ui.widgets.ranks import RanksPane
+from dstui.ui.widgets.rate_rows import rows_needed
 from dstui.ui.widgets.status import StatusLine
 from dstui.ui.widgets.timeline import TimelineStrip
 from dstui.ui.widgets.training import TrainingPane
@@ -172,6 +173,7 @@ class Dashboard(Container):
             tall_table=len(snapshot.ranks) + 1,
             headings=1 if gpus else 0,
             ranks_fit_one_row=self._ranks.fits_one_row,
+            rates=rows_needed(len(snapshot.rates), (width * 3 // 5 if width >= BESIDE else width) - 3),
         )
 
 

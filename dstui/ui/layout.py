@@ -25,6 +25,7 @@ class Needs:
     tall_table: int = 0  # in one column
     headings: int = 0  # above the gauges
     ranks_fit_one_row: bool = False  # they are few, or all is well
+    rates: int = 0
 
 
 @frozen
@@ -55,6 +56,8 @@ def arrange(width: int, height: int, needs: Needs, diagnosis_open: bool) -> Arra
         needs, room = replace(needs, curves=0), room - charts_below
     top = _height_of_top(needs, room - grid, charts if charts_beside else 0, ranks_beside)
     ranks = _height_of_ranks(needs, room - top, grid)
+    if top and not diagnosis_open:
+        top += _rows_for_rates(needs, top, charts_beside, spare=room - top - ranks)
     bottom = height - top - charts_below - ranks
     if stacked:
         log = bottom * 2 // 5 if bottom >= 18 else 0
@@ -118,6 +121,13 @@ def _rows_of_gauges(needs: Needs, curves: int, room: int) -> int:
         if rows <= min(with_headings, room):
             return rows
     return min(needs.gauges, 4)
+
+
+def _rows_for_rates(needs: Needs, top: int, charts_beside: bool, spare: int) -> int:
+    """The rates get rows only when every other pane has what it needs."""
+    curves = 0 if charts_beside else needs.curves
+    lacking = needs.gauges + needs.headings + curves + needs.rates + _BORDER - top
+    return lacking if needs.rates and 0 < lacking <= spare else 0
 
 
 def _height_of_ranks(needs: Needs, room: int, grid: int) -> int:

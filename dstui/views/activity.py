@@ -37,8 +37,7 @@ def gpu_activities(recording: Recording, sample: Sample, until: float | None) ->
 def _history(recording: Recording, name: str, until: float | None) -> tuple[int | None, ...]:
     if not (history := recording.utilisations.get(name)):
         return ()
-    means = history.means()
-    return means if until is None else means[: history.index(until) + 1]
+    return history.means(until)
 
 
 def _idle_gpus(recording: Recording, sample: Sample) -> set[int]:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from dataclasses import replace
 
+from dstui.common import words
 from dstui.common.clues import Progress
 from dstui.records.recording import RecordedLog
 from dstui.session.earlier_attempts import SHORTEST_SPAN, tracked_log
@@ -31,6 +32,17 @@ def progress_of(session: Session, at: float | None = None) -> Progress:
 
 def pace_label(steps_per_second: float) -> str:
     return f"{steps_per_second:.3g} steps/s" if steps_per_second >= 1 else f"{1 / steps_per_second:.3g} s/step"
+
+
+def tokens_label(progress: Progress) -> str | None:
+    """A count is the whole job's, so it comes before a figure, which may be one rank's."""
+    if progress.tokens_per_step and progress.steps_per_second:
+        return f"{words.count(progress.tokens_per_step * progress.steps_per_second)} tokens/s"
+    if progress.tokens_per_second:
+        return f"{words.count(progress.tokens_per_second)} tokens/s"
+    if progress.gpu_tokens_per_second:
+        return f"{words.count(progress.gpu_tokens_per_second)} tokens/s per GPU"
+    return None
 
 
 def paces_of(session: Session) -> list[tuple[int | None, float]]:

@@ -10,7 +10,8 @@ from dstui.session.host_session import HostSession
 from dstui.session.session import Session
 from dstui.views.gauges import gauges_of
 from dstui.views.rank_rows import RankTable
-from dstui.views.snapshot import NOT_RECORDED, Gauge, RankRow
+from dstui.views.rates import rate_rows
+from dstui.views.snapshot import NOT_RECORDED, Gauge, RankRow, RateRow
 
 _LIVE = 15  # seconds since the last sample
 _SPAN_WORTH_SAYING = 3  # seconds that one sample stands for
@@ -22,6 +23,7 @@ class ShownHost:
     notes: list[str]
     title: str
     ranks: list[RankRow]
+    rates: tuple[RateRow, ...] = ()
 
 
 def shown_host(session: Session, at: float | None) -> ShownHost:
@@ -38,7 +40,8 @@ def shown_host(session: Session, at: float | None) -> ShownHost:
     else:  # the rows stay, so that the screen does not jump
         latest = gauges_of(recording, recording.samples[-1], None, None, None)[0]
         gauges, notes = [Gauge(gauge.label, detail="not recorded then", is_gpu=gauge.is_gpu) for gauge in latest], []
-    return ShownHost(gauges, notes, _title(session, recording, failure, sample, at), ranks)
+    rates = rate_rows(recording, sample or Sample(0), failure.time if failure else None)
+    return ShownHost(gauges, notes, _title(session, recording, failure, sample, at), ranks, tuple(rates))
 
 
 def ranks_of(session: Session, host: HostSession, sample: Sample | None, at: float | None) -> list[RankRow]:

@@ -51,6 +51,13 @@ class Gauge:
 
 
 @frozen
+class RateRow:
+    label: str
+    text: str
+    history: tuple[int | None, ...] = ()  # bytes a second, both ways
+
+
+@frozen
 class Curve:
     label: str
     series: Series
@@ -122,3 +129,4 @@ class Snapshot:
     metrics: Metrics = field(default_factory=Metrics)  # as far as they have been read
     reads_series: bool = False
     cursor_step: int | None = None
+    rates: tuple[RateRow, ...] = ()

@@ -41,6 +41,7 @@ def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[P
         gauges=tuple(shown.gauges),
         gauges_title=shown.title,
         gauges_notes=tuple(shown.notes),
+        rates=shown.rates,
         ranks=tuple(_with_the_other_hosts(shown.ranks, session, at)),
         curves=tuple(curves_of(session, progress, earlier, at)),
         timeline=timeline,
@@ -64,6 +65,7 @@ def _in_an_earlier_attempt(snapshot: Snapshot, past: PastAttempt, at: float | No
         progress=progress_in(past, at),
         gauges=tuple(Gauge(one.label, detail=f"not shown for {name}", is_gpu=one.is_gpu) for one in snapshot.gauges),
         gauges_notes=(),
+        rates=(),
         ranks=(),
         notices=(*snapshot.notices[: MOST_NOTICES - 1], notice),
     )

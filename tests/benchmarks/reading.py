@@ -112,7 +112,7 @@ def screen(arguments):
 def month(arguments):
     run = arguments.folder / "month"
     # A sample every 20 s stands for one a second: what is kept of old ones does not depend on that.
-    job = Simulation(run).train(30 * 86_400 - 600, every=20).train(600).end(2)
+    job = Simulation(run).with_rates().train(30 * 86_400 - 600, every=20).train(600).end(2)
     size = sum(path.stat().st_size for path in job.attempt.folder.glob("*.jsonl")) / 30e6
     pane = Pane([DSTUI, run])
     opened = pane.read(30, "held at the failure")

@@ -57,3 +57,13 @@ def test_a_driver_that_does_not_start_costs_only_the_gpu_gauges(lab, gpus, fault
 def test_without_the_library_the_sample_says_so(lab):
     lab.start(small_job(), ranks=2)
     assert sample_when(lab, lambda s: "no NVIDIA driver" in s.missing.get("gpu", "")).memory
+
+
+def test_pcie_and_nvlink_are_summed_over_the_gpus_that_have_them(lab, gpus):
+    gpus(*["1 100 2 3 4 0 pcie:2048 nvlink:1048576"] * 2, "1 100 2 3 4 0 pcie:1024", "1 100 2 3 4 0 pcie=15")
+    lab.start(small_job(), ranks=2)
+    sample = sample_when(lab, lambda s: {"pcie", "nvlink"} <= {rate.name for rate in s.rates})
+    rates = {rate.name: (rate.inward / MIB, rate.outward / MIB) for rate in sample.rates}
+    assert rates["pcie"] == (5, 2.5)
+    assert rates["nvlink"] == pytest.approx((2048, 1024), rel=0.2)
+    assert not any(gpu.missing or gpu.rates for gpu in sample.gpus)

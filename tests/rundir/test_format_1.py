@@ -24,6 +24,7 @@ LATER_EVENTS = {
     "CourseFound",
     "Given",
     "Pausing",
+    "PortSeen",
     "PowerLimits",
     "SpareLeft",
     "Installed",

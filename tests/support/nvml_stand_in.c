@@ -1,11 +1,13 @@
 /* A stand-in for libnvidia-ml.so.1. It reads its GPUs from the file that $NVML_STAND_IN names, on every call:
  * one line per GPU, "used_MiB total_MiB utilisation celsius watts pid", then optional faults such as
  * "power=3" (that NVML error code) or "power=block" (waits until the fault is taken out of the file),
- * and readings such as "ecc:2", "clocks:64", "rows:1", "limit:400" and "xid:79". */
+ * and readings such as "ecc:2", "clocks:64", "rows:1", "limit:400" and "xid:79".
+ * "pcie:N" and "nvlink:N" are the KiB a second that the GPU receives. It sends half as much. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MIB (1024ull * 1024)
@@ -95,6 +97,31 @@ int nvmlDeviceGetCurrentClocksEventReasons(void *handle, unsigned long long *rea
 
 int nvmlDeviceGetRemappedRows(void *handle, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
     *corrected = *uncorrected = *failed = 0, *pending = reading(handle, "rows:");
+    return 0;
+}
+
+int nvmlDeviceGetPcieThroughput(void *handle, int counter, unsigned *kib) {
+    LOAD("pcie=");
+    if (!reading(handle, "pcie:")) return 3;
+    usleep(20000);
+    *kib = reading(handle, "pcie:") / (counter == 0 ? 2 : 1); /* NVML_PCIE_UTIL_TX_BYTES is 0 */
+    return 0;
+}
+
+typedef struct { unsigned id, scope; long long time, latency; int type, error; unsigned long long value; } Field;
+enum { LINK_COUNT = 91, DATA_TX = 138, DATA_RX = 139, LINKS = 12 };
+
+/* A field fails by itself. The scope is one link, or UINT32_MAX for the sum of all. */
+int nvmlDeviceGetFieldValues(void *handle, int count, Field *fields) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    double received = reading(handle, "nvlink:") * (now.tv_sec + now.tv_nsec / 1e9);
+    for (Field *field = fields; field < fields + count; field++) {
+        int is_data = field->id == DATA_TX || field->id == DATA_RX;
+        field->error = received && (is_data || field->id == LINK_COUNT) ? 0 : 3;
+        field->type = is_data ? 3 : 1;
+        field->value = is_data ? received / (field->id == DATA_TX ? 2 : 1) / (field->scope == UINT32_MAX ? 1 : LINKS) : LINKS;
+    }
     return 0;
 }
 

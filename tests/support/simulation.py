@@ -29,6 +29,7 @@ class Simulation:
         self.first_rank = first_rank
         self.gpu_readings = {}  # by a GPU's index, the fields that differ from the usual
         self.cpu = 35
+        self.rates = ()
         self.pids, self.gpus = range(4000, 4000 + ranks), gpus
         self._console = self.attempt.console.open("ab", buffering=0)
         write = self.events.write
@@ -53,6 +54,11 @@ class Simulation:
                 )
             )
 
+    def with_rates(self):
+        sizes = {"disk": 120 * MIB, "network": 3 * MIB, "infiniband": 11 * GIB, "pcie": 2 * GIB, "nvlink": 410 * GIB}
+        self.rates = tuple(events.Rate(name, size, size // 2) for name, size in sizes.items())
+        return self
+
     def print(self, text):
         self._console.write(text.encode())
         self.journal.write(events.LogMark(self.time, 0, self._console.tell()))
@@ -76,9 +82,8 @@ class Simulation:
             gpus = tuple(replace(gpu, **{"power_limit": 400} | self.gpu_readings.get(gpu.index, {})) for gpu in gpus)
             loads = tuple(events.Load(pid, (13 if pid == 4005 else 6) * GIB, 100) for pid in self.pids)
             memory, disks = events.Usage(60 * GIB, 256 * GIB, 60 * GIB), (events.Disk("/work", 700 * GIB, 900 * GIB),)
-            self.journal.write(
-                events.Sample(self.time, events.Usage(shm, 64 * MIB, shm), memory, disks, gpus, loads, cpu=self.cpu)
-            )
+            sample = events.Sample(self.time, events.Usage(shm, 64 * MIB, shm), memory, disks, gpus, loads)
+            self.journal.write(replace(sample, cpu=self.cpu, rates=self.rates))
         return self
 
     def end(self, local_rank=None, status=-7, others=-15):

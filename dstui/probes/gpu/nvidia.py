@@ -1,14 +1,20 @@
 """This module reads NVIDIA's GPUs. It is the one place that calls NVML."""
 
+import time
 from typing import Any
 
+from dstui.common.words import KIB
 from dstui.probes import procfs
 from dstui.probes.gpu.vendor import Calls, Problem, Vendor
-from dstui.records.events import Gpu, GpuProcess
+from dstui.records.events import Gpu, GpuProcess, Rate
+from dstui.records.rates import NVLINK, PCIE, Counters, rate_between
 
 _UNCORRECTED = 1
 _VOLATILE = 0
 _MOST_XIDS = 16  # in one reading
+_ALL_LINKS = 0xFFFFFFFF  # as a field's scope
+_RATES_PAUSE = 10.0  # seconds; each of the two questions about PCIe blocks for 20 ms
+_FIRST_RATES_PAUSE = 0.5
 # Running at the power cap is normal under load, so it is not among them.
 _THROTTLES = {0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _PROBLEMS = {
@@ -32,6 +38,9 @@ class Nvml:
         self._problems = {getattr(pynvml, name): problem for name, problem in _PROBLEMS.items()}
         self._event_sets: dict[int, Any] = {}
         self._xids: dict[int, list[int]] = {}
+        self._rates: dict[int, tuple[Rate, ...]] = {}
+        self._rates_due: dict[int, float] = {}
+        self._nvlink_counters: dict[int, tuple[float, Counters]] = {}  # each with its time
 
     def start(self) -> None:
         self._nvml.nvmlInit()
@@ -74,7 +83,35 @@ class Nvml:
             throttles=_throttles(clock_reasons or 0),
             xids=tuple(self._xids.get(index, ())),
             power_limit=round(limit / 1000) if limit else None,
+            rates=self._latest_rates(index, handle, calls),
         )
+
+    def _latest_rates(self, index: int, handle: Any, calls: Calls) -> tuple[Rate, ...]:
+        """The first reading leaves PCIe out, since the checks before a start wait for it."""
+        now, is_first = time.monotonic(), index not in self._rates_due
+        if is_first or now >= self._rates_due[index]:
+            self._rates_due[index] = now + (_FIRST_RATES_PAUSE if is_first else _RATES_PAUSE)
+            pcie = None if is_first else calls.get("pcie", self._pcie, handle, optional=True)
+            nvlink = calls.get("nvlink", self._nvlink, index, handle, optional=True)
+            self._rates[index] = tuple(filter(None, (pcie, nvlink)))
+        return self._rates.get(index, ())
+
+    def _pcie(self, handle: Any) -> Rate:
+        nvml = self._nvml
+        ways = nvml.NVML_PCIE_UTIL_RX_BYTES, nvml.NVML_PCIE_UTIL_TX_BYTES
+        return Rate(PCIE, *(nvml.nvmlDeviceGetPcieThroughput(handle, way) * KIB for way in ways))
+
+    def _nvlink(self, index: int, handle: Any) -> Rate | None:
+        nvml = self._nvml
+        ways = nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX
+        fields = [(nvml.NVML_FI_DEV_NVLINK_LINK_COUNT, 0), *((way, _ALL_LINKS) for way in ways)]
+        links, received, sent = nvml.nvmlDeviceGetFieldValues(handle, fields)
+        if links.nvmlReturn or received.nvmlReturn or sent.nvmlReturn or not links.value.uiVal:
+            return None
+        now, counters = time.monotonic(), {"links": (received.value.ullVal * KIB, sent.value.ullVal * KIB)}
+        then, before = self._nvlink_counters.get(index, (now, {}))
+        self._nvlink_counters[index] = now, counters
+        return rate_between(NVLINK, before, counters, now - then)
 
     def _used_and_total(self, handle: Any, calls: Calls) -> tuple[int | None, int | None]:
         memory = calls.get("memory", self._memory, handle)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dstui.probes.gpu.vendor import NO_ANSWER, Driver, Problem, Vendor
 from dstui.records.events import Gpu, Sample, worst_of_one_gpu
+from dstui.records.rates import sums
 
 _DEADLINE = 2.0  # seconds for one call
 _NO_GPU = Problem("no_gpu", "the driver lists no GPU")
@@ -52,7 +53,9 @@ class _VendorReader:
 
     def sample(self) -> Sample | None:
         gpus, problem = tuple(self.gpus.copy().values()), self.problem
-        sample = Sample(time.time(), gpus=gpus, gpu_vendor=self._vendor.name)
+        rates = sums(rate for gpu in gpus for rate in gpu.rates)
+        gpus = tuple(replace(gpu, rates=()) for gpu in gpus)
+        sample = Sample(time.time(), gpus=gpus, gpu_vendor=self._vendor.name, rates=rates)
         if problem:
             return replace(sample, missing={"gpu": problem.text}, gpu_problem=problem.kind)
         return sample if gpus else None

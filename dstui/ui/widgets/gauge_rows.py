@@ -103,7 +103,7 @@ def _cell(gauge: Gauge, column: Column, width: int) -> Content:
         case "history":
             return history_chart(gauge, width)
         case "busy history":
-            return _busy_chart(gauge.activity.history, width)
+            return chart_of_means(gauge.activity.history, 100, width)
         case "peak":
             peak = words.amount(gauge.peak or gauge.used or 0, words.unit_for(gauge.total or 0)[0])
             return Content.styled(f"peak {peak}".ljust(width), "dim")
@@ -139,12 +139,12 @@ def _power(activity: Activity, width: int) -> str:
     return _with_unit(activity.watts, "W")
 
 
-def _busy_chart(history: Sequence[int | None], width: int) -> Content:
+def chart_of_means(history: Sequence[int | None], top: int, width: int) -> Content:
     """Each cell shows the mean of its stretch of time. A full cell stops short of the row above."""
     count = min(width, len(history))
     cells = []
     for cell in range(count):
         stretch = history[cell * len(history) // count : (cell + 1) * len(history) // count]
-        known = [percent for percent in stretch if percent is not None]
-        cells.append((level(sum(known) / len(known) / 100 * 6 / 8) if known else " ", "$accent"))
+        known = [mean for mean in stretch if mean is not None]
+        cells.append((level(sum(known) / len(known) / top * 6 / 8) if known else " ", "$accent"))
     return joined([*cells, (" " * (width - count), "")])

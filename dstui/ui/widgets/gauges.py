@@ -11,8 +11,9 @@ from dstui.common.text import one_line
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import Cell, colour_for, joined, level, sparkline
 from dstui.ui.widgets.gauge_rows import headings, row, stands_out, widths_for
+from dstui.ui.widgets.rate_rows import rate_rows
 from dstui.ui.wrapping import whole_words
-from dstui.views.snapshot import Curve, Gauge, Snapshot
+from dstui.views.snapshot import Curve, Gauge, RateRow, Snapshot
 
 # These are widths.
 _LABEL = 9
@@ -26,19 +27,21 @@ class GaugesPane(Canvas):
         super().__init__(classes=classes)
         self._gauges: tuple[Gauge, ...] = ()
         self._curves: tuple[Curve, ...] = ()
+        self._rates: tuple[RateRow, ...] = ()
         self._title = ""
         self._notes: tuple[str, ...] = ()
 
     def show(self, snapshot: Snapshot, with_curves: bool) -> None:
         title = one_line(f"Gauges: {snapshot.gauges_title}")
-        shown = title, snapshot.gauges_notes, snapshot.gauges, snapshot.curves if with_curves else ()
-        if shown != (self._title, self._notes, self._gauges, self._curves):
-            self._title, self._notes, self._gauges, self._curves = shown
+        shown = title, snapshot.gauges_notes, snapshot.gauges, snapshot.rates, snapshot.curves if with_curves else ()
+        if shown != (self._title, self._notes, self._gauges, self._rates, self._curves):
+            self._title, self._notes, self._gauges, self._rates, self._curves = shown
             self.redraw()
 
     def draw(self, width: int, height: int) -> list[Content]:
         rows = _gauge_rows(self._gauges, width - 1, height, len(self._curves))
         self._fit_titles(width - _AROUND_A_TITLE, has_others=any("▒" in one.plain for one in rows))
+        rows += rate_rows(self._rates, width - 1, height - len(rows) - len(self._curves))
         return rows + [_curve_row(curve, width - 1) for curve in self._curves]
 
     def _fit_titles(self, room: int, has_others: bool) -> None:

@@ -12,6 +12,7 @@ from dstui.logs.phases import TRAINING
 from dstui.ui.widgets.canvas import Canvas
 from dstui.ui.widgets.chart import bar
 from dstui.views.dead_run import NOT_LEARNING, is_not_learning
+from dstui.views.progress import tokens_label
 from dstui.views.snapshot import NOT_RECORDED, Snapshot
 
 _Fact = tuple[int, str]  # how important it is, and its text
@@ -67,6 +68,8 @@ def _progress_facts(progress: Progress) -> Iterator[_Fact]:
         yield 8, f"step {progress.step}{of_total}"
     if progress.loss is not None:
         yield 5, f"loss {progress.loss:.4g}"
+    if tokens := tokens_label(progress):
+        yield 1, tokens
     if progress.seconds_left:
         yield 4, f"{words.roughly(progress.seconds_left)} left"
     if progress.phase and progress.phase != TRAINING:
