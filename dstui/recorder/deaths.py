@@ -75,7 +75,11 @@ class DeathWatch(threading.Thread):
     def _wait(self) -> set[int]:
         """It waits for a death or the next tick, and returns the pidfds of the dead."""
         hurry = self._pressure.shm_is_growing or any(one.death for one in self._watched.values())
-        return {descriptor for descriptor, _ in self._poller.poll(_FAST_TICK_MS if hurry else _TICK_MS)}
+        ready = self._poller.poll(_FAST_TICK_MS if hurry else _TICK_MS)
+        if not self._arrivals.empty():  # one that was found during the wait may have died first
+            self._admit()
+            ready = self._poller.poll(0)
+        return {descriptor for descriptor, _ in ready}
 
     def _admit(self) -> None:
         while not self._arrivals.empty():

@@ -101,7 +101,9 @@ def test_under_gvisor_whose_proc_shows_0_for_every_process(lab, order, status, r
     if not shutil.which("runsc") or subprocess.run([*sandbox, "true"], capture_output=True).returncode:
         pytest.skip("needs gVisor's runsc, and root")
     lab.order(1, f"time.sleep(2); {order}")
-    lab.order(0, f"time.sleep({200 if status else 2}); sys.exit(0)")
+    # Without statuses only the order tells, so rank 0 must not end within the same look.
+    slow_end = "import signal; signal.signal(15, lambda *_: (time.sleep(1), os._exit(1)))"
+    lab.order(0, f"{slow_end}; time.sleep({200 if status else 2}); sys.exit(0)")
     job = shlex.join([DSTUI, "--run-dir", "run", "--", *small_job()])
     script = f"{job} > /dev/null 2>&1; echo status=$?; {DSTUI} diagnose run --json | tr -d ' \\n'"
     inside = f"cd $(mktemp -d) && echo {shlex.quote(lab.read('do-1'))} > do-1"
