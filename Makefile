@@ -3,16 +3,19 @@ TRIALS ?= 300
 BIN := .venv/bin
 ENVIRONMENTS ?= trl llamafactory swift axolotl
 
-.PHONY: demo test test-quick test-frameworks test-fixes test-resume campaign bench screenshot lint install
+.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume campaign bench screenshot lint install
 
 demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
 
 test: install .venv-jobs/.installed
-	$(BIN)/pytest -n 3 --dist worksteal --require-torch
+	$(BIN)/pytest -n 3 --dist worksteal --require-torch -m "not long"
 
 test-quick: install
-	$(BIN)/pytest -n 5 --dist worksteal -m "not torch and not slow"
+	$(BIN)/pytest -n 5 --dist worksteal -m "not torch and not slow and not long"
+
+test-long: install .venv-jobs/.installed
+	$(BIN)/pytest -n 3 --dist worksteal --require-torch -m long
 
 test-frameworks: install $(ENVIRONMENTS:%=.venv-frameworks/%/.installed)
 	$(BIN)/pytest tests/frameworks $(if $(ONLY),-k "$(ONLY)")

@@ -51,6 +51,7 @@ def test_a_rank_on_the_second_host_is_named_although_its_clock_is_wrong(lab, clu
     cluster.run(1, "test -z $(ls state/dstui/nodes)")
 
 
+@pytest.mark.long
 def test_a_cut_link_is_reported_as_that_and_nothing_is_lost_when_it_returns(lab, cluster):
     viewer = start(cluster, "--num_gpus", "1", "train.py", options=["--hang-after", "12"], STEPS=9000, LOSS_LINES=1)
     wait_for_steps(viewer)
@@ -85,6 +86,7 @@ def test_a_hang_compares_the_stacks_of_both_hosts(lab, cluster):
     assert "train.py" not in cluster.processes(0) + cluster.processes(1)
 
 
+@pytest.mark.long
 def test_the_links_come_back_with_a_killed_watcher(lab, cluster):
     viewer = start(cluster, "rank.py")
     mirror = head(lab).remote_host("node-1").events
@@ -100,6 +102,7 @@ def test_the_links_come_back_with_a_killed_watcher(lab, cluster):
     assert diagnosis_of(cluster)["ranks"] == [3]
 
 
+@pytest.mark.long
 def test_a_bar_that_pdsh_holds_back_is_no_hang(lab, cluster):
     bar = "[(print(f'\\r{n}/99 [00:01<00:09, 9.0it/s]', end='\\n' * (n < 20)), time.sleep(0.1)) for n in range(99)]"
     lab.order(0, f"{bar}; Path('do-all').write_text('sys.exit(0)')")
@@ -107,6 +110,7 @@ def test_a_bar_that_pdsh_holds_back_is_no_hang(lab, cluster):
     assert not read_watch(head(lab).watch).past
 
 
+@pytest.mark.long
 def test_a_host_without_dstui_is_logs_only_and_the_job_succeeds(lab, cluster):
     cluster.hide(1, ROOT / "dstui")
     lab.finish()
@@ -117,6 +121,7 @@ def test_a_host_without_dstui_is_logs_only_and_the_job_succeeds(lab, cluster):
     assert any("node-1 is known from its log only: it has no dstui. Install" in note for note in found["notes"])
 
 
+@pytest.mark.long
 def test_no_remote_leaves_the_other_hosts_alone(lab, cluster):
     lab.finish()
     assert start(cluster, "rank.py", options=["--no-remote"]).wait(120) == 0
@@ -124,6 +129,7 @@ def test_no_remote_leaves_the_other_hosts_alone(lab, cluster):
     assert not (lab.folder / "state" / "dstui" / "nodes").exists()
 
 
+@pytest.mark.long
 def test_doctor_checks_every_host_and_says_what_differs(lab, cluster):
     cluster.run(0, "mount -o remount,size=8g /dev/shm")
     cluster.set_clock(1, ahead=-90)

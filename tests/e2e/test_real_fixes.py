@@ -37,12 +37,14 @@ def test_a_taken_port(lab):
         succeeds_on_retry(lab, deepspeed(1, "train.py", port=str(holder.getsockname()[1])), "port_in_use")
 
 
+@pytest.mark.long
 def test_a_taken_port_stops_torchrun_before_it_has_a_rank(lab):
     lab.write("ready.py", "print('ready')")
     with socket.create_server(("", 0)) as holder:
         succeeds_on_retry(lab, ["torchrun", "--master_port", str(holder.getsockname()[1]), "ready.py"], "port_in_use")
 
 
+@pytest.mark.long
 def test_too_few_file_descriptors(lab):
     lab.env |= {"FAULT": "files", "FAULT_RANK": "0"}
     lowered = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh"]
@@ -95,6 +97,7 @@ def test_the_offload_fix_of_one_process_gets_the_launcher_that_deepspeed_needs(l
     assert "ranks: 1 DeepSpeedPlugin" in done.stdout, done.stdout
 
 
+@pytest.mark.long
 def test_the_collective_check_runs_through_the_launcher_and_is_diagnosed(lab):
     def collective(command):
         return json.loads(lab.dstui("doctor", "--json", "--collective", "--", *command).stdout)["checks"][-1]

@@ -39,6 +39,7 @@ def test_it_goes_on_from_the_whole_checkpoint_beside_a_torn_one_and_says_so(lab)
     assert not list(lab.folder.rglob(".dstui-spare-*"))
 
 
+@pytest.mark.long
 def test_it_works_with_no_viewer_and_the_count_starts_anew_with_a_newer_checkpoint(lab):
     lab.write("at-15", f"Path('waits').touch(); time.sleep(1); {KILL}")
     lab.write("at-33", "os.abort()")
@@ -61,6 +62,7 @@ def test_the_same_error_at_the_same_step_is_given_up(lab):
     assert "gives up" in last["text"] and last["not_run_again"] == refusal(lab)
 
 
+@pytest.mark.long
 def test_it_is_given_up_after_so_many_tries_without_a_newer_checkpoint(lab):
     lab.write("at-12", KILL)
     lab.write("at-17", KILL)
@@ -114,6 +116,7 @@ def test_a_signal_to_one_rank_is_a_fault_and_one_to_the_launcher_is_a_stop(lab, 
     assert len(attempts(lab)) == (2 if resumed else 1)
 
 
+@pytest.mark.long
 def test_a_disk_that_is_still_full_is_not_tried_again(lab):
     (lab.folder / "out").mkdir()
     lab.write("at-15", "Path('out/filler').write_bytes(bytes(8 << 20))")
@@ -127,6 +130,7 @@ def test_a_hang_that_was_stopped_is_resumed(lab):
     assert done.returncode == 0 and steps_of(attempts(lab)[1])[0] == 21
 
 
+@pytest.mark.long
 def test_a_leak_is_resumed(lab, limited):
     leak = "args.kept = getattr(args, 'kept', []) + [bytearray(b'x') * (4 << 20)]; time.sleep(0.25)"
     for step in range(1, 71):
@@ -137,6 +141,7 @@ def test_a_leak_is_resumed(lab, limited):
     assert "Attempt 1 failed (host_oom)" in done.stderr and steps_of(attempts(lab)[1])[0] > 30
 
 
+@pytest.mark.long
 def test_it_waits_for_the_port(lab):
     with socket.create_server(("127.0.0.1", 0)) as server:
         lab.env["MASTER_PORT"] = str(server.getsockname()[1])
@@ -183,6 +188,7 @@ def test_a_script_that_starts_over_is_ended_and_its_checkpoints_are_as_they_were
     assert len(attempts(lab)) == 2 and "started over" in lab.diagnosis()["summary"]
 
 
+@pytest.mark.long
 def test_a_counter_that_restarts_is_no_proof(lab):
     lab.write("at-25", KILL)
     assert run_resuming(lab, saving_job(lab, "--quirk", "counts anew")).returncode == 0
@@ -218,6 +224,7 @@ def test_a_command_is_run_as_it_is_only_on_request(lab):
     assert steps_of(attempts(lab)[1])[0] == 21
 
 
+@pytest.mark.long
 def test_a_job_that_has_saved_nothing_starts_again(lab):
     lab.write("at-5", KILL)
     lab.write("config/dstui/settings.toml", "resume = 1\n")
@@ -246,6 +253,7 @@ def job_on_a_gpu(lab, gpus):
     return viewer
 
 
+@pytest.mark.long
 def test_a_gpu_that_is_still_lost_is_not_tried_again(lab, gpus):
     viewer = job_on_a_gpu(lab, gpus)
     gpus("100 81920 0 30 60 0 memory=15")
@@ -253,6 +261,7 @@ def test_a_gpu_that_is_still_lost_is_not_tried_again(lab, gpus):
     assert viewer.wait(60) == 137 and refusal(lab) == "GPU 0 is still lost"
 
 
+@pytest.mark.long
 def test_it_waits_for_its_gpu_to_be_free(lab, gpus):
     viewer = job_on_a_gpu(lab, gpus)
     lab.write("go", "")
@@ -261,6 +270,7 @@ def test_it_waits_for_its_gpu_to_be_free(lab, gpus):
     assert viewer.wait(60) == 0
 
 
+@pytest.mark.long
 def test_the_earliest_of_many_checkpoints_is_put_back_too(lab):
     lab.write("at-70", KILL)
     lab.write("always-72", WAIT)
@@ -296,6 +306,7 @@ def test_a_torn_checkpoint_that_the_script_would_pick_is_renamed_and_kept(lab):
     assert [path.name for path in lab.folder.glob("out/.torn-30-*/*")] == ["model.safetensors"]
 
 
+@pytest.mark.long
 def test_a_job_that_was_started_from_a_checkpoint_may_repeat_its_first_losses(lab):
     subprocess.run(saving_job(lab, "--max_steps", "20"), cwd=lab.folder, check=True)
     lab.write("at-28", KILL)
@@ -304,6 +315,7 @@ def test_a_job_that_was_started_from_a_checkpoint_may_repeat_its_first_losses(la
     assert watch_of(lab, 2).course.course == "went on"
 
 
+@pytest.mark.long
 def test_resuming_by_hand_warns_of_a_checkpoint_that_has_failed_to_load(lab):
     lab.write("at-25", KILL)
     lab.write("at-24", "Path('at-21').write_text(Path('damage').read_text())")

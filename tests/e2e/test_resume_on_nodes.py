@@ -31,6 +31,7 @@ def test_a_node_without_the_option_keeps_all_from_resuming(lab, cluster):
     assert len(lab.read("starts").splitlines()) == 2
 
 
+@pytest.mark.long
 def test_a_node_that_cannot_see_the_checkpoint_keeps_all_from_resuming(lab, cluster):
     both_fail(lab, 25)
     cluster.hide(1, lab.folder / "out")
@@ -47,6 +48,7 @@ def test_a_stop_in_the_pause_holds_for_all_nodes(lab, cluster):
     assert statuses(viewers) == [1, 1] and refusals(lab) == ["it was stopped"] * 2
 
 
+@pytest.mark.long
 def test_a_job_that_starts_over_is_killed_on_all_nodes(lab, cluster):
     both_fail(lab, 25)
     viewers = start(cluster, "--quirk", "forgets")
@@ -58,6 +60,7 @@ def test_a_job_that_starts_over_is_killed_on_all_nodes(lab, cluster):
     assert not read_watch(attempt(lab, 1, 2).watch).cancelled
 
 
+@pytest.mark.long
 def test_a_new_start_goes_on_with_the_nodes_swapped(lab, cluster):
     lab.write("each-25", "Path(f'waits-{is_first_rank}').touch(); time.sleep(600)")
     viewers = start(cluster)
@@ -74,6 +77,7 @@ def test_a_new_start_goes_on_with_the_nodes_swapped(lab, cluster):
         assert {f"NODE_RANK={1 - host}", "MASTER_ADDR=b"} <= set(command) and command[-1].endswith("checkpoint-20")
 
 
+@pytest.mark.long
 def test_a_hang_that_dstui_ends_is_resumed_on_all_nodes(lab, cluster):
     lab.write("each-25", "if not first: time.sleep(600)")
     options = ["--resume", "2", "--hang-after", "3", "--on-hang", "stop"]
