@@ -3,7 +3,7 @@ TRIALS ?= 300
 BIN := .venv/bin
 ENVIRONMENTS ?= trl llamafactory swift axolotl
 
-.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume campaign bench screenshot lint install
+.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume test-profile campaign bench screenshot lint install
 
 demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
@@ -25,6 +25,9 @@ test-fixes: install .venv-jobs/.installed .venv-frameworks/trl/.installed .venv-
 
 test-resume: install .venv-jobs/.installed
 	$(BIN)/pytest -n 2 --dist worksteal tests/resumed --require-torch $(if $(ONLY),-k "$(ONLY)")
+
+test-profile: install .venv-jobs/.installed
+	$(BIN)/pytest tests/profiled --require-torch $(if $(ONLY),-k "$(ONLY)")
 
 campaign: install
 	$(BIN)/python -m tests.campaign $(TRIALS) $(SEED)

@@ -17,6 +17,7 @@ _USAGE = """dstui [OPTIONS] -- CMD...     start CMD under a detached recorder, a
        dstui report PATH [-o FILE]   write a report without secrets: Markdown, or a page for .html
        dstui metrics PATH            draw every curve of a run, a log or an output folder; also --json, --csv
        dstui compare PATH PATH...    put runs side by side, with the settings that differ
+       dstui profile RUN             sample a running job, and say where its time goes; also --pid PID
        dstui doctor [-- CMD...]      check this machine and CMD's settings, without starting it
        dstui stop RUN                end a recorded job and all its processes
        dstui resume RUN [--dry-run]  go on from the last whole checkpoint of a job that has ended
@@ -33,10 +34,21 @@ _EXAMPLES = """examples:
   kubectl logs trainer-0 | dstui diagnose - --json"""
 _PROGRAMS = ("deepspeed", "torchrun", "accelerate", "python", "python3", "bash", "sh")
 _PID_STANDS_ALONE = "--pid finds the logs by itself: give no path and no command"
-_VALUE_OPTIONS = ("--run-dir", "--theme", "--retry", "--resume", "--pid", "--notify", "--hang-after", "--on-hang")
+_VALUE_OPTIONS = (
+    "--seconds",
+    "--run-dir",
+    "--theme",
+    "--retry",
+    "--resume",
+    "--pid",
+    "--notify",
+    "--hang-after",
+    "--on-hang",
+)
 _LATER_COMMANDS = (
     "metrics",
     "compare",
+    "profile",
     "notify",
     "resume",
 )  # alone, such a word opened a file of that name before it was a command
@@ -274,6 +286,24 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", action="append", default=[], metavar="TEXT", help=help_text)
 
 
+def _profile(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Sample a running job without pausing it, and say where its time goes."
+    parser.add_argument("run", nargs="?", type=_path, metavar="RUN", help="its run directory, or that directory's name")
+    parser.add_argument("--pid", type=_pid, help="in place of RUN: its launcher, its wrapper, or a single process")
+    parser.add_argument(
+        "--seconds", type=_length_of_profile, metavar="S", help="how long to sample, at most 600 (default: 20)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _length_of_profile(text: str) -> float:
+    from dstui.records.profile import MOST_SECONDS
+
+    if not 0 < _seconds(text) <= MOST_SECONDS:
+        raise argparse.ArgumentTypeError(f"it must be above 0, and at most {MOST_SECONDS}")
+    return float(text)
+
+
 def _doctor(parser: argparse.ArgumentParser) -> None:
     parser.usage = "dstui doctor [--json] [--collective] [--no-remote] [-- CMD...]"
     parser.description = "Check this machine, and CMD's settings, without starting it. Exits 1 if a check fails."
@@ -341,6 +371,7 @@ _SUBCOMMANDS = {
     "report": _report,
     "metrics": _metrics,
     "compare": _compare,
+    "profile": _profile,
     "doctor": _doctor,
     "stop": _stop,
     "resume": _resume,

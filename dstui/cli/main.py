@@ -50,6 +50,10 @@ def _run(arguments: Namespace) -> int:
             from dstui.cli.compare import compare_command
 
             return compare_command(arguments.paths, arguments.json, arguments.only)
+        case "profile":
+            from dstui.cli.profile import profile_command
+
+            return profile_command(arguments.run, arguments.pid, arguments.seconds, arguments.json)
         case "doctor":
             from dstui.cli.doctor import doctor_command
 

@@ -64,7 +64,7 @@ class _Source:
         self._functions = [node for node in ast.walk(tree) if isinstance(node, _Function)]
 
     def line_of(self, frame: Frame) -> str:
-        is_in_place = frame.function.startswith("<") or self._function_of(frame)
+        is_in_place = frame.function.endswith(">") or self._function_of(frame)
         if not is_in_place or not 0 < frame.line <= len(self._lines):
             return ""
         return words.shortened(self._lines[frame.line - 1].strip(), _LONGEST_LINE)

@@ -6,7 +6,7 @@ from dstui.common.frozen import frozen
 from dstui.job.command_lines import is_python, launcher_in, runs_inline_code, script_in, without_interpreter
 from dstui.job.launchers.base import TORCH_VARIABLES, devices_in
 from dstui.job.launchers.registry import LAUNCHERS, LIGHTNING, RANK_VARIABLES
-from dstui.probes import procfs
+from dstui.probes import process_group, procfs
 from dstui.records.events import Task
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
@@ -137,6 +137,18 @@ def program(pid: int) -> str:
 
 def is_launcher(pid: int) -> bool:
     return launcher_in(procfs.argv(pid)) is not None
+
+
+def single_trainer(root: int) -> int | None:
+    """It returns the Python process that trains in a job without ranks: the outermost with torch, or else a script."""
+    pids = [process.id.pid for process in procfs.with_descendants([root])]
+    pythons = [pid for pid in pids if is_python(program(pid)) and not is_launcher(pid) and pid != os.getpid()]
+    with_torch = (pid for pid in pythons if process_group.has_loaded_torch(pid))
+    return next(with_torch, None) or next(filter(_runs_a_script, pythons), None)
+
+
+def _runs_a_script(pid: int) -> bool:
+    return "".join(without_interpreter(procfs.argv(pid))[:1]).endswith(".py")
 
 
 def is_interactive_shell(process: procfs.Stat) -> bool:

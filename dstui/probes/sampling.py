@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
+from dstui.job.command_lines import is_python
 from dstui.probes import procfs, roles
 from dstui.probes.core_use import CoreMeter, cpu_seconds
 from dstui.probes.frame_table import FrameTable
@@ -16,7 +17,7 @@ from dstui.records.events import Gpu, ProcessId, Sample
 from dstui.records.profile import HostSamples, RankSamples
 
 _RATE = 10  # samples a second
-_HIGHEST_RATE = 25
+_HIGHEST_RATE = 20
 _WANTED_SAMPLES = 150  # a short profile samples faster, to come near this
 _WORKER_RATE = 4
 _LOOKS_APART = 0.5  # seconds
@@ -39,7 +40,7 @@ def sample_ranks(
     end = start + seconds
     rate = min(_HIGHEST_RATE, max(_RATE, round(_WANTED_SAMPLES / seconds)))
     with ExitStack() as cleanup:
-        followed = [_Rank(rank, pid, seconds, rate, cleanup) for rank, pid in ranks]
+        followed = [_Rank(rank, _behind_a_wrapper(pid), seconds, rate, cleanup) for rank, pid in ranks]
         while sum(rank.look(end) for rank in followed) and time.monotonic() < end and goes_on():
             time.sleep(max(0, min(_LOOKS_APART, end - time.monotonic())))
             gpus = Sample(began, gpus=tuple(read_gpus()))
@@ -53,6 +54,10 @@ def sample_ranks(
         results = tuple(rank.result(table, took, deadline) for rank in followed)
     frames, generators = tuple(table.frames), tuple(table.generators)
     return HostSamples(socket.gethostname(), began, round(took, 2), results, frames, generators, os.cpu_count())
+
+
+def _behind_a_wrapper(pid: int) -> int:
+    return pid if is_python(roles.program(pid)) else roles.single_trainer(pid) or pid
 
 
 class _Rank:

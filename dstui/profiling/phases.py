@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 from posixpath import basename
+from typing import Literal
 
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
 from dstui.records.profile import Phase
+
+Loader = Literal["restarts", "waits", "fetches"]
 
 # Each pattern is searched in "path:function".
 _SAVES = re.compile(
@@ -37,6 +40,11 @@ _OWN_LOADS = re.compile(
     r"|(?:get|next|load|fetch|read|make|sample|build|iter|prepare|generate|draw)_(?:\w+_)?"
     r"(?:batch|batches|data|samples?|examples?|shards?|images?|records?))$"
 )
+_LOADER: tuple[tuple[Loader, re.Pattern[str]], ...] = (
+    ("restarts", re.compile(r"/torch/utils/data/dataloader\.py:(?:_shutdown_workers|__init__)$")),
+    ("waits", re.compile(r"dataloader\.py:_get_data$")),
+    ("fetches", re.compile(r"/torch/utils/data/")),
+)
 _RUNS_MODEL = re.compile(r"/torch/nn/modules/module\.py:_call_impl$|/torch/autograd/|:(?:forward|backward)$")
 _COMMUNICATES = re.compile(
     r"/torch/distributed/(?:distributed_c10d|c10d_logger|_functional_collectives)\.py|/deepspeed/comm/"
@@ -50,6 +58,7 @@ _OFFLOADED_STEP = re.compile(r"/deepspeed/ops/\w+/cpu_\w+\.py:step|/swap_tensor/
 _ZERO_STEP = re.compile(r"/deepspeed/runtime/zero/stage\w+\.py:step$")
 _WAITS_UNSEEN = re.compile(r"/torch/autograd/(?:graph|__init__)\.py|/torch/nn/parallel/distributed\.py")
 _COLLECTIVE = re.compile(r"all_?reduce|all_?gather|all_to_all|reduce|broadcast|barrier|gather|scatter|recv|send")
+_NAMELESS = re.compile(r"<(?:lambda|genexpr|\w+comp)>$")
 _ENTRIES = ("<module>", "main")
 
 
@@ -58,28 +67,26 @@ class Moment:
     """A moment is what one stack says."""
 
     phase: Phase
-    own: Frame | None  # the innermost of the user's frames, if that is not merely what called the phase
-    caller: Frame | None  # the innermost of the user's frames
-    innermost: Frame
+    entry: Frame  # the function with which the phase begins, or that calls the collective
+    place: Frame  # the innermost of the user's functions within the phase, or else a library's
+    loader: Loader | None = None  # what torch's DataLoader does, if the data come from one
     collective: str | None = None
     may_wait: bool = False  # DDP's collectives have no frame: its ranks wait inside the backward pass
-
-    @property
-    def place(self) -> Frame:
-        return self.own or self.innermost
 
 
 def moment_of(stack: Sequence[Frame], generators: Collection[Frame] = (), offloads: bool = False) -> Moment:
     """`stack` has the outermost frame first. `offloads` says that DeepSpeed runs the optimizer on the host."""
     phase, start = _phase(stack, generators, offloads)
-    caller = _innermost_own(stack)
     own = _innermost_own(stack[start:])
     if own and own.function in _ENTRIES and not _does_the_work(own, stack):
         own = None
-    collective = _collective(stack[start:]) if phase == "communication" else None
+    telling = _innermost_telling(stack[start:])
+    place = own or (telling if telling.in_library else stack[-1])
+    if phase == "communication":
+        return Moment(phase, _innermost_telling(stack[: start + 1]), place, collective=_collective(stack[start:]))
+    loader = _loader(stack[start:]) if phase == "data" else None
     may_wait = phase == "compute" and bool(_WAITS_UNSEEN.search(stack[-1].path))
-    telling = next((frame for frame in reversed(stack[start:]) if not frame.is_plumbing), None)
-    return Moment(phase, own, caller, telling if telling and telling.in_library else stack[-1], collective, may_wait)
+    return Moment(phase, stack[start], place, loader, may_wait=may_wait)
 
 
 def in_worker(stack: Sequence[Frame]) -> Frame | None:
@@ -89,13 +96,13 @@ def in_worker(stack: Sequence[Frame]) -> Frame | None:
     if start is None:
         return None
     inner = stack[start:]
-    return _innermost_own(inner) or next((frame for frame in reversed(inner) if not frame.is_plumbing), inner[-1])
+    return _innermost_own(inner) or _innermost_telling(inner)
 
 
 def named(frame: Frame) -> str:
     """It returns a phrase such as "rescale, train.py:23"."""
     place = f"{basename(frame.path)}:{frame.line}"
-    return place if frame.function == "<module>" else f"{frame.function}, {place}"
+    return place if frame.function == "<module>" else f"{frame.function.rpartition('<locals>.')[2]}, {place}"
 
 
 def _phase(stack: Sequence[Frame], generators: Collection[Frame], offloads: bool) -> tuple[Phase, int]:
@@ -146,12 +153,20 @@ def _start_of_collective(stack: Sequence[Frame]) -> int | None:
     if _OWN_WAIT.search(stack[-1].source):
         return len(stack) - 1
     start = _first(stack, _COMMUNICATES)
-    return None if start is None or _IS_NO_COLLECTIVE.fullmatch(stack[start].function) else start
+    return None if start is None or _IS_NO_COLLECTIVE.fullmatch(_name(stack[start])) else start
 
 
 def _collective(stack: Sequence[Frame]) -> str:
-    names = [frame.function for frame in stack if _COLLECTIVE.search(frame.function)]
+    names = [name for name in map(_name, stack) if _COLLECTIVE.search(name)]
     return names[-1] if names else "a collective"
+
+
+def _loader(stack: Sequence[Frame]) -> Loader | None:
+    return next((doing for doing, pattern in _LOADER if _first(stack, pattern) is not None), None)
+
+
+def _innermost_telling(stack: Sequence[Frame]) -> Frame:
+    return next((frame for frame in reversed(stack) if not frame.is_plumbing), stack[-1])
 
 
 def _does_the_work(own: Frame, stack: Sequence[Frame]) -> bool:
@@ -162,7 +177,7 @@ def _does_the_work(own: Frame, stack: Sequence[Frame]) -> bool:
 def _innermost_own(stack: Sequence[Frame]) -> Frame | None:
     """A comprehension or a lambda stands for the function around it."""
     own = [frame for frame in stack if not frame.in_library]
-    with_name = [frame for frame in own if not frame.function.startswith("<") or frame.function == "<module>"]
+    with_name = [frame for frame in own if not _NAMELESS.search(frame.function)]
     return next(reversed(with_name or own), None)
 
 
@@ -172,4 +187,9 @@ def _first(stack: Sequence[Frame], pattern: re.Pattern[str], innermost: bool = F
 
 
 def _label(frame: Frame) -> str:
-    return f"{frame.path}:{frame.function.rpartition('.')[2]}"
+    return f"{frame.path}:{_name(frame)}"
+
+
+def _name(frame: Frame) -> str:
+    """From Python 3.11 on, py-spy puts the class before it."""
+    return frame.function.rpartition(".")[2]

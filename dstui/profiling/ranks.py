@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import pairwise
 
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
+from dstui.profiling import thresholds
 from dstui.profiling.phases import Moment, in_worker, moment_of
 from dstui.records.profile import HostSamples, Phase, RankSamples, RankShares, Share, Stacks
 
@@ -37,6 +38,38 @@ class Rank:
     def gpu_idle(self) -> float | None:
         return None if self.measured.gpu_busy is None else 1 - self.measured.gpu_busy
 
+    @property
+    def has_stacks(self) -> bool:
+        return len(self.moments) >= thresholds.FEWEST_SAMPLES
+
+    @property
+    def stands_still(self) -> bool:
+        return self.has_stacks and len(self.measured.stacks.distinct) == 1
+
+    @property
+    def lacks_core(self) -> float:
+        return self.measured.cores.waiting or 0
+
+    @cached_property
+    def waiting(self) -> float:
+        """It is the share in which the rank may wait for the others."""
+        return self.share_where(lambda moment: moment.phase == "communication" or moment.may_wait)
+
+    @cached_property
+    def working(self) -> float:
+        return sum(spot.share for spot in self.work_spots.values())
+
+    @cached_property
+    def work_spots(self) -> dict[tuple[str, ...], Spot]:
+        """It has the functions in which the rank computes, and surely does not wait. The largest comes first."""
+        places = (moment.place for moment in self.moments if moment.phase == "compute" and not moment.may_wait)
+        return {_function_of(spot.frame): spot for spot in spots_among(places, len(self.moments))}
+
+    def share_in(self, frame: Frame) -> float:
+        """It returns the share in which the rank computes in that frame's function."""
+        spot = self.work_spots.get(_function_of(frame))
+        return spot.share if spot else 0
+
     def share(self, phase: Phase) -> float:
         return self.phases[phase] / len(self.moments) if self.moments else 0
 
@@ -50,8 +83,9 @@ class Rank:
         return _Z * math.sqrt(centre * (1 - centre) / count)
 
     def stretches(self, phase: Phase) -> int:
-        """It returns how often the rank was seen to enter the phase."""
-        return sum(key == phase for key, _ in groupby(moment.phase for moment in self.moments))
+        """It returns how often the rank was seen to enter the phase. One sample outside it may be a torn read."""
+        inside = [index for index, moment in enumerate(self.moments) if moment.phase == phase]
+        return bool(inside) + sum(later - earlier > 2 for earlier, later in pairwise(inside))
 
     def spots(self, phase: Phase) -> list[Spot]:
         return spots_among([moment.place for moment in self.moments if moment.phase == phase], len(self.moments))
@@ -93,7 +127,7 @@ def ranks_of(hosts: Sequence[HostSamples], offloads: bool) -> list[Rank]:
     return [ranks[number] for number in sorted(ranks)]
 
 
-def function_of(frame: Frame) -> tuple[str, ...]:
+def _function_of(frame: Frame) -> tuple[str, ...]:
     """All of a script's top level is one function, so there the line counts too."""
     return frame.path, frame.function, str(frame.line) if frame.function == "<module>" else ""
 
@@ -102,7 +136,7 @@ def spots_among(places: Iterable[Frame], samples: int) -> list[Spot]:
     """The largest comes first."""
     by_function: dict[tuple[str, ...], Counter[Frame]] = {}
     for frame in places:
-        by_function.setdefault(function_of(frame), Counter())[frame] += 1
+        by_function.setdefault(_function_of(frame), Counter())[frame] += 1
     spots = [Spot(lines.most_common(1)[0][0], lines.total() / samples) for lines in by_function.values()]
     return sorted(spots, key=lambda spot: -spot.share)
 

@@ -69,6 +69,7 @@ def profile_record(profile: Profile) -> dict[str, object]:
         ],
         "notes": profile.notes,
         "fixes": list(map(fix_record, profile.fixes)),
+        "began": round(profile.time, 3),
         "seconds": profile.seconds,
         "shares": {name: {one.phase: one.share for one in shares} for name, shares in sampled.items()},
         "errors": {name: {one.phase: one.error for one in shares} for name, shares in sampled.items()},
