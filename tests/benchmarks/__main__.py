@@ -6,10 +6,11 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import checkpoints, curves, hostile, hosts, live, reading, series
+from tests.benchmarks import checkpoints, curves, hostile, hosts, live, profiling, reading, series
 from tests.support.harness import ROOT
 
 ROWS = reading.ROWS | live.ROWS | hosts.ROWS | checkpoints.ROWS | hostile.ROWS | series.ROWS | curves.ROWS
+ROWS |= profiling.ROWS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("rows", nargs="*", help=f"default: all of {' '.join(ROWS)}")
