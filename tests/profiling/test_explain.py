@@ -176,7 +176,9 @@ def test_workers_are_raised_only_where_they_would_get_a_core(trainer):
 
 
 def test_the_offloaded_optimizer_gets_the_idle_cores(trainer):
-    profile = explained(*[({CPU_ADAM: 120, FORWARD: 80}, gpu(0.4))] * 2, job=trainer(offload_optimizer={"device": "cpu"}))
+    profile = explained(
+        *[({CPU_ADAM: 120, FORWARD: 80}, gpu(0.4))] * 2, job=trainer(offload_optimizer={"device": "cpu"})
+    )
     assert profile.bottleneck == "optimizer" and profile.fixes[0].command.startswith("OMP_NUM_THREADS=16 ")
     assert '"device": "none"' in profile.fixes[1].files[0][1]
 
