@@ -10,6 +10,7 @@ from dstui.common.frozen import frozen
 from dstui.control.profiling import sample_host
 from dstui.diagnose.choose.on_host import host_verdict
 from dstui.diagnose.evidence import HostEvidence
+from dstui.job.command_lines import is_python, script_in
 from dstui.job.config import JobConfig
 from dstui.probes import procfs, roles
 from dstui.profiling.explain import explain_profile
@@ -31,10 +32,14 @@ _SCANS_APART = 0.3  # seconds
 class FoundJob:
     ranks: tuple[tuple[int | None, int], ...]  # each with its pid
     job: JobConfig
+    problems: tuple[str, ...] = ()
 
 
 def find_job(pid: int) -> FoundJob:
     """The pid is a launcher's, a wrapper's, a rank's or a single process's. It raises InputError for any other."""
+    if guarded := _guarded_ranks(pid):
+        why = "The ranks' variables cannot be read, so they are numbered from 0 in the order of their start."
+        return FoundJob(tuple((None, one) for one in guarded), JobConfig(), (why,))
     root = membership.root_of(pid)
     recording = _recording_of(root)
     if not (ranks := _ranks_in(recording, root)):
@@ -46,8 +51,18 @@ def find_job(pid: int) -> FoundJob:
 
 
 def profile_found(found: FoundJob, seconds: float) -> Profile:
-    profile = explain_profile([sample_host(found.ranks, seconds)], found.job)
+    samples = sample_host(found.ranks, seconds)
+    profile = explain_profile([replace(samples, problems=samples.problems + found.problems)], found.job)
     return replace(profile, fixes=with_files_written(profile.fixes))
+
+
+def _guarded_ranks(pid: int) -> list[int]:
+    """Without the right to trace a process, its program and variables may be hidden too, while its times are not."""
+    argv = procfs.argv(pid)
+    if not argv or not (is_python(argv[0]) or (os.path.basename(argv[0]) in roles.SHELLS and script_in(argv))):
+        return []
+    ranks = roles.ranks_by_command(pid)
+    return [] if any(map(roles.program, ranks)) else ranks
 
 
 def _recording_of(root: ProcessId) -> Recording:

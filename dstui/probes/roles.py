@@ -147,6 +147,18 @@ def single_trainer(root: int) -> int | None:
     return next(with_torch, None) or next(filter(_runs_a_script, pythons), None)
 
 
+def ranks_by_command(root: int) -> list[int]:
+    """Where only command lines can be read, the ranks are the outermost siblings with the same script."""
+    siblings: dict[tuple[int, str], list[int]] = {}
+    for process in procfs.with_descendants([root]):
+        pid, argv = process.id.pid, procfs.argv(process.id.pid)
+        is_program = argv and is_python(argv[0]) and not is_worker(argv, procfs.argv(process.parent))
+        if is_program and _runs_a_script(pid) and not is_launcher(pid):
+            siblings.setdefault((process.parent, without_interpreter(argv)[0]), []).append(pid)
+    groups = list(siblings.values())
+    return next((group for group in groups if len(group) > 1), groups[0] if groups else [])
+
+
 def _runs_a_script(pid: int) -> bool:
     return "".join(without_interpreter(procfs.argv(pid))[:1]).endswith(".py")
 

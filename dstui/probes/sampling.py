@@ -145,7 +145,7 @@ class _Workers:
                 self._cleanup.callback(sampler.close)
 
     def _find(self) -> list[ProcessId]:
-        """Before version 2.4 torch gave them no name, and they are only forks of the rank."""
+        """An older torch gives them no name, and then they are only forks of the rank."""
         children = [found for pid in procfs.children_lookup()(self._parent) if (found := procfs.stat(pid))]
         children = [child for child in children if not child.dead]
         if named := [child.id for child in children if roles.is_loader_worker(child)]:

@@ -97,7 +97,8 @@ class _Usual:
 
     def exceeded_by(self, rank: Rank) -> Finding | None:
         gap = min(self._waiting - rank.waiting, rank.working - self._working)
-        others_wait = gap >= thresholds.GAP and _is_beyond_chance(rank, rank.waiting, self._waiting)
+        own_gap = gap - max(0, rank.lacks_core - self._lacks_core)  # the rest is the scheduler's doing
+        others_wait = own_gap >= thresholds.GAP and _is_beyond_chance(rank, rank.waiting, self._waiting)
         # Under NCCL the others wait wherever they next read a result, and their stacks do not show that as waiting.
         gpu_idles = (rank.gpu_idle or 0) - self._gpu_idle >= thresholds.IDLER_GPU
         if not others_wait and not gpu_idles:
@@ -106,7 +107,7 @@ class _Usual:
             spot, excess = found
             if gpu_idles or excess >= gap / 2:
                 return Finding("straggler", (rank,), excess, spot)
-        if others_wait and gap - max(0, rank.lacks_core - self._lacks_core) >= thresholds.GAP_WITHOUT_A_PLACE:
+        if others_wait and own_gap >= thresholds.GAP_WITHOUT_A_PLACE:
             return Finding("straggler", (rank,), gap)
         return None
 

@@ -31,6 +31,10 @@ def describe_data(finding: Finding, ranks: Sequence[Rank], job: JobConfig) -> De
     elif loader == "restarts":
         spot, evidence = None, [EvidenceLine("Most of that time goes into starting and ending the loader's workers.")]
         summary += ", while the loader's workers start and end"
+    elif loader == "queue":
+        spot, place = None, rank.spots("data")[0].frame
+        evidence = [at(place, "It waits here for threads or processes of the script's own, which were not sampled.")]
+        summary += f", at the queue in {named(place)}"
     else:
         spot = rank.spots("data")[0]
         note = (
@@ -70,6 +74,9 @@ def _loader_fixes(finding: Finding, loader: Loader | None, cores: Cores, job: Jo
     if loader is None:
         detail = "As an IterableDataset in a DataLoader with num_workers=1, it runs beside the step."
         yield Fix("Load the next batch while the step runs", detail, effect=SPEED)
+        return
+    if loader == "queue":
+        yield Fix("Fill that queue faster", "Start more of what fills it, or make each batch cheaper.", effect=SPEED)
         return
     if loader == "restarts" or (loader == "waits" and _busy(finding.ranks) < thresholds.BUSY_WORKERS):
         if any(moment.loader == "restarts" for moment in finding.first.moments):

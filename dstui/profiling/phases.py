@@ -9,7 +9,7 @@ from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
 from dstui.records.profile import Phase
 
-Loader = Literal["restarts", "waits", "fetches"]
+Loader = Literal["restarts", "waits", "fetches", "queue"]
 
 # Each pattern is searched in "path:function".
 _SAVES = re.compile(
@@ -26,7 +26,7 @@ _EVALUATES = re.compile(
 # Many libraries have an `eval` or a `validate` that has nothing to do with a model's quality.
 _TRAINERS = re.compile(r"trainer|lightning|megatron|/mmengine/runner/|/litgpt/|/torchtitan/|/deepspeed/runtime/pipe/")
 _STARTS = re.compile(
-    r"^<frozen importlib|:(?:from_pretrained|init_process_group|init_distributed|load_checkpoint|load_dataset)$"
+    r":(?:from_pretrained|init_process_group|init_distributed|load_checkpoint|load_dataset)$"
     r"|/deepspeed/__init__\.py:initialize$|/op_builder/builder\.py:(?:jit_)?load$|/accelerate/accelerator\.py:prepare$"
     r"|/torch/_dynamo/convert_frame\.py:_compile$|/datasets/arrow_dataset\.py:map$"
 )
@@ -44,8 +44,10 @@ _LOADER: tuple[tuple[Loader, re.Pattern[str]], ...] = (
     ("restarts", re.compile(r"/torch/utils/data/dataloader\.py:(?:_shutdown_workers|__init__)$")),
     ("waits", re.compile(r"dataloader\.py:_get_data$")),
     ("fetches", re.compile(r"/torch/utils/data/")),
+    ("queue", re.compile(r"/lib/python[\d.]*t?/(?:queue\.py|multiprocessing/|concurrent/futures/)")),
 )
 _RUNS_MODEL = re.compile(r"/torch/nn/modules/module\.py:_call_impl$|/torch/autograd/|:(?:forward|backward)$")
+_TRAINS = re.compile(rf"{_RUNS_MODEL.pattern}|/deepspeed/runtime/(?!dataloader)|/torch/optim/")
 _COMMUNICATES = re.compile(
     r"/torch/distributed/(?:distributed_c10d|c10d_logger|_functional_collectives)\.py|/deepspeed/comm/"
     r"|/deepspeed/runtime/(?:comm/|pipe/p2p\.py)|/pipeline_parallel/p2p_communication\.py"
@@ -69,14 +71,21 @@ class Moment:
     phase: Phase
     entry: Frame  # the function with which the phase begins, or that calls the collective
     place: Frame  # the innermost of the user's functions within the phase, or else a library's
-    loader: Loader | None = None  # what torch's DataLoader does, if the data come from one
+    loader: Loader | None = None  # what torch's DataLoader does, or that the script waits for a loader of its own
     collective: str | None = None
     may_wait: bool = False  # DDP's collectives have no frame: its ranks wait inside the backward pass
 
 
-def moment_of(stack: Sequence[Frame], generators: Collection[Frame] = (), offloads: bool = False) -> Moment:
+def feeders_in(stacks: Sequence[Sequence[Frame]], generators: Collection[Frame] = ()) -> set[Frame]:
+    """A generator of the user's, or a function of such a name, feeds the loop unless it is ever seen to train."""
+    training = {_label(frame) for stack in stacks for frame in stack[: _first(stack, _TRAINS, innermost=True) or 0]}
+    own = {frame for stack in stacks for frame in stack if not frame.in_library and _label(frame) not in training}
+    return {frame for frame in own if frame in generators or _OWN_LOADS.search(_label(frame))}
+
+
+def moment_of(stack: Sequence[Frame], feeders: Collection[Frame] = (), offloads: bool = False) -> Moment:
     """`stack` has the outermost frame first. `offloads` says that DeepSpeed runs the optimizer on the host."""
-    phase, start = _phase(stack, generators, offloads)
+    phase, start = _phase(stack, feeders, offloads)
     own = _innermost_own(stack[start:])
     if own and own.function in _ENTRIES and not _does_the_work(own, stack):
         own = None
@@ -105,12 +114,15 @@ def named(frame: Frame) -> str:
     return place if frame.function == "<module>" else f"{frame.function.rpartition('<locals>.')[2]}, {place}"
 
 
-def _phase(stack: Sequence[Frame], generators: Collection[Frame], offloads: bool) -> tuple[Phase, int]:
+def _phase(stack: Sequence[Frame], feeders: Collection[Frame], offloads: bool) -> tuple[Phase, int]:
     """It also returns the frame at which the phase begins. An evaluation's loading and collectives are its own."""
     for index, frame in enumerate(stack):
         if phase := _long_phase(frame):
             return phase, index
-    start = _start_of_loading(stack, generators)
+        # A script that another has imported trains inside that import.
+        if frame.path.startswith("<frozen importlib") and not _innermost_own(stack[index:]):
+            return "starting", index
+    start = _start_of_loading(stack, feeders)
     collective = _start_of_collective(stack)
     if collective is not None:
         return "communication", collective
@@ -131,22 +143,15 @@ def _long_phase(frame: Frame) -> Phase | None:
     return "starting" if _STARTS.search(label) else None
 
 
-def _start_of_loading(stack: Sequence[Frame], generators: Collection[Frame]) -> int | None:
-    """A generator of the user's feeds the loop, unless it runs the model or serves a `with`."""
+def _start_of_loading(stack: Sequence[Frame], feeders: Collection[Frame]) -> int | None:
+    """A generator that serves a `with`, or that the model calls, loads nothing."""
     for index, frame in enumerate(stack):
         if _LOADS.search(_label(frame)):
             return index
-        if frame.in_library or index == 0 or stack[index - 1].path.endswith("/contextlib.py"):
-            continue
-        may_load = frame in generators or _OWN_LOADS.search(_label(frame))
-        if may_load and not _trains(stack[index:]) and _first(stack[:index], _RUNS_MODEL) is None:
+        is_called_by_loop = frame in feeders and not stack[index - 1].path.endswith("/contextlib.py")
+        if is_called_by_loop and _first(stack[:index], _RUNS_MODEL) is None:
             return index
     return None
-
-
-def _trains(stack: Sequence[Frame]) -> bool:
-    is_in_step = any("/deepspeed/runtime/" in frame.path or "/torch/optim/" in frame.path for frame in stack)
-    return is_in_step or _first(stack, _RUNS_MODEL) is not None
 
 
 def _start_of_collective(stack: Sequence[Frame]) -> int | None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
 from dstui.profiling import thresholds
-from dstui.profiling.phases import Moment, in_worker, moment_of
+from dstui.profiling.phases import Moment, feeders_in, in_worker, moment_of
 from dstui.records.profile import HostSamples, Phase, RankSamples, RankShares, Share, Stacks
 
 _Z = 1.96  # standard errors in half of a 95% interval
@@ -121,7 +121,9 @@ def ranks_of(hosts: Sequence[HostSamples], offloads: bool) -> list[Rank]:
     for host in hosts:
         generators = {host.frames[index] for index in host.generators}
         for one in host.ranks:
-            distinct = [moment_of(stack, generators, offloads) for stack in _frames_of(one.stacks, host)]
+            stacks = _frames_of(one.stacks, host)
+            feeders = feeders_in(stacks, generators)
+            distinct = [moment_of(stack, feeders, offloads) for stack in stacks]
             number = next(free) if one.rank is None or one.rank in ranks else one.rank
             ranks[number] = Rank(number, host, one, tuple(distinct[index] for index in one.stacks.order))
     return [ranks[number] for number in sorted(ranks)]

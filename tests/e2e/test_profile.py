@@ -1,13 +1,16 @@
 """`dstui profile` on real processes without torch."""
 
 import json
+import os
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 from dstui.probes import procfs
+from dstui.probes.cgroup import cgroup_of
 from tests.support.harness import DSTUI, JOBS, is_running, sh, small_job, wait_for
 
 pytestmark = pytest.mark.slow
@@ -71,6 +74,39 @@ def test_a_run_without_ptrace_then_ending_then_ended(lab):
     viewer.wait(60)
     done = lab.dstui("profile", lab.run_dir)
     assert done.returncode == 2 and "has ended" in done.stderr
+
+
+def test_a_pid_whose_ranks_hide_their_variables(lab):
+    lab.write("job.py", LOADS_SLOWLY.replace("time\n", "time, ctypes\nctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\n", 1))
+    job = lab.spawn([sys.executable, str(JOBS / "launcher.py"), "2", sys.executable, "job.py"])
+    lab.pid(0), lab.pid(1)
+    drop = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    found = profile(lab, "--pid", job.pid, seconds=1, before=drop)
+    assert list(found["processes"]) == ["0", "1"] and "ptrace_scope" in found["fixes"][-1]["command"]
+
+
+def test_a_real_quota(lab):
+    own = cgroup_of(os.getpid(), controller="cpu")
+    folder = Path(own.folder if own else "/proc", f"dstui-test-{os.getpid()}")
+    try:
+        folder.mkdir()
+    except OSError:
+        pytest.skip("needs the right to make a child cgroup")
+    try:
+        quota = folder / ("cpu.max" if own.version == 2 else "cpu.cfs_quota_us")
+        if not quota.exists():
+            pytest.skip("needs a child cgroup with the cpu controller")
+        quota.write_text("10000")
+        job = lab.spawn(small_job(1))
+        (folder / "cgroup.procs").write_text(str(lab.pid(0)))
+        lab.order(0, "Path('spins').touch()\nwhile True: pass")
+        wait_for((lab.folder / "spins").exists)
+        found = profile(lab, "--pid", job.pid)
+        assert found["bottleneck"] == "cpu" and "quota of 0.1 cores" in found["summary"]
+    finally:
+        lab.close()
+        wait_for(lambda: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()
 
 
 def test_input_that_cannot_be_used(lab):

@@ -1,6 +1,6 @@
 """A machine has one cgroup layout, so the others are laid out as files."""
 
-from dstui.probes.cgroup import Limit, cgroup_of
+from dstui.probes.cgroup import Cgroup, Limit, cgroup_of
 
 
 def lay_out(root, files):
@@ -42,3 +42,12 @@ def test_v1_wins_on_a_hybrid_host_and_sees_a_hidden_ancestors_limit(tmp_path):
         },
     )
     assert (cgroup.version, cgroup.limit().bytes, cgroup.oom_kills()) == (1, 4096, None)
+
+
+def test_the_lowest_cpu_quota_of_v2_binds(tmp_path):
+    (inner := tmp_path / "pod" / "container").mkdir(parents=True)
+    (inner / "cpu.max").write_text("max 100000\n")
+    (inner.parent / "cpu.max").write_text("250000 100000\n")
+    (inner.parent / "cpu.stat").write_text("usage_usec 9\nnr_periods 40\nnr_throttled 30\n")
+    quota = Cgroup(str(inner), str(tmp_path), 2).quota()
+    assert (quota.cores, quota.periods()) == (2.5, (40, 30))

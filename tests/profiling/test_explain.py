@@ -13,7 +13,7 @@ from dstui.job.files import Files
 from dstui.job.launchers import split_command
 from dstui.job.reading import read_config
 from dstui.profiling.explain import explain_profile
-from dstui.profiling.phases import moment_of
+from dstui.profiling.phases import feeders_in, moment_of
 from dstui.records.profile import CoreUse, HostSamples, RankSamples, Stacks
 from dstui.records.watch import REFUSED
 
@@ -104,7 +104,25 @@ def trainer(tmp_path):
     ],
 )
 def test_phases(text, phase):
-    assert moment_of(stack(text)).phase == phase
+    assert moment_of(stack(text), feeders_in([stack(text)])).phase == phase
+
+
+def test_a_generator_that_trains_feeds_nothing():
+    stacks = [stack(f"train.py:epochs {FORWARD}"), stack(f"train.py:epochs {OWN}"), stack("train.py:endless")]
+    assert feeders_in(stacks, [stacks[1][1], stacks[2][1]]) == {stacks[2][1]}
+
+
+def test_training_inside_an_import_is_not_the_start():
+    importing = [Frame("<frozen importlib._bootstrap>", 1, "_find_and_load")]
+    assert moment_of(importing + stack(FORWARD)).phase == "compute"
+    assert moment_of(stack("") + importing + stack("torch/__init__.py:<module>")[1:]).phase == "starting"
+
+
+def test_a_script_that_prefetches_is_not_told_to():
+    samples = host({"train.py:next_batch queue.py:get": 120, FORWARD: 80})
+    frames = tuple(replace(one, path=one.path.replace("/job/q", "/lib/python3.11/q")) for one in samples.frames)
+    profile = explain_profile([replace(samples, frames=frames)], JobConfig())
+    assert "at the queue in next_batch" in profile.summary and profile.fixes[0].title == "Fill that queue faster"
 
 
 @pytest.mark.parametrize(("busy", "bottleneck"), [(0.4, "data"), (0.98, None), (None, None)])
@@ -135,6 +153,12 @@ def test_collectives_beside_a_busy_gpu_prove_nothing(trainer):
 def test_ddp_ranks_wait_in_the_backward_pass():
     profile = explained({BACKWARD: 160, FORWARD: 40}, {BACKWARD: 40, OWN: 120, FORWARD: 40})
     assert profile.ranks == (1,) and profile.summary.endswith("Rank 0 waits in the backward pass.")
+
+
+def test_a_rank_that_lacks_a_core_is_no_straggler():
+    starved = {"cores": replace(MANY_CORES, waiting=0.55)}
+    profile = explained({REDUCE: 120, OWN: 80}, ({REDUCE: 20, OWN: 180}, starved))
+    assert (profile.bottleneck, profile.ranks, profile.notes) == ("cpu", (1,), ())
 
 
 def test_a_save_on_one_rank_is_no_straggler():
