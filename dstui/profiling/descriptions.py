@@ -1,6 +1,5 @@
 """This module puts each bottleneck into words: a headline, evidence and fixes."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from dstui.common import words
@@ -106,11 +105,11 @@ def _optimizer(finding: Finding, ranks: Sequence[Rank], job: JobConfig) -> Descr
 
 def _communication(finding: Finding, ranks: Sequence[Rank], job: JobConfig) -> Description:
     rank = finding.first
-    callers = Counter(moment.entry for moment in rank.moments if moment.phase == "communication")
-    caller = spots_among(callers.elements(), len(rank.moments))[0]
+    collective = usual_collective([rank])
+    caller = spots_among((one.entry for one in rank.moments if one.collective == collective), len(rank.moments))[0]
     shares = span(one.share("communication") for one in ranks)
-    summary = f"Collectives take {shares} of every rank's time, most of all {usual_collective(ranks)}"
-    note = f"Rank {rank.number} waits least, and is in those from here {measured(rank, caller.share)} of the time."
+    summary = f"Collectives take {shares} of every rank's time, most of all {collective}"
+    note = f"Rank {rank.number} waits least, and is in that call {measured(rank, caller.share)} of the time."
     if caller.frame.in_library:
         fixes = list(speed.less_communication(job, rank.measured.uses_gpu))
     else:

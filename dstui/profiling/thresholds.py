@@ -16,9 +16,9 @@ GAP_WITHOUT_A_PLACE = 0.3  # the scheduler alone makes smaller ones among ranks 
 IDLER_GPU = 0.1  # a rank that waits in NCCL keeps its GPU busy, so the straggler's is the idle one
 
 # Even the rank that waits least must spend this much in collectives. Without a GPU they take the cores that
-# compute, and a healthy job with a small model spends half its time in them.
+# compute, and a healthy job with a small model spends up to 85% of its time in them.
 COMMUNICATION_WITH_GPUS = 0.3
-COMMUNICATION_ON_CPUS = 0.75
+COMMUNICATION_ON_CPUS = 0.9
 WORTH_A_NOTE = 0.3
 
 # A rank waits for a core this long. The first holds where the job's own limits explain it. Two ranks on two cores

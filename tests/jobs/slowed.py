@@ -76,7 +76,7 @@ def main(args):
                 evaluate(engine, batch)
         if slowing.fault == "large collectives":
             with timed("communication"):
-                for _ in range(8):
+                for _ in range(24):
                     dist.all_reduce(large)
 
 

@@ -24,6 +24,7 @@ def samples(name):
     ("name", "bottleneck", "ranks", "words", "timed"),
     [
         ("plain-computing-rank", "straggler", (1,), "in rescale_targets, slowed.py:43. Rank 0 waits in all_", None),
+        ("plain-healthy-tiny-zero3", None, (), "Nothing stands out", None),
         ("plain-large-collectives", "communication", (0, 1), "all_reduce from main, slowed.py:81", 0.92),
         ("plain-one-core", "cpu", (0, 1), "2 ranks share 1 core", None),
         ("plain-saves", "saving", (0, 1), "save_checkpoint", 0.43),
