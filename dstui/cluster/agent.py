@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from dstui.common.errors import InputError
+from dstui.control.host_sampling import Sampler
 from dstui.control.messages import Inbox, send
 from dstui.control.reviver import revive_recorder
 from dstui.control.start import start_watching
@@ -47,6 +48,7 @@ class Agent:
             pass
         self._wanted_launcher: dict[str, Any] | None = None
         self._search_due = 0.0
+        self._sampler = Sampler(lambda samples: self._send(samples=codec.encode_record(samples).decode()))
         self._reader.poll()
         if self._reader.recording:
             clock.adopt(self._reader.recording)
@@ -61,6 +63,7 @@ class Agent:
                     self._handle(message)
                 self._record()
                 self._pass_on()
+        self._sampler.close()
 
     def _send(self, **fields: object) -> None:
         with self._lock:
@@ -74,6 +77,8 @@ class Agent:
             self._wanted_launcher = message["launcher"] | {"since": time.time() - message["launcher"]["age"] - 5}
         elif requests.STACKS in message:
             _in_background(self._send_stacks)
+        elif requests.SAMPLES in message and recording:
+            self._sampler.start(recording, message[requests.SAMPLES])
         elif (stop := requests.stop_among(message)) and recording:
             _in_background(lambda: stop_job(self._attempt, *stop))
         elif "done" in message and (not recording or recording.ended):

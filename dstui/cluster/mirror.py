@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dstui.records.events import Started
+from dstui.records.profile import HostSamples
 from dstui.records.watch import StacksTaken
 from dstui.rundir import codec, requests
 from dstui.rundir.event_file import recent_files
@@ -54,6 +55,8 @@ class Mirror:
             self._take_saved_log(number, size, base64.b64decode(message["data"]))
         elif "stacks" in message:
             self._take_stacks(message["stacks"])
+        elif "samples" in message and (samples := codec.decode_record(message["samples"], HostSamples)):
+            requests.answer_with_samples(self.attempt, replace(samples, began=samples.began - ahead))
 
     def _take_events(self, far_lines: list[str], ahead: float) -> None:
         lines = [self._translated(line, ahead) for line in far_lines]

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from dstui.common import words
 from dstui.common.errors import InputError
+from dstui.common.frozen import frozen
 from dstui.control.reviver import revive_watcher
 from dstui.control.stop import GRACE, stop_job, what_would_stop
 from dstui.probes.stacks import take_stacks
-from dstui.records.watch import LOST, Stack
+from dstui.records.watch import CONNECTED, LOST, Stack
 from dstui.rundir import requests
 from dstui.rundir.liveness import is_local
 from dstui.rundir.run_directory import Attempt
@@ -40,6 +41,23 @@ def _attempts_with_stacks(session: Session) -> list[Attempt]:
     if session.watch.links:
         return [attempt for attempt in attempts if attempt != session.attempt]
     return attempts
+
+
+@frozen
+class Reach:
+    """This is where a job's ranks can be looked at."""
+
+    has_ranks_here: bool
+    others: dict[Attempt, str]  # the hosts that can be asked, with their names
+    cut_off: tuple[str, ...]
+
+
+def reach_of(session: Session) -> Reach:
+    here, asked = session.recording, _attempts_with_stacks(session)
+    has_ranks_here = bool(here and is_local(here) and not _only_starts_others(session))
+    others = {host.attempt: _name(host) for host in session.host_sessions if host.attempt and host.attempt in asked}
+    cut_off = tuple(host for host, states in session.watch.links.items() if states[-1].state != CONNECTED)
+    return Reach(has_ranks_here, others, cut_off)
 
 
 def what_would_stop_everywhere(session: Session, whole_run: bool = False) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Final, Literal
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
 from dstui.records.diagnosis import EvidenceLine, Fix
+from dstui.records.machine import Machine
 
 Bottleneck = Literal["data", "straggler", "communication", "optimizer", "saving", "evaluation", "cpu"]
 Phase = Literal["compute", "data", "communication", "optimizer", "saving", "evaluation", "starting"]
@@ -63,6 +64,7 @@ class HostSamples:
     generators: tuple[int, ...] = ()  # the frames that are in a generator function of the user's
     cores: int | None = None  # of the machine
     problems: tuple[str, ...] = ()  # sentences
+    machine: Machine = Machine()
 
 
 @frozen

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta, timezone
 from dstui.records import events
 from dstui.records.gauges import CPU, GAUGES, gpu_gauge
 from dstui.records.history import History, MeanHistory
+from dstui.records.machine import Port
 
 CONSOLE = 0  # the log number of the job's own output
 CONSOLE_NAME = "console.log"
@@ -81,21 +82,6 @@ class RecordedLog:
         """It returns when the log was first seen to reach this offset."""
         index = bisect_left(self.sizes, offset)
         return self.times[index] if offset > self.found.earlier and index < len(self.times) else None
-
-
-@dataclass
-class Port:
-    latest: events.PortSeen
-    falls: int = 0  # how often it has gone down during the recording
-    fell_at: float | None = None  # the last time
-
-    def apply(self, seen: events.PortSeen) -> None:
-        before = self.latest
-        counted = 0 if before.times_down is None else (seen.times_down or 0) - before.times_down
-        if falls := max(counted, int(before.is_active and not seen.is_active)):
-            self.falls += falls
-            self.fell_at = seen.time
-        self.latest = seen
 
 
 class Recording:
@@ -183,7 +169,7 @@ class Recording:
             case events.PowerLimits():
                 self._power_limits.append(event)
             case events.PortSeen():
-                self.ports.setdefault(event.name, Port(event)).apply(event)
+                self.ports[event.name] = self.ports.get(event.name, Port(event)).after(event)
             case events.OomKill():
                 self.oom_kills.append(event)
             case events.KernelLine():

@@ -13,9 +13,11 @@ from dstui.report import machine, paragraphs
 from dstui.report.blocks import Block, BlockKind, facts, section
 from dstui.report.excerpts import excerpt_blocks, excerpts_of
 from dstui.report.log_text import log_texts
+from dstui.report.profile import table
 from dstui.report.session_secrets import as_text, redactor_for
 from dstui.report.versions import versions_of
 from dstui.rundir.liveness import is_local
+from dstui.rundir.profiles import last_profile
 from dstui.session.session import Session
 from dstui.views.progress import progress_of, tokens_label
 
@@ -33,7 +35,8 @@ def content_of(session: Session, curves: Sequence[Block], names: Sequence[str] =
     before = [
         *_headline(session.diagnose()),
         *section("Evidence", _reasoning(session.diagnose()) + _gaps(session)),
-        *section("Fixes", _fixes(session.diagnose())),
+        *section("Fixes", _fixes(session.diagnose().fixes)),
+        *section("Last profile", _profile(session)),
         *section("Curves", list(curves)),
     ]
     after = section("Versions", facts({"dstui": __version__} | versions_of(texts, process)))
@@ -74,9 +77,24 @@ def _gaps(session: Session) -> list[Block]:
     return [Block("item", text) for text in found[:5]]
 
 
-def _fixes(diagnosis: Diagnosis) -> list[Block]:
+def _profile(session: Session) -> list[Block]:
+    profile, recording = last_profile(session.attempts), session.recording
+    if not profile or not recording:
+        return []
+    blocks = [
+        Block("text", one_line(profile.summary)),
+        Block("aside", f"Taken at {recording.moment(profile.time):%Y-%m-%d %H:%M:%S}."),
+        *_reasoning(Diagnosis("running", profile.summary, evidence=profile.evidence, notes=profile.notes)),
+    ]
+    if shares := table(profile):
+        *rows, legend = (row.text for row in shares)
+        blocks += [Block("code", "\n".join(rows)), Block("aside", legend)]
+    return blocks + _fixes(profile.fixes)
+
+
+def _fixes(fixes: Sequence[Fix]) -> list[Block]:
     blocks = []
-    for number, fix in enumerate(diagnosis.fixes, 1):
+    for number, fix in enumerate(fixes, 1):
         blocks += _fix(number, fix)
     return blocks
 

@@ -117,6 +117,11 @@ class Session:
         return [self.home, *self.other_hosts.sessions]
 
     @property
+    def attempts(self) -> list[Attempt]:
+        """There is one for each host."""
+        return [host.attempt for host in self.host_sessions if host.attempt]
+
+    @property
     def readers(self) -> list[LogReader]:
         return [reader for host in self.host_sessions for reader in host.readers]
 

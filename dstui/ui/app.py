@@ -27,6 +27,7 @@ from dstui.common.settings import remember_theme
 from dstui.common.text import one_line, plain
 from dstui.control.reviver import Reviver
 from dstui.control.stop import GRACE
+from dstui.records.diagnosis import Fix
 from dstui.records.watch import WatchOptions
 from dstui.rundir.event_file import read_watch
 from dstui.rundir.lineage import later_attempt
@@ -44,7 +45,7 @@ from dstui.ui.navigation import LeaveReason
 from dstui.ui.pager.annotated import AnnotatedLogs
 from dstui.ui.pager.view import Filters
 from dstui.ui.pager.worker import PagerThread
-from dstui.ui.starting import Starting
+from dstui.ui.profiling import Profiling
 from dstui.ui.terminal import raise_in
 from dstui.ui.themes import Themes
 from dstui.ui.widgets.footer import KeysFooter
@@ -83,7 +84,7 @@ def _bindings() -> list[BindingType]:
     return bindings
 
 
-class Monitor(Starting):
+class Monitor(Profiling):
     BINDINGS: ClassVar[list[BindingType]] = _bindings()
 
     def __init__(
@@ -150,6 +151,8 @@ class Monitor(Starting):
             return bool(snapshot and (snapshot.alive or snapshot.may_be_followed))
         if action == "stacks":
             return bool(snapshot and snapshot.alive)
+        if action == "profile":
+            return bool(snapshot and (snapshot.alive or snapshot.has_profile))
         if action == "hosts":
             return bool(snapshot and snapshot.hosts)
         return True
@@ -213,8 +216,10 @@ class Monitor(Starting):
         fix = self.board.diagnosis.chosen_fix
         if not fix and self.snapshot and self.snapshot.diagnosis.fixes:
             fix = self.snapshot.diagnosis.fixes[0]
-        if not fix:
-            return
+        if fix:
+            self.copy_fix(fix)
+
+    def copy_fix(self, fix: Fix) -> None:
         text = plain(fix.command or "\n".join(fix.diff) or f"{fix.title}. {fix.detail}")
         self.copy_to_clipboard(text)
         folder = self._folder_for_copies()
@@ -330,6 +335,7 @@ def _offers(snapshot: Snapshot) -> tuple[object, ...]:
         bool(snapshot.hosts),
         snapshot.can_be_resumed,
         snapshot.may_be_followed,
+        snapshot.has_profile,
     )
 
 

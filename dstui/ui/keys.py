@@ -23,6 +23,7 @@ KEYS = {
         Key("C", "curves", "Give the curves of every series the whole screen", "Curves"),
         Key("s", "stop", "Stop the job or cancel its resume, after asking", "Stop"),
         Key("p", "stacks", "Show every rank's Python stack", "Stacks"),
+        Key("P", "profile", "Sample every rank, and say where the time goes", "Profile"),
         Key("H", "hosts", "Open one host of a job on several", "Hosts"),
         Key("w", "report('md')", "Write a report as Markdown", "Report"),
         Key("W", "report('html')", "Write a report as an HTML page"),

@@ -130,3 +130,4 @@ class Snapshot:
     reads_series: bool = False
     cursor_step: int | None = None
     rates: tuple[RateRow, ...] = ()
+    has_profile: bool = False  # it is known only of a job that has ended

@@ -8,6 +8,7 @@ from dstui.common.clues import Progress
 from dstui.job.command import shell_line
 from dstui.rundir.event_file import read_watch
 from dstui.rundir.liveness import is_over, is_watched, now_in
+from dstui.rundir.profile_files import profile_files
 from dstui.session.session import Session
 from dstui.views.curves import curves_of
 from dstui.views.dead_run import with_the_advice_as_a_fix
@@ -51,6 +52,7 @@ def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[P
         pause=pause,
         may_be_followed=may_follow(session.watch),
         can_be_resumed=is_done and any(map(goes_on_from_a_checkpoint, diagnosis.fixes)),
+        has_profile=not session.alive and bool(profile_files(session.attempts)),
     )
     past = attempt_at(session, earlier, at)
     return _in_an_earlier_attempt(snapshot, past, at) if past else snapshot

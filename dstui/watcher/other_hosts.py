@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from dstui.common.errors import InputError
+from dstui.control.host_sampling import Sampler
 from dstui.control.stop import stop_job
 from dstui.diagnose.describe.silence import silence_warning
 from dstui.diagnose.verdict import Host
@@ -46,6 +48,7 @@ class OtherHostsWatch:
         self._gauges: dict[str, GaugeWarnings] = {}  # by host
         self._last_sample_times: dict[str, float] = {}
         self._due = 0.0
+        self.sampler = Sampler(partial(requests.answer_with_samples, attempt))
 
     @property
     def is_shared(self) -> bool:
@@ -94,6 +97,8 @@ class OtherHostsWatch:
             host = self._recording.started.host
             stacks = tuple(replace(stack, host=host) for stack in take_stacks(live_ranks(self._recording)))
             requests.answer(self._attempt, StacksTaken(time.time(), stacks, 0))
+        if requests.SAMPLES in requested:
+            self.sampler.start(self._recording, requested[requests.SAMPLES])
         if stop := requests.stop_among(requested):
             threading.Thread(target=self._stop, args=stop).start()
 

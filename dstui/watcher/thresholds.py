@@ -107,6 +107,9 @@ STRETCHES_KEPT = 720
 # Steps that take this many times as long are no jitter. The warning clears lower, so that it does not come and go.
 SLOWER_PACE = 1.4
 RECOVERED_PACE = 1.15
+# The warning of a drop waits for a profile. That takes longer than its sampling where a host does not answer.
+PROFILE_SECONDS = 10.0
+LONGEST_WAIT_FOR_A_PROFILE = 40.0
 
 # Patience
 

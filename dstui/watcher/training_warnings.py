@@ -98,7 +98,7 @@ class TrainingWarnings:
                 "throughput",
                 f"Throughput has dropped by {1 - self._usual_pace / pace:.0%}, and stays there.",
                 f"A step takes {pace:.3g} s, and took {self._usual_pace:.3g} s before.",
-                "Look for a rank or a GPU that differs from the others, or press p for the ranks' stacks.",
+                "See where the time goes: run `dstui profile`, or press P on the screen.",
             )
 
 

@@ -38,6 +38,7 @@ from dstui.watcher.next_attempt import start_next_attempt
 from dstui.watcher.other_hosts import OtherHostsWatch
 from dstui.watcher.quiet import is_suspended
 from dstui.watcher.signs import SignReader
+from dstui.watcher.slowdown import SlowdownWatch
 from dstui.watcher.training_warnings import TrainingWarnings
 from dstui.watcher.warning_board import WarningBoard
 
@@ -61,7 +62,8 @@ class Watcher:
         self._options = read_watch_options(attempt)
         self._news: list[Hung | Warned] = []  # not yet announced
 
-        board = WarningBoard(self._write, session.watch.warnings)
+        self._slowdown = SlowdownWatch(self._write, lambda: self._other_hosts.whole())
+        board = WarningBoard(self._slowdown.write, session.watch.warnings)
         self._gauges = GaugeWarnings(board)
         self._training = TrainingWarnings(board)
         self._loss_news = LossNews(board)
@@ -135,6 +137,7 @@ class Watcher:
         if not any(process.seen.role == "rank" for process in self._recording.unfinished):
             self._links.look(self._options.remote)
         self._other_hosts.look(now)
+        self._slowdown.look()
         if self._session.unread > thresholds.BACKLOG_BYTES:
             return
         tracker = self._session.tracker
@@ -211,6 +214,7 @@ class Watcher:
         return not self._signs.has_advanced()
 
     def _finish(self) -> None:
+        self._slowdown.release()
         self._status_backup.record(self._attempt)
         self._session.poll()
         session = self._other_hosts.whole()
@@ -237,6 +241,7 @@ class Watcher:
         with suppress(OSError):
             self._attempt.watch_options.unlink()
         self._write(WatchEnded(clock.now()))
+        self._other_hosts.sampler.close()
         self._links.close()
 
 

@@ -5,7 +5,11 @@ import shutil
 
 import pytest
 
+from dstui.control.profiling import profile_job
+from dstui.rundir import requests
 from dstui.rundir.event_file import read_recording, read_watch
+from dstui.session.session import Session
+from tests.support.cluster import NAMES
 from tests.support.harness import small_job, wait_for
 
 pytestmark = pytest.mark.slow
@@ -53,6 +57,22 @@ def test_two_no_ssh_nodes_give_one_verdict_and_one_notification(lab, cluster):
     assert any("Not run again: it runs on several nodes" in note for note in found["notes"])
     assert all(found["summary"] in " ".join(viewer.output.read_text().split()) for viewer in viewers)
     assert [(one["event"], one["ranks"]) for one in told(lab)] == [("failure", [2])]
+
+
+def test_a_profile_covers_both_hosts_and_a_silent_one_costs_a_note(lab, cluster, monkeypatch):
+    start(cluster)
+    session = Session.open([lab.run_dir])
+    session.poll()
+    profile = profile_job(session, 2)
+    assert [(one.rank, one.host) for one in profile.shares if one.samples] == [(n, NAMES[n // 2]) for n in range(4)]
+
+    answer = lab.run_dir / "hosts" / "node-1" / "1" / "samples.json"
+    answer.unlink()
+    answer.mkdir()  # so that no answer can be written
+    monkeypatch.setattr(requests, "_PATIENCE", 5)
+    profile = profile_job(session, 1)
+    assert [one.rank for one in profile.shares] == [0, 1]
+    assert profile.notes[0].startswith("No samples came from node-1")
 
 
 def test_folders_that_are_copied_together_afterwards(lab, cluster):

@@ -6,9 +6,11 @@ from datetime import datetime
 
 import pytest
 
+from dstui.control.profiling import profile_job
+from dstui.session.session import Session
 from dstui.rundir.event_file import read_recording, read_watch
 from dstui.rundir.run_directory import Attempt
-from tests.support.cluster import SSH_PORT
+from tests.support.cluster import NAMES, SSH_PORT
 from tests.support.harness import ROOT, wait_for
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("torch_environment")]
@@ -146,3 +148,20 @@ def test_doctor_checks_every_host_and_says_what_differs(lab, cluster):
     assert "8 GiB on node-0; 64 MiB on node-1" in found["alike"]["detail"]
     assert "behind on node-1" in found["alike"]["detail"]
     assert checks("--exclude", "node-2")["hosts"]["status"] == "ok"
+
+
+@pytest.mark.long
+def test_a_profile_covers_the_ranks_of_both_hosts(lab, cluster):
+    viewer = start(cluster, "rank.py")
+    mirrors = [head(lab).remote_host(name).events for name in NAMES]
+    wait_for(
+        lambda: all((found := read_recording(one)) and len(found.processes) == 3 for one in mirrors),
+        120,
+        viewer.output.read_text,
+    )
+    session = Session.open([lab.run_dir])
+    session.poll()
+    profile = profile_job(session, 2)
+    assert [(one.rank, one.host) for one in profile.shares if one.samples] == [(n, NAMES[n // 2]) for n in range(4)]
+    lab.finish()
+    assert viewer.wait(60) == 0
