@@ -7,9 +7,9 @@ from datetime import datetime
 import pytest
 
 from dstui.control.profiling import profile_job
-from dstui.session.session import Session
 from dstui.rundir.event_file import read_recording, read_watch
 from dstui.rundir.run_directory import Attempt
+from dstui.session.session import Session
 from tests.support.cluster import NAMES, SSH_PORT
 from tests.support.harness import ROOT, wait_for
 
