@@ -67,7 +67,6 @@ def take_profile(plan: Plan, seconds: float, goes_on: Callable[[], bool] = lambd
     if not any(host.ranks for host in hosts):
         raise InputError(" ".join(["no rank of the job could be sampled.", *notes]))
     profile = explained(hosts, replace(plan.circumstances, logs=tuple(map(read_parts, plan.logs))))
-    notes = notes or _unknown_ranks(len(profile.shares), plan.circumstances.job.world_size)
     profile = replace(profile, notes=(*notes, *profile.notes))
     try:
         keep_profile(plan.attempt, profile)
@@ -100,12 +99,6 @@ def _left_out(reach: Reach) -> list[str]:
     if not reach.cut_off:
         return []
     return [f"dstui has no link to {_listed(list(reach.cut_off))}, whose ranks are left out."]
-
-
-def _unknown_ranks(sampled: int, world_size: int | None) -> list[str]:
-    if not world_size or sampled >= world_size:
-        return []
-    return [f"Only {sampled} of the job's {world_size} ranks were sampled: this run directory shows no other running."]
 
 
 def _listed(hosts: list[str]) -> str:

@@ -7,20 +7,21 @@ from dataclasses import replace
 
 from dstui.common.errors import InputError
 from dstui.common.frozen import frozen
-from dstui.control.profiling import sample_host
+from dstui.control.host_sampling import sample_host
+from dstui.control.profiling import explained
 from dstui.diagnose.choose.on_host import host_verdict
 from dstui.diagnose.evidence import HostEvidence
 from dstui.job.command_lines import is_python, script_in
 from dstui.job.config import JobConfig
 from dstui.probes import procfs, roles
-from dstui.profiling.explain import explain_profile
+from dstui.profiling.hindrances import Circumstances
 from dstui.recorder import membership
-from dstui.recorder.context import Contexts
+from dstui.recorder.context import Contexts, settings_in
 from dstui.recorder.tree import Tree
 from dstui.records.events import ProcessId, Seen, Started
 from dstui.records.profile import Profile
 from dstui.records.recording import Recording
-from dstui.session.fix_files import fix_folder, with_files_written
+from dstui.session.fix_files import fix_folder
 from dstui.session.job_reading import read_job
 from dstui.views.rank_rows import live_ranks
 
@@ -52,8 +53,8 @@ def find_job(pid: int) -> FoundJob:
 
 def profile_found(found: FoundJob, seconds: float) -> Profile:
     samples = sample_host(found.ranks, seconds)
-    profile = explain_profile([replace(samples, problems=samples.problems + found.problems)], found.job)
-    return replace(profile, fixes=with_files_written(profile.fixes))
+    circumstances = Circumstances(found.job, variables=settings_in(procfs.environment(found.ranks[0][1])))
+    return explained([replace(samples, problems=samples.problems + found.problems)], circumstances)
 
 
 def _guarded_ranks(pid: int) -> list[int]:
