@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 
-from dstui.doctor import checkpoints, gpus, launcher, neighbours, paths, resources, settings, software, versions
+from dstui.doctor import caches, checkpoints, gpus, launcher, neighbours, paths, resources, settings, software, versions
 from dstui.doctor.plan import SKIPPED, Outcome, Plan, make_plan
 from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.session.fix_files import with_files_written
@@ -28,6 +28,8 @@ CHECKS: dict[str, Callable[[Plan], Outcome]] = {
     "launcher": launcher.launcher,
     "versions": versions.versions,
     "checkpoints": checkpoints.checkpoints,
+    "op_locks": caches.op_locks,
+    "triton_cache": caches.triton_cache,
 }
 _WITHOUT_GPUS = ("settings", "paths", "versions")  # these read many files, and do so while the driver is asked
 _FOR_THE_DRIVER = 1.2  # seconds

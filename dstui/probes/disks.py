@@ -6,7 +6,7 @@ from functools import cache
 
 from dstui.records.events import Disk
 
-_NETWORK_TYPES = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "wekafs", "panfs", "fuse", "9p", "virtiofs")
+NETWORK_TYPES = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "wekafs", "panfs", "fuse", "9p", "virtiofs")
 
 
 def disks_of(paths: list[str]) -> tuple[Disk, ...]:
@@ -27,7 +27,7 @@ def is_on_a_server(path: str) -> bool:
     """Its times are then by the server's clock."""
     with suppress(OSError):
         device = os.stat(path).st_dev
-        return _type_of(f"{os.major(device)}:{os.minor(device)}").startswith(_NETWORK_TYPES)
+        return _type_of(f"{os.major(device)}:{os.minor(device)}").startswith(NETWORK_TYPES)
     return False
 
 

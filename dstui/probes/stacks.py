@@ -14,13 +14,14 @@ from dstui.common.clues import Frame
 from dstui.job.launchers.base import Call
 from dstui.job.launchers.registry import RAY
 from dstui.probes import procfs
-from dstui.records.watch import REFUSED, Stack
+from dstui.probes.waits import with_waits
+from dstui.records.watch import EXITING, REFUSED, Stack
 
 _TRIES = 3
 _TIMEOUT = 10  # seconds
 _SHORT_TIMEOUT = 2  # for the recorder, which has other things to do
 _OUTERMOST = 10  # the frames that are kept of a long stack
-_DEEPEST = 60
+_DEEPEST = 120  # a model's forward pass alone can take 60
 
 
 def take_stacks(ranks: Sequence[tuple[int | None, int]]) -> tuple[Stack, ...]:
@@ -35,7 +36,13 @@ def _stack(rank: int | None, pid: int) -> Stack:
     wchan = procfs.read(f"/proc/{pid}/wchan")
     if wchan in ("", "0"):
         wchan = None
-    return Stack(rank, pid, found.state if found else "", frames, wchan, problem, title=RAY.title(procfs.argv(pid)))
+    stack = Stack(rank, pid, found.state if found else "", frames, wchan, problem, title=RAY.title(procfs.argv(pid)))
+    return with_waits(stack, lambda: _frames_with_variables(pid))
+
+
+def _frames_with_variables(pid: int) -> list[dict[str, Any]]:
+    threads, _ = _threads(pid, _SHORT_TIMEOUT, "--locals")
+    return _main_thread(threads, pid)["frames"] if threads else []
 
 
 def calls_of(pids: Sequence[int]) -> list[list[Call] | None]:
@@ -66,7 +73,7 @@ def _frames(pid: int) -> tuple[tuple[Frame, ...], str | None]:
     if RAY.only_serves(_calls_in(thread)):
         thread = max([thread, *threads], key=_signs_of_training)
     if not (frames := _frames_in(thread)):
-        return (), "no Python code runs, as while it exits"
+        return (), EXITING
     return (*frames[:_OUTERMOST], *frames[_OUTERMOST:][-_DEEPEST:]), None
 
 

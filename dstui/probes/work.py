@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dstui.job.command_lines import is_unbuffered
 from dstui.probes import procfs
 
-_COMPILERS = frozenset({"ninja", "nvcc", "cc1plus", "cicc", "ptxas", "hipcc"})
+COMPILERS = frozenset({"ninja", "nvcc", "cc1plus", "cicc", "ptxas", "hipcc"})
 _WRITING = 1 << 20  # bytes a second; a log is far below that
 
 
@@ -21,7 +21,7 @@ class Work:
         written = sum(procfs.counter(f"/proc/{pid}/io", "wchar:") or 0 for pid in pids) - printed
         self._last = now, written
         is_writing = now - then < 5 and written - before > _WRITING * (now - then)
-        return is_writing or any(process.name in _COMPILERS for process in procfs.with_descendants(list(pids)))
+        return is_writing or any(process.name in COMPILERS for process in procfs.with_descendants(list(pids)))
 
 
 def buffers_output(pid: int) -> bool:

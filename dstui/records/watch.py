@@ -10,10 +10,13 @@ from dstui.common.frozen import frozen
 from dstui.records.events import Event, ProcessId
 
 REFUSED = "ptrace is not allowed"
+EXITING = "no Python code runs, as while it exits"
+_LONGEST_COMPILER_RUN = 1200  # seconds in which a build writes nothing, as for one large CUDA file
 
 CheckStatus = Literal["ok", "warn", "fail", "skipped"]
 HangAction = Literal["watch", "stop"]
 Course = Literal["went on", "started over", "unknown"]
+Sleep = Literal["polls", "still"]  # it wakes ten times a second, or never
 LinkState = Literal["connected", "lost", "unrecorded"]
 CONNECTED: Final = "connected"
 LOST: Final = "lost"
@@ -181,6 +184,32 @@ class Cancelled(Event):
 
 
 @frozen
+class BuildLock:
+    """It is the lock of one of torch's compiled extensions."""
+
+    path: str
+    age: int  # seconds
+    idle: int  # seconds since anything in its folder changed
+    builder: int | None = None  # the pid that has it open, or that compiles in its folder
+    is_shared: bool = False  # a builder on another host, in another container or of another user would not be seen
+
+    @property
+    def is_stale(self) -> bool:
+        return self.builder is None and (not self.is_shared or self.idle > _LONGEST_COMPILER_RUN)
+
+
+@frozen
+class TritonCache:
+    folder: str
+    server: str | None = None  # the type of its file system, if that is a network's
+    is_open: bool = False  # the rank has a file of it open
+
+    @property
+    def is_on_nfs(self) -> bool:
+        return (self.server or "").startswith("nfs")
+
+
+@frozen
 class Stack:
     rank: int | None
     pid: int
@@ -190,6 +219,10 @@ class Stack:
     problem: str | None = None  # why there are no frames
     host: str | None = None  # in a job on several
     title: str | None = None  # an actor's
+    locks: tuple[BuildLock, ...] = ()  # it waits for one of these
+    triton: TritonCache | None = None
+    sleep: Sleep | None = None  # measured only where there are no frames
+    variables: int | None = None  # a checksum of the frames' variables, taken only in a collective
 
 
 @frozen
@@ -317,6 +350,11 @@ class Watch:
     @property
     def earlier(self) -> tuple[str, ...]:
         return self.follows.earlier if self.follows else ()
+
+    @property
+    def stuck(self) -> Warned | None:
+        """It is the warning that can name a known hang."""
+        return self.warnings.get("stuck") or self.warnings.get("start")
 
     @property
     def cancelled(self) -> bool:

@@ -51,6 +51,8 @@ def reasoning(diagnosis: Diagnosis) -> list[Paragraph]:
 def _warnings(diagnosis: Diagnosis) -> list[Paragraph]:
     found = []
     for warning in diagnosis.warnings:
+        if warning.text.endswith(diagnosis.summary):  # then the evidence and the fixes are its own too
+            continue
         if diagnosis.failed:
             label = "Warned before: "
             text = f"{warning.text} {warning.evidence}"

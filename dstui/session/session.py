@@ -346,6 +346,8 @@ class Session:
             evidence = replace(evidence, changes=self._changes_since_a_good_run(verdict.source))
         elif verdict.outcome == "incomplete":
             evidence = replace(evidence, known_errors=known_errors.bundled())
+        elif verdict.outcome == "running" and self.watch.stuck:
+            evidence = replace(evidence, job=self.job())
         if self._needs_checkpoints(verdict):
             evidence = replace(evidence, checkpoints=self.checkpoints())
         if evidence.checkpoints and evidence.checkpoints.own and verdict.outcome not in ("running", "succeeded"):

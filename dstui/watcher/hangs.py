@@ -15,12 +15,13 @@ from dstui.logs import phases
 from dstui.logs.progress import may_be_preparation
 from dstui.probes import clock
 from dstui.records.events import Event
-from dstui.records.watch import Cleared, Hung, Moved, Stack, StacksTaken, Warned
+from dstui.records.watch import EXITING, Cleared, Hung, Moved, Stack, StacksTaken, Warned
 from dstui.watcher import thresholds
+from dstui.watcher.stuck import Recognise, StuckWatch
 
 Ranks = tuple[tuple[int | None, int], ...]  # each with its pid
 
-_SLOW_FRAME = re.compile(r"(?:^|_)(?:save|eval|validat|predict)|load_checkpoint|jit_load|_run_ninja_build")
+_SLOW_FRAME = re.compile(r"(?:^|[_.])(?:save|eval|validat|predict)|load_checkpoint|jit_load|_run_ninja_build")
 _START_WARNING = "start"
 
 
@@ -49,11 +50,13 @@ class HangWatch:
         take_stacks: Callable[[], tuple[Stack, ...]],
         is_working: Callable[[Signs], bool],
         was_hung: bool = False,
+        recognise: Recognise = lambda *_: None,
     ) -> None:
         """`is_working` says whether the ranks are writing much or compiling, since it was last asked."""
         self._write = write
         self._take_stacks = take_stacks
         self._is_working = is_working
+        self._stuck = StuckWatch(write, recognise)
         self._last: Signs | None = None
 
         # What is known of this launch.
@@ -128,8 +131,9 @@ class HangWatch:
     def _end_pause(self, now: float) -> None:
         if self._has_written_stacks:
             self._write(Moved(clock.now()))
-        if self._has_warned_of_start:
+        if self._has_warned_of_start and not self._stuck.has_warned:
             self._write(Cleared(clock.now(), _START_WARNING))
+        self._stuck.clear()
         self._note_movement(now)
         self._stacks = None
         self._stacks_due = 0
@@ -176,6 +180,8 @@ class HangWatch:
 
         quiet = now - self._moved_at
         is_slow_work = stacks_move or self._may_be_slow_work(signs, stacks, quiet, hang_after)
+        if is_slow_work and self._is_deadlock(now, stacks, hang_after):
+            is_slow_work = False
         is_overdue = quiet > _slow_work_limit(limit, hang_after) and not (signs.is_reported and stacks_move)
         self._is_hung = not is_slow_work or is_overdue or _any_is_stopped(stacks)
 
@@ -184,15 +190,26 @@ class HangWatch:
             self._write(StacksTaken(clock.now(), _confirmed(stacks, before), since))
             self._has_written_stacks = True
         if self._is_hung:
+            self._stuck.clear()
             self._write(Hung(clock.now(), since, limit, signs.progress.step, pace))
         elif stacks_move:
             self._stacks = None
             self._stacks_due = now + thresholds.STACKS_REST
 
+    def _is_deadlock(self, now: float, stacks: tuple[Stack, ...], hang_after: float | None) -> bool:
+        """Any other known hang only gets a warning, since another rank may still be saving."""
+        known = self._stuck.look(now, stacks, has_stepped=True, hang_after=hang_after, is_late=False)
+        if known and known.is_deadlock:
+            return True
+        if known:
+            self._stuck.warn(now, known, stacks, "stuck")
+            self._has_written_stacks = True
+        return False
+
     def _may_be_slow_work(
         self, signs: Signs, stacks: tuple[Stack, ...], quiet: float, hang_after: float | None
     ) -> bool:
-        if _is_outside_training(signs.progress):
+        if _is_outside_training(signs.progress) or _all_are_exiting(stacks):
             return True
         if signs.is_reported:
             if signs.reported_gap is None and not self._gaps:  # it is unknown how often the job reports
@@ -205,18 +222,27 @@ class HangWatch:
         return not hang_after and quiet < thresholds.SHORTEST_HANG_WITHOUT_STACKS
 
     def _look_at_start(self, now: float, signs: Signs, hang_after: float | None) -> None:
-        if self._has_warned_of_start or now < self._stacks_due:
+        if now < self._stacks_due:
             return
         silence = now - self._printed_at
         is_silent = silence > (2 * hang_after if hang_after else thresholds.SILENT_START)
         is_late = self._is_first_step_late(now, hang_after)
-        if not is_silent and not is_late:
+        is_due = (is_silent or is_late) and not self._has_warned_of_start
+        may_be_stuck = is_silent or silence > thresholds.SILENT_UNTIL_THE_FIRST_LOOK or self._stuck.has_warned
+        if not is_due and not may_be_stuck:
             return
         before = self._stacks
         stacks = self._take_stacks()
         self._stacks = stacks
         self._stacks_due = now + _pause_between_start_stacks(hang_after)
-        if self._is_working(signs) or before is None:
+        if self._has_warned_of_start:  # it may go on so for days
+            self._stacks_due = max(self._stacks_due, now + silence / 10)
+        if known := self._stuck.look(
+            now, stacks, has_stepped=False, hang_after=hang_after, is_late=is_silent or is_late
+        ):
+            self._stuck.warn(now, known, stacks, _START_WARNING)
+            self._has_written_stacks = True
+        if self._is_working(signs) or before is None or not is_due or self._stuck.has_warned:
             return
         if is_late:
             self._warn_of_start(now, stacks, waited=now - self._began_at)
@@ -266,6 +292,10 @@ def _pause_between_start_stacks(hang_after: float | None) -> float:
     if hang_after:
         return min(thresholds.STACKS_REST, max(1, hang_after / 2))
     return thresholds.STACKS_REST
+
+
+def _all_are_exiting(stacks: tuple[Stack, ...]) -> bool:
+    return bool(stacks) and all(stack.problem == EXITING or not stack.state for stack in stacks)
 
 
 def _any_is_stopped(stacks: tuple[Stack, ...]) -> bool:

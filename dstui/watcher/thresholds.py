@@ -80,6 +80,10 @@ STACKS_REST = 30
 
 # Loading a model or compiling can be silent for minutes.
 SILENT_START = 600.0
+# A known hang can be told much sooner, so stacks are taken after this much silence.
+SILENT_UNTIL_THE_FIRST_LOOK = 30.0
+# NCCL connects its ranks in their first collective, which takes this long at most on a sound cluster.
+TIME_TO_CONNECT = 120.0
 # Preparing data can print for much longer.
 LONG_START = 3600.0
 

@@ -11,6 +11,8 @@ from dstui.common.errors import InputError
 from dstui.control.everywhere import stacks_everywhere, stop_everywhere
 from dstui.control.reviver import revive_recorder
 from dstui.control.status_backup import StatusBackup
+from dstui.diagnose.causes.known_hangs import KnownHang
+from dstui.diagnose.describe.stuck import known_hang_on
 from dstui.diagnose.verdict import Verdict
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.probes import clock, procfs
@@ -77,7 +79,7 @@ class Watcher:
         self._signs = SignReader(session, recording)
         self._work = Work()
         self._hangs = HangWatch(
-            self._write, self._take_stacks, self._is_working, was_hung=session.watch.hung is not None
+            self._write, self._take_stacks, self._is_working, session.watch.hung is not None, self._known_hang
         )
 
         self._last_sample_time = 0.0
@@ -127,6 +129,10 @@ class Watcher:
 
     def _take_stacks(self) -> tuple[Stack, ...]:
         return stacks_everywhere(self._other_hosts.whole(), self._other_hosts.answer)
+
+    def _known_hang(self, stacks: tuple[Stack, ...], has_stepped: bool) -> KnownHang | None:
+        verdict = self._session.verdict().source
+        return known_hang_on(verdict.evidence, verdict.launch, self._session.job(), stacks, has_stepped)
 
     def _is_working(self, signs: Signs) -> bool:
         return self._work.goes_on([pid for _, pid in live_ranks(self._recording)], signs.output)

@@ -3,6 +3,7 @@
 from dstui.common import words
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.causes.known_hangs import Scene, known_hang, with_a_guess
 from dstui.diagnose.causes.stall import Stall
 from dstui.diagnose.causes.stall_fixes import for_the_reason, without_a_reason
 from dstui.diagnose.causes.standstill import late_frames, looks, sentence
@@ -44,6 +45,9 @@ def collective_timeout(context: Context) -> Explanation:
     summary = f"A collective timed out after a standstill since {since:%H:%M:%S}: {sentence(standstill.comparison)}."
     if context.error and context.error.cause == "peer_lost":
         return Explanation(summary, looks(standstill), alternatives=[_BROKEN_LINK])
+    if known := known_hang(Scene(standstill.taken.stacks, context.around, has_stepped=bool(context.ending.step))):
+        summary = f"A collective timed out after a standstill since {since:%H:%M:%S}. {known.summary}"
+        return Explanation(summary, known.fixes, [EvidenceLine(known.evidence)])
     return _timeout(context, summary, standstill)
 
 
@@ -60,10 +64,12 @@ def _timeout(context: Context, summary: str, standstill: Standstill | None) -> E
     else:
         fixes = [*without_a_reason(stall), *at_the_late_rank]
     evidence = [_OUT_OF_STEP] if stall.is_out_of_step else []
-    return Explanation(summary, fixes, evidence, _BESIDES_A_LATE_RANK)
+    return Explanation(with_a_guess(summary, stall), fixes, evidence, _BESIDES_A_LATE_RANK)
 
 
 def _headline(context: Context) -> str:
+    if context.signature_id == "collective-mismatch":
+        return f"The ranks called different collectives{context.when}."
     operation = context.field("operation")
     subject = f"A collective ({operation})" if operation else "A collective"
     late = f", waiting for {context.who}" if context.ranks else ""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dstui.common import words
 from dstui.diagnose.causes.stall import Reason, Stall
+from dstui.diagnose.causes.surroundings import passes_through
 from dstui.fixes.change import with_variables
 from dstui.fixes.ds_config import use_stage_2
 from dstui.fixes.timeout import longer_timeout
@@ -11,6 +12,10 @@ from dstui.job.command import quoted
 from dstui.job.config import JobConfig
 from dstui.records.diagnosis import RESULT, SPEED, Fix
 
+SAVES_ARE_COLLECTIVES = (
+    "With DeepSpeed or FSDP, save_checkpoint, save_state, save_model and gathering the weights are collectives. If "
+    "such a call stands under `if rank == 0` or is_main_process, move it out."
+)
 _SAME_BATCHES = Fix(
     "Give every rank the same number of batches",
     "If one runs out of data first, or skips a batch, the others wait for ever. Use drop_last, or a fixed number of "
@@ -45,7 +50,7 @@ def without_a_reason(stall: Stall) -> list[Fix]:
         slow = _wait_longer(stall, "If one rank was still downloading, loading or tokenizing")
         return [slow, *_interface(stall, "If none was busy"), check]
     if stall.sequence is None:
-        return [*_links(stall, "If no collective has ever completed"), check]
+        return [*links(stall, "If no collective has ever completed"), check]
     if stall.all_arrived or not any(call.fields.get("elements") == "1" for call in stall.calls):
         return _in_mid_training(stall)
     return [
@@ -59,7 +64,7 @@ def _in_mid_training(stall: Stall) -> list[Fix]:
     if stall.model_kind == "images":
         return [_DUMMY_IMAGE, _ONE_SAMPLE, check]
     if stall.around.zero_stage == 3:
-        return [*_different_modules(stall), check]
+        return [*different_modules(stall), check]
     if stall.around.job.framework.evens_out_batches:
         return [check, _ONE_SAMPLE]
     return [_SAME_BATCHES, check]
@@ -103,15 +108,12 @@ def _saving(stall: Stall) -> list[Fix]:
     slow = _wait_longer(stall, "If the save is only slow, as on a network disk")
     if around.job.strategy == "ddp" and not stall.is_out_of_step:
         return [slow, same_collectives(around.job)]
-    detail = (
-        "With DeepSpeed or FSDP, save_checkpoint, save_state, save_model and gathering the weights are collectives. If "
-        "such a call stands under `if rank == 0` or is_main_process, move it out."
-    )
-    everywhere = Fix("Call the save on every rank", detail)
+    everywhere = Fix("Call the save on every rank", SAVES_ARE_COLLECTIVES)
     if stall.is_out_of_step or stall.all_arrived:
         return [everywhere, same_collectives(around.job)]
     is_the_frameworks = stall.is_due_to_save or around.passes_through(r"-packages/.*:_save_checkpoint$")
-    return [slow, everywhere] if is_the_frameworks else [everywhere, slow]
+    is_writing = passes_through(stall.late_frames, r"torch/serialization\.py|safetensors/")
+    return [slow, everywhere] if is_the_frameworks or is_writing else [everywhere, slow]
 
 
 def _evaluating(stall: Stall) -> list[Fix]:
@@ -130,7 +132,7 @@ def _evaluating(stall: Stall) -> list[Fix]:
     return [*fixes, _wait_longer(stall, "If one rank's evaluation is only slow")]
 
 
-def _different_modules(stall: Stall) -> list[Fix]:
+def different_modules(stall: Stall) -> list[Fix]:
     condition = "ZeRO-3" if stall.around.zero_stage == 3 else "If this is ZeRO-3: it"
     why = f"{condition} gathers each module's weights as it runs, so it hangs when ranks run different modules."
     stage_2 = use_stage_2(stall.around.job, why)
@@ -149,15 +151,15 @@ def _different_modules(stall: Stall) -> list[Fix]:
 
 
 def _first_collective(stall: Stall) -> list[Fix]:
-    links = _links(stall, f"It stopped at collective {stall.sequence} of its group. If all ranks had come to it")
+    by_link = links(stall, f"It stopped at collective {stall.sequence} of its group. If all ranks had come to it")
     if stall.all_arrived or (0 in stall.reporters and len(stall.reporters) > 1):
-        return [*links, _OWN_GPU]
+        return [*by_link, OWN_GPU]
     slow = _wait_longer(stall, "If rank 0 was still downloading, loading or tokenizing")
     is_barrier = all(call.fields.get("elements") == "1" for call in stall.calls)
-    return [slow, *links] if is_barrier and len(stall.reporters) > 1 else [*links, slow]
+    return [slow, *by_link] if is_barrier and len(stall.reporters) > 1 else [*by_link, slow]
 
 
-_OWN_GPU = Fix(
+OWN_GPU = Fix(
     "Choose each rank's GPU before the first collective",
     "If the script sets up the group itself, it must call torch.cuda.set_device(local_rank) first.",
 )
@@ -172,7 +174,7 @@ def _interface(stall: Stall, condition: str) -> list[Fix]:
     return [Fix("Name the network interface", detail, "ip -br addr")]
 
 
-def _links(stall: Stall, condition: str) -> list[Fix]:
+def links(stall: Stall, condition: str) -> list[Fix]:
     around, interface = stall.around, _interface(stall, condition)
     if not around.may_use_nccl:
         return interface
@@ -188,7 +190,7 @@ _BY_REASON: dict[Reason, Callable[[Stall], list[Fix]]] = {
     "slow start": _slow_start,
     "saving": _saving,
     "evaluating": _evaluating,
-    "different modules": _different_modules,
+    "different modules": different_modules,
     "uneven data": lambda stall: [_SAME_BATCHES, same_collectives(stall.around.job)],
     "out of step": lambda stall: [same_collectives(stall.around.job), _SAME_BATCHES],
     "first collective": _first_collective,

@@ -23,14 +23,14 @@ _MOST_CLAUSES, _MOST_QUOTED, _MOST_LOOKS, _MOST_FRAMES, _MOST_PIDS = 4, 6, 2, 5,
 
 def clause(group: Group) -> str:
     """It returns a phrase such as "ranks 0 and 1 wait in all_reduce"."""
-    who = _who(group)
+    subject = who(group)
     wait, be = ("wait", "are") if len(group.stacks) > 1 else ("waits", "is")
     if group.collective:
-        return f"{who} {wait} in {group.collective}"
-    return f"{who} {be} {_state(group)}"
+        return f"{subject} {wait} in {group.collective}"
+    return f"{subject} {be} {_state(group)}"
 
 
-def _who(group: Group) -> str:
+def who(group: Group) -> str:
     """A rank without a number goes by its pid, and by its title if it has one."""
     names = [words.ranks(group.ranks)] if group.ranks else []
     unnumbered = [stack for stack in group.stacks if stack.rank is None]
@@ -97,11 +97,11 @@ def _look(group: Group, why: str) -> Fix | None:
     if first.state == "T":
         pids = " ".join(str(stack.pid) for stack in group.stacks if stack.host == first.host)
         detail = "Ctrl-Z, SIGSTOP or a scheduler's suspend stops a process."
-        return Fix("Let it go on", detail, _on(first.host, f"kill -CONT {pids}"))
+        return Fix("Let it go on", detail, on_host(first.host, f"kill -CONT {pids}"))
     if first.state == "D":
         detail = "A network file system that does not answer is the usual reason; the GPU driver is another."
         return Fix(
-            "See what it waits for", detail, _on(first.host, f"ls -l /proc/{first.pid}/fd; sudo dmesg -T | tail")
+            "See what it waits for", detail, on_host(first.host, f"ls -l /proc/{first.pid}/fd; sudo dmesg -T | tail")
         )
     if group.own_frame:
         return look_at(group.own_frame, why)
@@ -110,6 +110,6 @@ def _look(group: Group, why: str) -> Fix | None:
     return look_at(group.telling_frame, "No frame is your own code. This is the innermost one of the framework.")
 
 
-def _on(host: str | None, command: str) -> str:
+def on_host(host: str | None, command: str) -> str:
     """A pid means another process on any other host."""
     return f"ssh -t -- {quoted(host)} {quoted(command)}" if host else command

@@ -13,10 +13,12 @@ from dstui.diagnose.describe.on_host import explain_on_host
 from dstui.diagnose.describe.ranks import suspect
 from dstui.diagnose.describe.resuming import with_resuming
 from dstui.diagnose.describe.slurm import explain_account
+from dstui.diagnose.describe.stuck import explain_stuck
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents.incident import LinkDown, SilentHost
 from dstui.diagnose.verdict import HostOrder, HostVerdict, Saves, Verdict
+from dstui.job.config import JobConfig
 from dstui.records.dead_run import DEAD_RUN
 from dstui.records.diagnosis import Diagnosis, Fix, TornCheckpoint
 from dstui.records.watch import Accounted, Warned
@@ -74,7 +76,8 @@ def _describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
 def _explain(failure: Failure | None, verdict: Verdict, evidence: Evidence) -> Explanation:
     if not failure:
         assert verdict.described.health
-        return explain_health(verdict.described.health, verdict.described.evidence, evidence)
+        stuck = explain_stuck(verdict.described, evidence.job or JobConfig())
+        return stuck or explain_health(verdict.described.health, verdict.described.evidence, evidence)
     incident, order = failure.incident, verdict.order
     if isinstance(incident, Accounted):
         return explain_account(_explain(failure.noticed, verdict, evidence), failure, incident)

@@ -2,10 +2,12 @@
 
 from dstui.common import words
 from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.causes.known_hangs import with_a_guess
 from dstui.diagnose.causes.stall import Stall
 from dstui.diagnose.causes.stall_fixes import for_the_reason, without_a_reason
 from dstui.diagnose.causes.standstill import late_frames, looks, quoted_stacks, sentence
 from dstui.diagnose.causes.surroundings import Surroundings
+from dstui.diagnose.describe.stuck import known_hang_on
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents.stacks import Comparison
@@ -31,8 +33,13 @@ def explain_hang(failure: Failure, hung: Hung, job: JobConfig) -> Explanation:
     evidence = [EvidenceLine(note, time=recording.moment(hung.time))]
     if standstill:
         evidence += quoted_stacks(standstill, recording)
+    if standstill and (known := known_hang_on(failure.host, failure.launch, job, standstill.taken.stacks, True)):
+        evidence.insert(1, EvidenceLine(known.evidence, time=recording.moment(standstill.taken.time)))
+        summary = f"{_summary(failure, Comparison())} {known.summary}"
+        return Explanation(summary, [*known.fixes, *free_the_gpus(failure.host)], evidence)
     fixes = [*_fixes(failure, comparison, job), *free_the_gpus(failure.host)]
-    return Explanation(_summary(failure, comparison), fixes, evidence, _alternatives(failure.host, comparison))
+    summary = with_a_guess(_summary(failure, comparison), _stall(failure, comparison, job))
+    return Explanation(summary, fixes, evidence, _alternatives(failure.host, comparison))
 
 
 def _fixes(failure: Failure, comparison: Comparison, job: JobConfig) -> list[Fix]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
@@ -10,6 +11,12 @@ from dstui.records.watch import Stack
 _COLLECTIVE = re.compile(
     r"(?:all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|(?:monitored_)?barrier|reduce|gather|scatter|i?recv|i?send|wait)(?:_\w+)?"
 )
+GATHER = "ZeRO-3's all_gather"
+_SETS_UP = re.compile(r"_verify_param_shape_across_processes|_sync_params_and_buffers|_new_process_group_helper")
+_SAVES = re.compile(
+    r"_?save(?:_(?:checkpoint|state|model|pretrained|16bit_model|fp16_model))?|_zero3_consolidated\w+|get_state_dict"
+)
+_GENERATES = re.compile("generate")
 _COMMUNICATES = ("torch/distributed/", "deepspeed/comm/")
 _WAITS_UNSEEN = ("torch/autograd/graph.py", "torch/autograd/__init__.py", "torch/nn/parallel/distributed.py")
 _ENTRIES = ("<module>", "main")
@@ -42,8 +49,20 @@ class Group:
         for frame in reversed(self.frames[-4:]):
             if _COLLECTIVE.fullmatch(frame.function) and any(part in frame.path for part in _COMMUNICATES):
                 return frame.function
+        if self._gathers_weights:
+            return GATHER
+        if self.frames and _SETS_UP.fullmatch(self.frames[-1].function):
+            return self.frames[-1].function
         # A script's own function of such a name counts only at the very top.
         return next((frame.function for frame in self.frames[-2:] if re.match(r"all_|barrier", frame.function)), None)
+
+    @property
+    def _gathers_weights(self) -> bool:
+        """Weights that are offloaded to a disk wait for that."""
+        if any("/swap_tensor/" in frame.path for frame in self.frames):
+            return False
+        in_zero = [frame.function for frame in self.frames[-12:] if "deepspeed/runtime/zero/" in frame.path]
+        return any(re.search(r"fetch_sub_module|_allgather_params|Handles?\.wait$", name) for name in in_zero)
 
     @property
     def may_wait_for_gradients(self) -> bool:
@@ -80,7 +99,63 @@ class Comparison:
         return any(group.stacks[0].state in ("T", "t") for group in self.odd)
 
 
+@frozen
+class Lone:
+    """Some ranks wait for the others inside a call that those have not made."""
+
+    kind: Literal["save", "generation"]
+    call: Frame  # the outermost, of the first of those ranks
+    inside: tuple[Stack, ...]
+    outside: tuple[Stack, ...]
+
+
+def lone_call(stacks: Sequence[Stack], others_have_left: bool = False) -> Lone | None:
+    """A rank that writes a file alone is in no collective, and one that is only late does not wait."""
+    for kind, pattern in _CALLS_OF_ALL_RANKS:
+        calls = [(stack, _call_in(stack, pattern)) for stack in stacks]
+        inside = [(stack, call) for stack, call in calls if call]
+        outside = tuple(stack for stack, call in calls if not call)
+        if not inside or not (outside or others_have_left) or not all(map(_waits_or_leaves, outside)):
+            continue
+        if all(_needs_every_rank(Group((stack,)), kind) for stack, _ in inside):
+            return Lone(kind, inside[0][1], tuple(stack for stack, _ in inside), outside)
+    return None
+
+
+_CALLS_OF_ALL_RANKS: tuple[tuple[Literal["save", "generation"], re.Pattern[str]], ...] = (
+    ("save", _SAVES),
+    ("generation", _GENERATES),
+)
+
+
+def _call_in(stack: Stack, pattern: re.Pattern[str]) -> Frame | None:
+    """A script's own `save` counts only if no library's is below it."""
+    calls = [frame for frame in stack.frames if pattern.fullmatch(frame.function.rpartition(".")[2])]
+    return min(calls, key=lambda frame: not frame.in_library, default=None)
+
+
+def _needs_every_rank(group: Group, kind: str) -> bool:
+    """Where each rank has all the weights, one may generate alone."""
+    is_sharded = any(re.search("deepspeed/runtime/zero/|/fsdp/", frame.path) for frame in group.frames)
+    return bool(group.collective) and (kind == "save" or is_sharded)
+
+
+def _waits_or_leaves(stack: Stack) -> bool:
+    leaves = bool(stack.frames) and stack.frames[-1].function == "destroy_process_group"
+    return leaves or bool(Group((stack,)).collective)
+
+
 def compare(stacks: Sequence[Stack]) -> Comparison:
+    if lone := lone_call(stacks):
+        odd = _grouped(lone.inside)
+        return Comparison((*odd, *_grouped(lone.outside)), tuple(odd), is_clear=True)
+    groups = _grouped(stacks)
+    odd, is_clear = _odd(groups, len(stacks))
+    return Comparison((*odd, *(group for group in groups if group not in odd)), tuple(odd), is_clear)
+
+
+def _grouped(stacks: Sequence[Stack]) -> list[Group]:
+    """The smallest group comes first."""
     by_place: dict[object, list[Stack]] = {}
     for stack in stacks:
         # Waiting ranks are one group, by whichever way they came to the call.
@@ -88,9 +163,7 @@ def compare(stacks: Sequence[Stack]) -> Comparison:
         place = alone.collective or stack.frames or (stack.state, stack.waits_in)
         by_place.setdefault((alone.held, place), []).append(stack)
     groups = [Group(tuple(same)) for same in by_place.values()]
-    groups.sort(key=lambda group: (len(group.stacks), group.ranks))
-    odd, is_clear = _odd(groups, len(stacks))
-    return Comparison((*odd, *(group for group in groups if group not in odd)), tuple(odd), is_clear)
+    return sorted(groups, key=lambda group: (len(group.stacks), group.ranks))
 
 
 def _odd(groups: list[Group], count: int) -> tuple[list[Group], bool]:

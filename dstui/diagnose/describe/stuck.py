@@ -1,0 +1,42 @@
+"""This module explains a known hang: of a job that counts as hung, and of one that has only been warned about."""
+
+from collections.abc import Sequence
+
+from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.causes.known_hangs import KnownHang, Scene, known_hang
+from dstui.diagnose.causes.standstill import quoted_stacks
+from dstui.diagnose.causes.surroundings import Surroundings
+from dstui.diagnose.evidence import HostEvidence
+from dstui.diagnose.failure import Standstill
+from dstui.diagnose.incidents.stacks import compare
+from dstui.diagnose.launches.launch import Launch
+from dstui.diagnose.verdict import HostVerdict
+from dstui.job.config import JobConfig
+from dstui.records.diagnosis import EvidenceLine
+from dstui.records.watch import Stack
+
+
+def known_hang_on(
+    host: HostEvidence, launch: Launch, job: JobConfig, stacks: Sequence[Stack], has_stepped: bool
+) -> KnownHang | None:
+    recording = host.recording
+    sample = recording.samples[-1] if recording and recording.samples else None
+    frames = [frame for stack in stacks for frame in stack.frames]
+    has_no_gpu = bool(sample and sample.has_no_gpu_driver)
+    around = Surroundings(job, launch, launch.logs or host.logs, frames=frames, has_no_gpu=has_no_gpu)
+    busy = sum(gpu.busy == 100 for gpu in sample.gpus) if sample else 0
+    return known_hang(Scene(stacks, around, has_stepped, gpus_are_busy=busy >= max(1, len(launch.ranks))))
+
+
+def explain_stuck(verdict: HostVerdict, job: JobConfig) -> Explanation | None:
+    """The job runs. Only the watcher knows how long it has stood, so a hang is named only if its warning does so."""
+    host = verdict.evidence
+    taken, warning = host.watch.stacks, host.watch.stuck
+    if not taken or not warning or not host.recording or not host.alive:
+        return None
+    known = known_hang_on(host, verdict.launch, job, taken.stacks, has_stepped=warning.kind != "start")
+    if not known or known.summary != warning.text:
+        return None
+    evidence = [EvidenceLine(warning.evidence, time=host.recording.moment(taken.time))]
+    evidence += quoted_stacks(Standstill(taken, compare(taken.stacks)), host.recording)
+    return Explanation(known.summary, known.fixes, evidence)
