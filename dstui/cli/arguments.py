@@ -222,6 +222,11 @@ def _job_options(parser: argparse.ArgumentParser) -> None:
         help="call the job hung after so long without progress (default: learned from its pace)",
     )
     parser.add_argument(
+        "--flight-recorder",
+        action=argparse.BooleanOptionalAction,
+        help="set torch's variables for dumps of the job's collectives, at a timeout or a hang",
+    )
+    parser.add_argument(
         "--on-hang", choices=("watch", "stop"), help="stop saves the stacks and ends the job; it needs --hang-after"
     )
     parser.add_argument(

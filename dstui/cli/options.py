@@ -36,6 +36,7 @@ def options_from(arguments: Namespace) -> Options:
     from_settings = WatchOptions(
         notify=settings.get("notify"), hang_after=settings.get("hang_after"), on_hang=settings.get("on_hang")
     )
+    wants_dumps = arguments.flight_recorder
     watch_options = replace(
         from_settings.updated(given),
         retries=settings.get("retry", 0) if arguments.retry is None else arguments.retry,
@@ -44,6 +45,7 @@ def options_from(arguments: Namespace) -> Options:
             as_is=arguments.resume_as_is,
         ),
         remote=settings.get("remote", True) and not arguments.no_remote,
+        flight_recorder=settings.get("flight_recorder", False) if wants_dumps is None else wants_dumps,
     )
     if watch_options.on_hang == "stop" and not watch_options.hang_after:
         raise InputError("--on-hang stop needs --hang-after: dstui ends no job on a limit that it has only guessed")

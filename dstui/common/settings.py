@@ -24,6 +24,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "theme": (lambda value: isinstance(value, str), "text"),
     "exit_on_end": (lambda value: isinstance(value, bool), "true or false"),
     "remote": (lambda value: isinstance(value, bool), "true or false"),
+    "flight_recorder": (lambda value: isinstance(value, bool), "true or false"),
     "bell": (lambda value: isinstance(value, bool), "true or false"),
 }
 

@@ -12,6 +12,7 @@ from dstui.common import words
 from dstui.common.errors import InputError, reason
 from dstui.control import start
 from dstui.control.checkpoints import checkpoint_at_risk, set_aside
+from dstui.control.flight_recorder import with_flight_recorder
 from dstui.control.start import JobStart
 from dstui.control.stop import processes_of
 from dstui.probes import procfs, roles
@@ -42,7 +43,8 @@ def launch(attempt: Attempt, job: JobStart, options: WatchOptions) -> Attempt:
         attempt.watch_lock.touch(0o600)  # now, because a file that appears later can make the job's `rm -r` fail
         if given := _given(job):
             append_event(attempt.watch, Given(time.time(), given))
-        start.start_job(attempt, job)
+        environment = with_flight_recorder(job.environment, attempt) if options.flight_recorder else job.environment
+        start.start_job(attempt, replace(job, environment=environment))
     except InputError:
         shutil.rmtree(attempt.folder, ignore_errors=True)
         raise
@@ -99,7 +101,7 @@ def rerun(session: Session, fix: Fix, job: JobStart, options: WatchOptions, foll
         append_event(attempt.watch, follows)
         if is_here:
             append_event(old.watch, Retrying(time.time(), attempt.number, fix.title))
-        attempt = launch(attempt, job, options)
+        attempt = launch(attempt, job, replace(options, flight_recorder=options.flight_recorder or old.dumps.is_dir()))
         host = None if is_here else attempt.host
         retried = Retried(time.time(), attempt.number, fix.title, host, follows.checkpoint, follows.step, follows.lost)
         append_event(old.watch, retried)

@@ -11,6 +11,7 @@ from dstui.common.known_error import KnownErrors
 from dstui.fixes.saved import Saved
 from dstui.job.config import JobConfig
 from dstui.records.checkpoints import Checkpoints
+from dstui.records.collectives import Dump
 from dstui.records.dead_run import DeadRun
 from dstui.records.recording import Process, RecordedLog, Recording
 from dstui.records.watch import Accounted, Linked, Watch
@@ -68,6 +69,7 @@ class Evidence:
     unrecorded: tuple[Linked, ...] = ()  # the hosts that are known from the log only
     account: Accounted | None = None  # what Slurm says
     dead_run: DeadRun | None = None
+    dumps: tuple[Dump, ...] = ()  # the Flight Recorder's that lie on the disk; a watch has those that were stored
     # The rest is only needed for the fixes, and is read for the launch that the verdict is about.
     job: JobConfig | None = None
     saved: Saved | None = None

@@ -9,16 +9,28 @@ from dstui.common.clues import Error
 from dstui.common.frozen import frozen
 from dstui.diagnose.ending import Ending
 from dstui.diagnose.evidence import HostEvidence
+from dstui.diagnose.incidents.collectives import Stuck
 from dstui.diagnose.incidents.incident import Incident
 from dstui.diagnose.incidents.stacks import Comparison
 from dstui.diagnose.launches.launch import Launch
+from dstui.records.collectives import Dump
 from dstui.records.watch import StacksTaken
 
 # How ranks were found that no error, death or report names.
 Inference = Literal["master port", "every rank", "barrier", "behind", "elimination"]
 # Why a rank is only a suspect.
 Sign = Literal[
-    "exited first", "its local rank", "torchrun's local rank", "alone silent", "kill timing", "odd stack", "first here"
+    "exited first",
+    "its local rank",
+    "torchrun's local rank",
+    "alone silent",
+    "kill timing",
+    "odd stack",
+    "first here",
+    "collectives",
+    "other collective",
+    "no dump",
+    "the log",
 ]
 
 
@@ -58,8 +70,20 @@ class Standstill:
 
 
 @frozen
+class Collectives:
+    """This is what the Flight Recorder and NCCL show, and how that stands to the stacks and the log."""
+
+    stuck: tuple[Stuck, ...] = ()  # at most one from each, the more telling first
+    dumps: tuple[Dump, ...] = ()
+    is_confirmed: bool = False  # something else names the same rank
+    is_disputed: bool = False
+    disputed: tuple[int, ...] = ()  # the ranks that the stacks or the log had named
+    is_overruled: bool = False  # by a rank that is stopped or blocked
+
+
+@frozen
 class Failure:
-    incident: Incident | None  # None where only the launcher's clean-up shows that something failed
+    incident: Incident | None  # None where only the launcher's clean-up, or a dump, shows that something failed
     host: HostEvidence
     launch: Launch
     cause: Cause
@@ -78,6 +102,7 @@ class Failure:
     is_proven: bool = False  # its own signs make the cause certain, whatever its rivals do to the confidence
     rival_errors: tuple[Error, ...] = ()
     standstill: Standstill | None = None
+    collectives: Collectives | None = None
     # A silent host, a lost link and Slurm's account explain another failure, through which they were noticed.
     noticed: "Failure | None" = None
 

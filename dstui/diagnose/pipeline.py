@@ -23,4 +23,4 @@ def decide(evidence: Evidence, host_verdicts: Sequence[HostVerdict] | None = Non
     """A caller that follows hundreds of hosts passes the verdicts that it already has for them."""
     if host_verdicts is None:
         host_verdicts = [host_verdict(host) for host in evidence.hosts]
-    return with_slurms_account(job_verdict(host_verdicts, evidence.contacts), evidence.account)
+    return with_slurms_account(job_verdict(host_verdicts, evidence.contacts, evidence.dumps), evidence.account)

@@ -3,12 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from dstui.common.errors import InputError, reason
 from dstui.files.decoding import looks_like_text
+from dstui.files.dump_files import is_dump
 from dstui.rundir.run_directory import is_run_directory
 
 _LOG_NAME = re.compile(
@@ -33,7 +34,7 @@ def check_readable(path: Path) -> None:
             os.scandir(path).close()
         elif not stat.S_ISREG(mode):
             raise InputError(f"{path} is neither a file nor a folder")
-        elif not looks_like_text(path):
+        elif not looks_like_text(path) and not is_dump(path):
             raise InputError(f"{path} is a binary file, not a log")
     except OSError as error:
         raise InputError(f"cannot read {path}: {reason(error)}") from error
@@ -44,7 +45,7 @@ def find_logs(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if os.path.isdir(path):
             found += _logs_below(path)
-        else:
+        elif not is_dump(path):
             found.append(path)
     return list(dict.fromkeys(found))
 
@@ -52,7 +53,7 @@ def find_logs(paths: Sequence[Path]) -> list[Path]:
 def _logs_below(folder: Path) -> list[Path]:
     named = []
     guessed = []
-    for file in _files_below(folder):
+    for file in files_below(folder, _may_be_a_log):
         if _LOG_NAME.search(file.name):
             named.append(file)
         else:
@@ -65,7 +66,7 @@ def _logs_below(folder: Path) -> list[Path]:
     return sorted(filter(_is_readable_text, named + guessed[:_MOST_GUESSES]))
 
 
-def _files_below(root: Path) -> Iterator[Path]:
+def files_below(root: Path, keeps: Callable[[os.DirEntry[str]], bool]) -> Iterator[Path]:
     folders = [root]  # it grows while it is walked, so shallow files come first
     entries = 0
     for folder in folders:
@@ -79,7 +80,7 @@ def _files_below(root: Path) -> Iterator[Path]:
                 if entry.is_dir(follow_symlinks=False):
                     if _may_hold_logs(Path(entry.path)):
                         folders.append(Path(entry.path))
-                elif _may_be_a_log(entry):
+                elif keeps(entry):
                     yield Path(entry.path)
 
 
@@ -99,6 +100,6 @@ def _may_be_a_log(entry: os.DirEntry[str]) -> bool:
 
 def _is_readable_text(path: Path) -> bool:
     try:
-        return looks_like_text(path)
+        return looks_like_text(path) and not is_dump(path)
     except OSError:
         return False

@@ -20,13 +20,19 @@ _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|://|@")
 _CONFIGURATIONS = (".json", ".yaml", ".yml", ".toml")
 _LARGEST_COPY = 1 << 15  # bytes
 _MOST_COPIES = 32
+ADDED_BY_DSTUI = "DSTUI_ADDED"  # it lists the variables that are dstui's, and good for one attempt only
+
+
+def without_added(environment: dict[str, str]) -> dict[str, str]:
+    added = {ADDED_BY_DSTUI, *environment.get(ADDED_BY_DSTUI, "").split()}
+    return {name: value for name, value in environment.items() if name not in added}
 
 
 def settings_in(environment: dict[str, str]) -> dict[str, str]:
     """These variables may be stored."""
     return {
         name: value[:500]
-        for name, value in environment.items()
+        for name, value in without_added(environment).items()
         if _SETTING.fullmatch(name) and not _SECRET.search(f"{name}={value}")
     }
 

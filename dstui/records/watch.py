@@ -7,6 +7,7 @@ from typing import Final, Literal
 
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
+from dstui.records.collectives import CollectivesAsked, Dump, DumpRead
 from dstui.records.events import Event, ProcessId
 
 REFUSED = "ptrace is not allowed"
@@ -45,6 +46,7 @@ class WatchOptions:
     tried: tuple[str, ...] = ()  # the commands and the changes of earlier attempts
     remote: bool = True  # record the hosts that pdsh starts the job on
     resumes: Resumes = field(default_factory=Resumes)
+    flight_recorder: bool = False
 
     @property
     def outlast_the_job(self) -> bool:
@@ -337,6 +339,8 @@ class Watch:
     ended: bool = False
     stacks: StacksTaken | None = None
     hung: Hung | None = None
+    collectives: CollectivesAsked | None = None
+    dumps: dict[str, Dump] = field(default_factory=dict)  # by path
     stopped_hang: bool = False
     warnings: dict[str, Warned] = field(default_factory=dict)  # those that stand
     past: deque[Event] = field(default_factory=lambda: deque(maxlen=500))  # for the timeline
@@ -374,8 +378,13 @@ class Watch:
                 self.hung = event
             case StoppingHang():
                 self.stopped_hang = True
+            case CollectivesAsked():
+                self.collectives = event
+            case DumpRead():
+                self.dumps[event.dump.path] = event.dump
             case Moved():
-                self.hung = self.stacks = None
+                self.hung = self.stacks = self.collectives = None
+                self.dumps = {}
             case Warned():
                 self.warnings[event.kind] = event
             case Cleared():

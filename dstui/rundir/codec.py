@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from dstui.records import events, watch
+from dstui.records import collectives, events, watch
 from dstui.records.events import Event
 from dstui.rundir.first_release import add_gpu_problem_kinds
 
@@ -52,6 +52,8 @@ _KINDS: dict[str, Any] = {
     "Cancelled": watch.Cancelled,
     "StacksTaken": watch.StacksTaken,
     "Hung": watch.Hung,
+    "CollectivesAsked": collectives.CollectivesAsked,
+    "DumpRead": collectives.DumpRead,
     "StoppingHang": watch.StoppingHang,
     "Moved": watch.Moved,
     "Warned": watch.Warned,

@@ -78,6 +78,15 @@ class Attempt:
         return self.folder / "sigterm"
 
     @property
+    def dumps(self) -> Path:
+        """It exists if the attempt was started with --flight-recorder."""
+        return self.folder / "dumps"
+
+    @property
+    def dump_prefix(self) -> str:
+        return os.path.abspath(self.dumps / "rank_")
+
+    @property
     def number(self) -> int:
         return int(self.folder.name)
 

@@ -16,6 +16,7 @@ from dstui.diagnose.choose.on_host import host_verdict
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.verdict import HostVerdict
 from dstui.files import discovery
+from dstui.files.dump_files import is_dump
 from dstui.files.sources import Source, display_name, recorded_sources, size_of
 from dstui.job.config import JobConfig
 from dstui.logs.catalog import Catalog
@@ -111,6 +112,8 @@ class HostSession:
         if self.attempt and not self.recording:
             raise InputError(f"the recording in {self.attempt.run} is empty or damaged")
         if not self.attempt and not self.found:
+            if self.paths and all(map(is_dump, self.paths)):
+                raise InputError("these are Flight Recorder dumps: give the job's log with them")
             raise InputError(f"no log files in {', '.join(map(str, self.paths))}")
 
     def show(self, attempt: Attempt | None) -> None:

@@ -19,6 +19,7 @@ from dstui.job.config import JobConfig
 from dstui.logs import known_errors
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.records.checkpoints import Checkpoints, Resumption
+from dstui.records.collectives import Dump
 from dstui.records.dead_run import DEAD_RUN, DeadRun
 from dstui.records.diagnosis import Diagnosis, Fix
 from dstui.records.recording import RecordedLog, Recording
@@ -28,6 +29,7 @@ from dstui.rundir.event_file import Detail
 from dstui.rundir.lineage import earlier_attempts
 from dstui.rundir.run_directory import Attempt
 from dstui.session.dead_runs import dead_run_of, has_left_the_last
+from dstui.session.dump_search import DumpFinder, search_for, wants_dumps
 from dstui.session.fix_files import write_fix_files
 from dstui.session.host_session import HostSession
 from dstui.session.log_reader import LogReader
@@ -76,6 +78,7 @@ class Session:
         self.slurm = SlurmLookup()
         self.opened: str | None = None  # the host that the user has chosen
         self._evidence = Evidence(())
+        self._dump_finder = DumpFinder()
         self._known = _Known()
         self._follows_live = keep_lines or tracks_progress
         self._earlier_traces: dict[Attempt, Traces] = {}
@@ -233,6 +236,11 @@ class Session:
         self._known.verdict, self._known.was_alive = verdict, self.home.is_alive_here
         return verdict
 
+    def dumps(self) -> tuple[Dump, ...]:
+        """These are the Flight Recorder's dumps that the verdict has found on the disk."""
+        self.verdict()
+        return self._evidence.dumps
+
     def job(self) -> JobConfig:
         """It reads the settings of the launch that the verdict is about."""
         source = self.verdict().source
@@ -336,7 +344,13 @@ class Session:
             tuple(self.other_hosts.unrecorded()),
             self._stored_account() or self.slurm.account,
         )
-        return decide(self._evidence, verdicts)
+        verdict = decide(self._evidence, verdicts)
+        if self.may_look_at_disk and wants_dumps(verdict):
+            stored = [dump for host in sessions for dump in host.watch.dumps.values()]
+            if dumps := self._dump_finder.find(search_for(verdict, self.host_sessions), stored):
+                self._evidence = replace(self._evidence, dumps=dumps)
+                return decide(self._evidence, verdicts)
+        return verdict
 
     def _describe(self, verdict: Verdict, reading_notes: tuple[str, ...], dead: DeadRun | None) -> Diagnosis:
         evidence = replace(self._evidence, reading_notes=reading_notes)

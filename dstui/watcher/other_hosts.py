@@ -14,6 +14,7 @@ from dstui.diagnose.describe.silence import silence_warning
 from dstui.diagnose.verdict import Host
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.probes import clock
+from dstui.probes.dump_pipes import ask_for_dumps
 from dstui.probes.stacks import take_stacks
 from dstui.records.events import Event
 from dstui.records.recording import Recording
@@ -94,6 +95,7 @@ class OtherHostsWatch:
     def answer(self) -> None:
         requested = requests.take(self._attempt)
         if requests.STACKS in requested:
+            ask_for_dumps(pid for _, pid in live_ranks(self._recording))  # the host that asks may have found a hang
             host = self._recording.started.host
             stacks = tuple(replace(stack, host=host) for stack in take_stacks(live_ranks(self._recording)))
             requests.answer(self._attempt, StacksTaken(time.time(), stacks, 0))

@@ -115,6 +115,20 @@ RECOVERED_PACE = 1.15
 PROFILE_SECONDS = 10.0
 LONGEST_WAIT_FOR_A_PROFILE = 40.0
 
+# Collectives
+
+# Counts that are the same after this long stand still. It is the second look that matters: the job is hung already.
+RAS_APART = 2.0
+# One answer may take this long, in so many tries. Another job's rank or a stopped one may get the first.
+RAS_PATIENCE = 8.0
+RAS_TRIES = 6
+# Torch looks at its pipe once a second, and then has to write.
+DUMP_PATIENCE = 6.0
+# A job with nothing to ask is done in this time, and its hang is announced in the same look.
+QUICK_INQUIRY = 0.5
+# The hang is announced after this long in any case, as when a dump lies on a disk that does not answer.
+LONGEST_INQUIRY = 35.0
+
 # Patience
 
 # A failure is notified after this long although the job has not ended, since its clean-up may never end.

@@ -9,6 +9,7 @@ from dstui.cluster.links import Links
 from dstui.common.clues import Saving
 from dstui.common.errors import InputError
 from dstui.control.everywhere import stacks_everywhere, stop_everywhere
+from dstui.control.flight_recorder import remove_pipes
 from dstui.control.reviver import revive_recorder
 from dstui.control.status_backup import StatusBackup
 from dstui.diagnose.causes.known_hangs import KnownHang
@@ -19,7 +20,7 @@ from dstui.probes import clock, procfs
 from dstui.probes.work import Work
 from dstui.records.events import Event
 from dstui.records.recording import Recording
-from dstui.records.watch import Hung, Stack, StoppingHang, Warned, WatchEnded
+from dstui.records.watch import Hung, Moved, Stack, StoppingHang, Warned, WatchEnded
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.liveness import is_over
 from dstui.rundir.moves import moved_attempt
@@ -32,6 +33,7 @@ from dstui.views.status import status_of
 from dstui.watcher import thresholds
 from dstui.watcher.announcer import Announcer
 from dstui.watcher.checkpoint_watch import CheckpointWatch
+from dstui.watcher.collective_watch import CollectiveWatch
 from dstui.watcher.course_watch import CourseWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
 from dstui.watcher.hangs import HangWatch, Signs
@@ -78,6 +80,7 @@ class Watcher:
         )
         self._signs = SignReader(session, recording)
         self._work = Work()
+        self._collectives = CollectiveWatch(session, self._other_hosts.whole, self._events.write)
         self._hangs = HangWatch(
             self._write, self._take_stacks, self._is_working, session.watch.hung is not None, self._known_hang
         )
@@ -114,6 +117,8 @@ class Watcher:
     def _pause(self) -> float:
         if self._course.is_undecided:
             return thresholds.PAUSE_UNTIL_THE_COURSE_IS_KNOWN
+        if self._collectives.is_asking:
+            return thresholds.SHORTEST_PAUSE
         # A job without ranks is starting or ending.
         if not live_ranks(self._recording) or clock.now() - self._recording.started.time <= thresholds.STARTING:
             return thresholds.SHORTEST_PAUSE
@@ -124,7 +129,11 @@ class Watcher:
 
     def _write(self, event: Event) -> None:
         self._events.write(event)
-        if isinstance(event, Hung | Warned) and not self._loss_news.holds_back(event):
+        if isinstance(event, Hung):
+            self._collectives.begin(event)  # it is news once that has answered
+        elif isinstance(event, Moved):
+            self._collectives.cancel()
+        elif isinstance(event, Warned) and not self._loss_news.holds_back(event):
             self._news.append(event)
 
     def _take_stacks(self) -> tuple[Stack, ...]:
@@ -149,6 +158,7 @@ class Watcher:
         tracker = self._session.tracker
         signs = self._signs.read(tracker, self._links.withheld, self._other_hosts.trains_elsewhere)
         self._hangs.look(watched, signs, self._options.hang_after)
+        self._news += self._collectives.answered()
         self._training.look(now, tracker)
         self._training.look_for_a_dead_run(tracker, self._session.dead_run_warning)
         self._news += self._loss_news.due(now, tracker)
@@ -222,12 +232,17 @@ class Watcher:
     def _finish(self) -> None:
         self._slowdown.release()
         self._status_backup.record(self._attempt)
+        unannounced = self._collectives.answered(at_once=True)
+        remove_pipes(self._attempt)
         self._session.poll()
         session = self._other_hosts.whole()
         session.poll()
         session.settle()
         options = read_watch_options(self._attempt)
         outcome = session.diagnose().outcome
+        self._collectives.store(session.dumps())
+        if unannounced and outcome == "hung":
+            self._announcer.tell_news(options.notify, unannounced[0])
         self._course.finish(has_succeeded=outcome == "succeeded")
         if options.resumes.limit:
             write_status(self._attempt, status_of(session))

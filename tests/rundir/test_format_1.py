@@ -21,6 +21,8 @@ VERDICTS = json.loads((RUNS / "verdicts.json").read_text())
 FIRST_EVENTS = json.loads((RUNS / "events.json").read_text())
 # An event that is added to the format is added here. None is ever taken out.
 LATER_EVENTS = {
+    "CollectivesAsked",
+    "DumpRead",
     "CourseFound",
     "Given",
     "Pausing",

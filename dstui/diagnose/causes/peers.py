@@ -1,6 +1,7 @@
 """This module explains a log that shows only ranks that lost or waited for another."""
 
 from dstui.common import words
+from dstui.diagnose.causes.collectives import collectives_differ, fixes_by_the_collectives, headline
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known_hangs import Scene, known_hang, with_a_guess
@@ -39,6 +40,8 @@ def peer_lost(context: Context) -> Explanation:
 
 def collective_timeout(context: Context) -> Explanation:
     standstill, recording = context.failure.standstill, context.ending.host.recording
+    if stuck := headline(context.failure):
+        return _by_the_collectives(context, stuck)
     if not standstill or not standstill.explains or not recording:
         return _timeout(context, _headline(context), None)
     since = recording.moment(standstill.taken.since)
@@ -49,6 +52,15 @@ def collective_timeout(context: Context) -> Explanation:
         summary = f"A collective timed out after a standstill since {since:%H:%M:%S}. {known.summary}"
         return Explanation(summary, known.fixes, [EvidenceLine(known.evidence)])
     return _timeout(context, summary, standstill)
+
+
+def _by_the_collectives(context: Context, stuck: str) -> Explanation:
+    failure, ending = context.failure, context.ending
+    standstill = failure.standstill if failure.standstill and failure.standstill.explains else None
+    late, differ = late_frames(standstill), collectives_differ(failure)
+    stall = Stall(context.around, ending.step, ending.phase, context.error, late, collectives_differ=differ)
+    fixes = fixes_by_the_collectives(failure, stall, looks(standstill) if standstill else [])
+    return Explanation(f"A collective timed out{context.when}: {stuck}", fixes, [_OUT_OF_STEP] if differ else [])
 
 
 def _timeout(context: Context, summary: str, standstill: Standstill | None) -> Explanation:

@@ -37,6 +37,7 @@ class Stall:
     phase: str | None
     first_error: Error | None = None
     late_frames: Sequence[Frame] = ()  # of the ranks that the others wait for, where their stacks were taken
+    collectives_differ: bool = False  # as the Flight Recorder or NCCL shows
 
     @cached_property
     def reason(self) -> Reason | None:
@@ -63,7 +64,7 @@ class Stall:
 
     @cached_property
     def is_out_of_step(self) -> bool:
-        if self.has("collective-mismatch"):
+        if self.collectives_differ or self.has("collective-mismatch"):
             return True
         same = [call.fields for call in self.calls if call.fields["sequence"] == self.calls[0].fields["sequence"]]
         # Ranks may send different amounts to each other, but must reduce and gather equal ones.

@@ -69,10 +69,10 @@ def late_frames(standstill: Standstill | None) -> list[Frame]:
 
 def _state(group: Group) -> str:
     if group.frames:
-        place = f"in {_place(group.telling_frame)}"
+        where = f"in {place(group.telling_frame)}"
         if group.own_frame and group.own_frame != group.telling_frame:
-            place += f", below {_place(group.own_frame)}"
-        return f"{_HELD[group.held]}, {place}" if group.held else place
+            where += f", below {place(group.own_frame)}"
+        return f"{_HELD[group.held]}, {where}" if group.held else where
     if group.held:
         return _HELD[group.held]
     first = group.stacks[0]
@@ -80,7 +80,7 @@ def _state(group: Group) -> str:
     return f"{state} in {first.waits_in}" if first.waits_in else state
 
 
-def _place(frame: Frame) -> str:
+def place(frame: Frame) -> str:
     return f"{frame.function}, {basename(frame.path)}:{frame.line}"
 
 

@@ -5,25 +5,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dstui.diagnose import thresholds
+from dstui.diagnose.choose.collectives import with_collectives
 from dstui.diagnose.choose.host_rules import Kind, first_to_fail, kind_of, rivals_of
 from dstui.diagnose.choose.on_host import with_the_other_hosts
 from dstui.diagnose.choose.outside import explained_by_silence
 from dstui.diagnose.evidence import Contact
 from dstui.diagnose.failure import Failure, Suspicion
 from dstui.diagnose.verdict import Host, HostOrder, HostVerdict, Verdict
+from dstui.records.collectives import Dump
 
 _MOST_CONSEQUENCES, _MOST_SUSPECTS = 2, 8  # that are mentioned
 
 
-def job_verdict(verdicts: Sequence[HostVerdict], contacts: Sequence[Contact]) -> Verdict:
+def job_verdict(verdicts: Sequence[HostVerdict], contacts: Sequence[Contact], dumps: Sequence[Dump]) -> Verdict:
     """The first verdict is that of the host that the user came through."""
     hosts = hosts_of(verdicts, contacts)
+    evidence = [verdict.evidence for verdict in verdicts]
     if not hosts:
-        return Verdict(verdicts[0], verdicts[0], verdicts[0].failure)
+        alone = with_collectives(verdicts[0], evidence, dumps)
+        return Verdict(alone, alone, alone.failure)
     if not (first := first_to_fail(hosts)):
         described = _least_finished(hosts)
         return Verdict(verdicts[0], described, described.failure, hosts)
-    source = _seen_with_the_others(first, hosts)
+    source = with_collectives(_seen_with_the_others(first, hosts), evidence, dumps)
     assert source.failure
     order = HostOrder(first, kind_of(first) == Kind.OWN, consequences=_consequences(first, hosts))
     failure, order = explained_by_silence(source.failure, order, hosts) or _placed(source.failure, order, hosts)

@@ -7,6 +7,7 @@ from dstui.diagnose.choose.saves import saves_of_job
 from dstui.diagnose.describe import dead_run, hosts, notes, silence
 from dstui.diagnose.describe.attempts import about_the_attempts, explain_starting_over
 from dstui.diagnose.describe.checkpoints import checkpoint_notes
+from dstui.diagnose.describe.collectives import collective_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
 from dstui.diagnose.describe.health import explain_health
 from dstui.diagnose.describe.on_host import explain_on_host
@@ -106,6 +107,7 @@ def _notes(verdict: Verdict, evidence: Evidence, saves: Saves) -> list[str]:
         found += hosts.about_unrecorded_hosts(evidence.unrecorded)
     elif verdict.outcome != "running":
         found += hosts.about_missing_ranks(verdict.hosts)
+    found += collective_notes(verdict, evidence)
     if evidence.changes:
         from dstui.diagnose.describe.changes import changes_note
 

@@ -6,6 +6,7 @@ from dstui.common import words
 from dstui.common.clues import Error, WorkerFailed
 from dstui.common.known_error import KnownErrors
 from dstui.diagnose import thresholds
+from dstui.diagnose.causes.collectives import collective_evidence
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known import recognise
@@ -29,7 +30,7 @@ def explain_ending(context: Context, shelf: KnownErrors | None) -> Explanation:
     if known := recognise(context, shelf):
         stated.insert(1, known.evidence)
         fixes = known.before(fixes, failure.cause)
-    evidence = [*stated, *own.evidence, *_how_it_ended(context), *_stacks(context)]
+    evidence = [*stated, *own.evidence, *collective_evidence(failure), *_how_it_ended(context), *_stacks(context)]
     return Explanation(
         _with_the_process(summary_by_signature(context) or own.summary, context),
         fixes,

@@ -1,6 +1,13 @@
 """This module explains a job that has stopped making progress."""
 
 from dstui.common import words
+from dstui.diagnose.causes.collectives import (
+    collective_evidence,
+    collectives_differ,
+    fixes_by_the_collectives,
+    headline,
+    leading,
+)
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known_hangs import with_a_guess
 from dstui.diagnose.causes.stall import Stall
@@ -31,15 +38,39 @@ def explain_hang(failure: Failure, hung: Hung, job: JobConfig) -> Explanation:
     rule = f"Its steps came every {words.roughly(hung.pace)}." if hung.pace else f"--hang-after is {hung.limit:g} s."
     note = f"No progress for {words.roughly(hung.time - hung.since)}. {rule}"
     evidence = [EvidenceLine(note, time=recording.moment(hung.time))]
+    evidence += collective_evidence(failure)
     if standstill:
         evidence += quoted_stacks(standstill, recording)
     if standstill and (known := known_hang_on(failure.host, failure.launch, job, standstill.taken.stacks, True)):
         evidence.insert(1, EvidenceLine(known.evidence, time=recording.moment(standstill.taken.time)))
         summary = f"{_summary(failure, Comparison())} {known.summary}"
         return Explanation(summary, [*known.fixes, *free_the_gpus(failure.host)], evidence)
+    if leading(failure):
+        return _by_the_collectives(failure, job, evidence)
     fixes = [*_fixes(failure, comparison, job), *free_the_gpus(failure.host)]
     summary = with_a_guess(_summary(failure, comparison), _stall(failure, comparison, job))
     return Explanation(summary, fixes, evidence, _alternatives(failure.host, comparison))
+
+
+def _by_the_collectives(failure: Failure, job: JobConfig, evidence: list[EvidenceLine]) -> Explanation:
+    stuck, standstill = leading(failure), failure.standstill
+    stall = _stall(failure, standstill.comparison if standstill else Comparison(), job)
+    fixes = fixes_by_the_collectives(failure, stall, looks(standstill) if standstill else [])
+    summary = f"{_summary(failure, Comparison()).removesuffix('.')}: {headline(failure)}"
+    may_be_slow = stuck and stuck.kind == "absent" and failure.host.alive
+    fixes += [*_record_the_collectives(failure, stall), *free_the_gpus(failure.host)]
+    return Explanation(summary, fixes, evidence, [_SLOW] if may_be_slow else [])
+
+
+def _record_the_collectives(failure: Failure, stall: Stall) -> list[Fix]:
+    """It helps where NCCL is at work, and neither a stack nor a dump has shown the call."""
+    asked, found, whole = failure.host.watch.collectives, failure.collectives, stall.around.job.whole
+    if not asked or asked.can_dump or (found and found.dumps) or (failure.ranks and stall.late_frames):
+        return []
+    if not stall.around.may_use_nccl or (failure.launch.world_size or 0) < 2:
+        return []
+    detail = "At the next hang, torch then tells which rank did not join which collective, and from which line."
+    return [Fix("Run it with --flight-recorder", detail, whole.line("dstui --flight-recorder --") if whole else None)]
 
 
 def _fixes(failure: Failure, comparison: Comparison, job: JobConfig) -> list[Fix]:
@@ -51,7 +82,7 @@ def _fixes(failure: Failure, comparison: Comparison, job: JobConfig) -> list[Fix
         return [*for_the_reason(stall), *at_the_late_rank]
     if failure.launch.world_size == 1:
         return at_the_late_rank
-    return [*at_the_late_rank, *without_a_reason(stall)]
+    return [*at_the_late_rank, *without_a_reason(stall), *_record_the_collectives(failure, stall)]
 
 
 def _stall(failure: Failure, comparison: Comparison, job: JobConfig) -> Stall:
@@ -60,7 +91,8 @@ def _stall(failure: Failure, comparison: Comparison, job: JobConfig) -> Stall:
     has_no_gpu = bool(recording and recording.samples and recording.samples[-1].has_no_gpu_driver)
     around = Surroundings(job, failure.launch, logs, frames=frames, has_no_gpu=has_no_gpu)
     phase = phase_before(logs[0], logs[0].size) if logs else None
-    return Stall(around, failure.step, phase, late_frames=late_frames(failure.standstill))
+    late = late_frames(failure.standstill)
+    return Stall(around, failure.step, phase, late_frames=late, collectives_differ=collectives_differ(failure))
 
 
 def free_the_gpus(host: HostEvidence) -> list[Fix]:

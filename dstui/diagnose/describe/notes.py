@@ -76,7 +76,7 @@ def _about_the_failure(own: Failure, final: Failure, job: JobConfig | None) -> l
 def _about_the_hang(host: HostEvidence) -> list[str]:
     if host.watch.stopped_hang:
         return ["dstui stopped the job, as --on-hang stop asks."]
-    return [] if host.alive else ["The job has been stopped since."]
+    return [] if host.alive or not host.recording else ["The job has been stopped since."]
 
 
 def _about_the_job(failure: Failure, job: JobConfig) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.describe.collectives import explain_dumps
 from dstui.diagnose.describe.ending import explain_ending
 from dstui.diagnose.describe.hang import explain_hang
 from dstui.diagnose.describe.health import explain_health
@@ -16,7 +17,8 @@ def explain_on_host(failure: Failure, evidence: Evidence, dstui_command: str = "
     job = evidence.job or JobConfig()
     if isinstance(failure.incident, Hung):
         return explain_hang(failure, failure.incident, job)
-    assert failure.ending
+    if not failure.ending:
+        return explain_dumps(failure, job)
     return explain_ending(
         Context(failure, failure.ending, job, evidence.busy_ports, dstui_command), evidence.known_errors
     )

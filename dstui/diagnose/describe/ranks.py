@@ -14,6 +14,10 @@ _REASONS: dict[Sign, str] = {
     "its local rank": f"The error is this local rank's. {_MAY_BE_LOCAL}",
     "torchrun's local rank": f"torchrun names this local rank. {_MAY_BE_LOCAL}",
     "odd stack": "Its stack differs from the others'.",
+    "collectives": "The ranks' collectives point at it, and other evidence does not.",
+    "other collective": "It called a collective that most ranks did not.",
+    "no dump": "The others wait in one collective, and no dump shows that it joined.",
+    "the log": "The log points at it, and the ranks' collectives do not.",
     "first here": "It was the first to fail on its host.",
 }
 
@@ -63,7 +67,9 @@ def _inference(blame: Blame) -> str:
 
 
 def _misses_a_rank(failure: Failure, ending: Ending) -> bool:
-    if failure.blame.ranks or not ending.launch.shows_ranks or (failure.standstill and failure.standstill.explains):
+    if failure.blame.ranks or (failure.collectives and failure.collectives.stuck):
+        return False
+    if not ending.launch.shows_ranks or (failure.standstill and failure.standstill.explains):
         return False
     if ending.death and ending.death.seen.starter and ending.death.seen.rank is None:
         return False  # the summary names the process
