@@ -66,12 +66,15 @@ class CollectiveWatch:
         self._write = write
         self._inquiry: _Inquiry | None = None
         self._stored = set(session.watch.dumps.values())
+        # A watcher that was killed while it asked has neither announced nor stopped that hang.
+        self._left_open = None if session.watch.collectives else session.watch.hung
 
     @property
     def is_asking(self) -> bool:
         return self._inquiry is not None
 
     def begin(self, hung: Hung) -> None:
+        self._left_open = None
         recording, whole = self._session.recording, self._whole()
         assert recording
         search = replace(search_for(whole.verdict(), whole.host_sessions), stalled=hung.since)
@@ -81,11 +84,13 @@ class CollectiveWatch:
 
     def cancel(self) -> None:
         """The job has moved again."""
-        self._inquiry = None
+        self._inquiry = self._left_open = None
         self._stored.clear()
 
     def answered(self, at_once: bool = False) -> list[Hung]:
         """It stores the answers once they are in or overdue, and returns the hang that can now be announced."""
+        if hung := self._left_open:
+            self.begin(hung)
         inquiry = self._inquiry
         if not inquiry or (inquiry.is_alive() and time.monotonic() < inquiry.deadline and not at_once):
             return []

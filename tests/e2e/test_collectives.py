@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -82,6 +83,16 @@ def test_a_port_that_answers_nonsense_costs_a_note(lab):
     lab.order(0, serve([], "misbehave=lambda connection: connection.sendall(b'?')") + STEPS)
     sent = message(lab)
     assert (sent["event"], "NCCL's RAS port gave an answer that is not NCCL's." in sent["notes"]) == ("hang", True)
+
+
+@pytest.mark.long
+def test_a_watcher_that_is_killed_while_it_asks_is_followed_by_one_that_tells(lab):
+    serve = with_ras(lab)
+    start(lab, "--hang-after", "2", *NOTIFY)
+    lab.order(0, serve([7, 7, 6]) + STEPS)
+    wait_for(lambda: watch(lab).hung)
+    os.kill(watch(lab).watching.watcher.pid, signal.SIGKILL)
+    assert message(lab)["ranks"] == [2]
 
 
 @pytest.mark.parametrize("is_the_users", [False, pytest.param(True, marks=pytest.mark.long)])
