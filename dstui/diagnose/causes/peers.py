@@ -40,13 +40,11 @@ def peer_lost(context: Context) -> Explanation:
 
 def collective_timeout(context: Context) -> Explanation:
     standstill, recording = context.failure.standstill, context.ending.host.recording
-    if stuck := headline(context.failure):
-        return _by_the_collectives(context, stuck)
     if not standstill or not standstill.explains or not recording:
         return _timeout(context, _headline(context), None)
     since = recording.moment(standstill.taken.since)
     summary = f"A collective timed out after a standstill since {since:%H:%M:%S}: {sentence(standstill.comparison)}."
-    if context.error and context.error.cause == "peer_lost":
+    if context.error and context.error.cause == "peer_lost" and not headline(context.failure):
         return Explanation(summary, looks(standstill), alternatives=[_BROKEN_LINK])
     if known := known_hang(Scene(standstill.taken.stacks, context.around, has_stepped=bool(context.ending.step))):
         summary = f"A collective timed out after a standstill since {since:%H:%M:%S}. {known.summary}"
@@ -64,6 +62,8 @@ def _by_the_collectives(context: Context, stuck: str) -> Explanation:
 
 
 def _timeout(context: Context, summary: str, standstill: Standstill | None) -> Explanation:
+    if stuck := headline(context.failure):
+        return _by_the_collectives(context, stuck)
     ending = context.ending
     stall = Stall(context.around, ending.step, ending.phase, context.error, late_frames(standstill))
     at_the_late_rank = looks(standstill) if standstill else []
