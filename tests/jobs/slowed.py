@@ -49,9 +49,21 @@ def evaluate(engine, batch):
             engine(batch)
 
 
+def repeated(step, times):
+    """Without a GPU the passes cost more than CPUAdam's step. This gives it the weight that it has beside one."""
+
+    def slow_step(*arguments, **named):
+        with timed("optimizer"):
+            for _ in range(times):
+                step(*arguments, **named)
+
+    return slow_step
+
+
 def main(args):
     model = torch.nn.Sequential(*(torch.nn.Linear(args.width, args.width) for _ in range(4)))
     engine, *_ = deepspeed.initialize(args=args, model=model, model_parameters=model.parameters())
+    engine.basic_optimizer.step = repeated(engine.basic_optimizer.step, args.optimizer_passes)
     rows, large = Rows(args.width), torch.zeros(1 << 23)
     sources = {"slow generator": endless(args.width), "": iter(DataLoader(rows, 4))}
     for step in itertools.count(1):
@@ -66,8 +78,7 @@ def main(args):
             batch = rescale_targets(batch)
         batch = batch.repeat(args.repeat, 1)
         engine.backward(engine(batch).square().mean())
-        with timed("step"):
-            engine.step()
+        engine.step()
         if slowing.fault == "saves" and step % args.save_steps == 0:
             with timed("saving"):
                 engine.save_checkpoint("out", "last")
@@ -87,4 +98,5 @@ parser.add_argument("--repeat", type=int, default=64)
 parser.add_argument("--num_workers", type=int, default=1)
 parser.add_argument("--save_steps", type=int, default=1)
 parser.add_argument("--eval_steps", type=int, default=5)
+parser.add_argument("--optimizer_passes", type=int, default=1)
 main(parser.parse_args())

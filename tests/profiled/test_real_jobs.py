@@ -26,7 +26,7 @@ def planted(lab, job, fault, bottleneck, ranks, function, *target):
     found = profile(lab, *target)
     assert (found["bottleneck"], found["ranks"]) == (bottleneck, ranks)
     assert function in found["summary"] and found["fixes"]
-    if bottleneck in ("data", "saving", "evaluation"):
+    if bottleneck in ("data", "saving", "evaluation", "optimizer"):
         for rank in (0, 1):
             assert_near(lab, found, rank, bottleneck, found["shares"][str(rank)].get(bottleneck, 0))
     if bottleneck == "straggler":
@@ -104,6 +104,6 @@ def test_too_many_threads(lab):
 def test_the_offloaded_optimizer(lab):
     zero = {"stage": 2, "reduce_bucket_size": 20_000_000, "offload_optimizer": {"device": "cpu"}}
     config = CONFIG | {"zero_optimization": zero, "optimizer": {"type": "AdamW"}}
-    job = lab.start(plain_job(lab, "--width", "1024", "--repeat", "1", config=config))
+    job = lab.start(plain_job(lab, "--width", "512", "--repeat", "1", "--optimizer_passes", "100", config=config))
     found = planted(lab, job, "healthy", "optimizer", [0, 1], "offloaded optimizer")
     assert '+ zero_optimization.offload_optimizer.device: "none"' in found["fixes"][-1]["diff"]
