@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from dstui.records.watch import REFUSED, Stack, StacksTaken
+from dstui.rundir.event_file import append_event
 from tests.e2e import test_on_each_node as nodes
 from tests.e2e.test_watch import NOTIFY, STEPS, STUCK, message, start, watch
 from tests.support.dumps import Trace
@@ -53,14 +55,19 @@ def with_ras(lab):
     return serve
 
 
-def test_ras_names_the_rank_in_the_notification_and_in_the_finished_run(lab):
+def test_ras_names_the_rank_in_the_notification_and_in_the_finished_run(lab, gpus):
+    gpus("100 81920 0 30 60 0")
     serve = with_ras(lab)
     viewer = start(lab, "--hang-after", "2", "--on-hang", "stop", *NOTIFY)
     lab.order(0, serve([7, 7, 6]) + STEPS)
     sent = message(lab)
     assert viewer.wait(60) == 124
+    hung = watch(lab).hung
+    refused = tuple(Stack(rank, lab.pid(rank), "R", problem=REFUSED) for rank in range(3))
+    append_event(lab.attempt().watch, StacksTaken(hung.time, refused, hung.since))
     for found in (sent, lab.diagnosis()):
         assert (found["outcome"], found["ranks"]) == ("hung", [2])
+        assert any(str(fix["command"]).startswith("dstui --flight-recorder -- ") for fix in found["fixes"])
         assert "rank 2 did not join AllReduce #7, which ranks 0 and 1 called" in found["summary"]
 
 
