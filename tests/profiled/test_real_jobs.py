@@ -2,11 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from dstui.probes import procfs
+from tests.support.harness import JOBS
+from tests.support.launchers import free_port
 from tests.support.slowed import CONFIG, plain_job, switch, timed_share, trainer_job
 
 pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("torch_environment"), pytest.mark.timeout(900)]
@@ -91,6 +94,15 @@ def test_a_trainer_that_dstui_did_not_start(lab):
         assert_blameless(lab, job, *target)
     finally:
         subprocess.run(["kill", "-9", *(lab.read(f"pid-{rank}") for rank in (0, 1))], check=False)
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_spawned_ranks_are_told_from_a_pool(lab, method):
+    shutil.copy(JOBS / "spawned.py", lab.folder)
+    job = lab.spawn(["python", "spawned.py", method, f"tcp://127.0.0.1:{free_port()}"])
+    lab.pid(0), lab.pid(1)
+    found = profile(lab, "--pid", job.pid)
+    assert (found["bottleneck"], list(found["shares"])) == ("data", ["0", "1"]) and "read_batch" in found["summary"]
 
 
 def test_too_many_threads(lab):
