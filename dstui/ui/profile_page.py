@@ -1,4 +1,4 @@
-"""This page shows a profile as the diagnosis is shown: the headline, the evidence, each rank's shares and the fixes."""
+"""This page shows a profile as the diagnosis is shown: the headline, the fixes, the evidence and each rank's shares."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -12,6 +12,7 @@ from textual.widgets import Static
 from dstui.common.text import one_line
 from dstui.records.diagnosis import Fix
 from dstui.records.profile import Profile
+from dstui.report.paragraphs import Paragraph
 from dstui.report.profile import whole
 from dstui.ui.dialogs import Dialog, Scroller
 from dstui.ui.widgets.diagnosis import row_of
@@ -38,7 +39,7 @@ class ProfilePage(Dialog[None]):
         self.refresh(recompose=True)
 
     def compose(self) -> ComposeResult:
-        blocks = whole(self._profile) if self._profile else []
+        blocks = _blocks(self._profile) if self._profile else []
         parts = [Vertical(*map(row_of, block), classes="block") for block in blocks if block]
         state = [Static(Content.styled(one_line(self._state), "$warning"), classes="block")] if self._state else []
         scroller = Scroller(*state, *parts)
@@ -52,3 +53,9 @@ class ProfilePage(Dialog[None]):
     def action_copy(self, number: int) -> None:
         if self._profile and number <= len(self._profile.fixes):
             self._copy(self._profile.fixes[number - 1])
+
+
+def _blocks(profile: Profile) -> list[list[Paragraph]]:
+    """The fixes move up, or a small screen would show none."""
+    headline, evidence, shares, *fixes = whole(profile)
+    return [headline, *fixes, evidence, shares]

@@ -27,7 +27,7 @@ SEEDS = range(int(FIRST_SEED), int(LAST_SEED or FIRST_SEED) + 1)
 
 ESCAPE = "\x1b[27u"  # unlike the bare byte, this cannot merge with the next key
 ARROWS_AND_PAGES = ["\x1b[A", "\x1b[B", "\x1b[C", "\x1b[D", "\x1b[H", "\x1b[F", "\x1b[5~", "\x1b[6~", "\x1b[Z"]
-OPENERS = [*"/Rmo?HCsrup:\x10"]
+OPENERS = [*"/Rmo?HCsrupP:\x10"]
 CLOSERS = ["\r", "\r", ESCAPE, "q", "n", "\x03"]
 OTHER_KEYS = [*"cydwWnNeExfvzhl[]ZtjkgGb 01239é漢\t\x7f\x04\x15\x17\x11", *ARROWS_AND_PAGES]
 PASTES = ["", "loss", "sy\rry\r", "[/x] [bold", "\n", "漢字" * 90, "9" * 40, "\x07\t("]
