@@ -9,6 +9,9 @@ import pytest
 
 from dstui.common.settings import default_theme
 from dstui.common.words import MIB
+from dstui.records.diagnosis import Fix
+from dstui.records.profile import Profile
+from dstui.rundir.profiles import keep_profile
 from dstui.ui.keys import ALL_KEYS
 from tests.support import logs
 from tests.support.harness import small_job
@@ -165,6 +168,19 @@ async def test_stacks_and_stop_on_a_live_job(lab):
         await shows(app, "STOPPED")
         await pilot.press("ctrl+c")
     assert app.return_value == "quit"
+
+
+async def test_a_finished_job_shows_its_last_profile(lab):
+    job = Simulation(lab.run_dir, ranks=2, gpus=0).train(30).end(others=0)
+    keep_profile(job.attempt, Profile(job.time - 25, 20, "Rank 1 is in [bold]load[/].", fixes=(Fix("Look", "", "ls"),)))
+    app = monitor(lab.run_dir, Onlooker)
+    async with app.run_test(size=(120, 40)) as pilot:
+        await shows(app, "P Profile")
+        await pilot.press("P")
+        await shows(app, "Last profile", "The job has ended.", "Rank 1 is in [bold]load[/].")
+        await pilot.press("2", "c", "escape")
+        await shows(app, "Training", without=["Last profile"])
+        assert app.clipboard == "ls"
 
 
 async def test_the_footer_catches_up_with_a_slow_first_read(lab, monkeypatch):
