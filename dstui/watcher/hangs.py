@@ -172,6 +172,9 @@ class HangWatch:
         stacks = self._take_stacks()
         self._stacks = stacks
         self._stacks_due = now + min(thresholds.STACKS_APART, limit / 5)
+        if before and _show_slow_work(before) and all(stack.frames for stack in stacks) and not _show_slow_work(stacks):
+            self._end_pause(now)  # the save has just ended, and the next step needs its usual time
+            return
         stacks_move = False
         if not hang_after or signs.is_reported:
             if before is None:
@@ -216,9 +219,8 @@ class HangWatch:
                 return True
         elif self._is_buffered:
             return True
-        frames = [frame for stack in stacks for frame in stack.frames]
-        if frames:
-            return any(_SLOW_FRAME.search(frame.function) for frame in frames)
+        if any(stack.frames for stack in stacks):
+            return _show_slow_work(stacks)
         return not hang_after and quiet < thresholds.SHORTEST_HANG_WITHOUT_STACKS
 
     def _look_at_start(self, now: float, signs: Signs, hang_after: float | None) -> None:
@@ -243,6 +245,8 @@ class HangWatch:
             self._stuck.warn(now, known, stacks, _START_WARNING)
             self._has_written_stacks = True
         if self._is_working(signs) or before is None or not is_due or self._stuck.has_warned:
+            return
+        if any(lock.is_stale for stack in stacks for lock in stack.locks):  # the next look names it
             return
         if is_late:
             self._warn_of_start(now, stacks, waited=now - self._began_at)
@@ -294,8 +298,12 @@ def _pause_between_start_stacks(hang_after: float | None) -> float:
     return thresholds.STACKS_REST
 
 
+def _show_slow_work(stacks: tuple[Stack, ...]) -> bool:
+    return any(_SLOW_FRAME.search(frame.function) for stack in stacks for frame in stack.frames)
+
+
 def _all_are_exiting(stacks: tuple[Stack, ...]) -> bool:
-    return bool(stacks) and all(stack.problem == EXITING or not stack.state for stack in stacks)
+    return bool(stacks) and all(stack.problem == EXITING or stack.state in ("", "Z") for stack in stacks)
 
 
 def _any_is_stopped(stacks: tuple[Stack, ...]) -> bool:

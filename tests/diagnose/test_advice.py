@@ -231,3 +231,16 @@ def test_the_stacks_of_a_hang_tell_why_the_ranks_wait(late, waiting, reason):
 
     around = Surroundings(JobConfig(), Launch(), (), frames=frames(late + waiting))
     assert Stall(around, None, None, late_frames=frames(late)).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("Using /cache/ops as PyTorch extensions root...\n", "find /cache/ops -name lock -delete"),
+        ("box:7:9 [0] NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 - Init COMPLETE\n", "NCCL_P2P_DISABLE=1"),
+        ("Using /cache/ops as PyTorch extensions root...\nBuilding extension module adam...\n", "pgrep"),
+        ("NCCL version 2.21.5+cuda12.4\nReading the corpus\n", "pgrep"),
+    ],
+)
+def test_a_log_that_stops_at_the_start_gets_a_guess_only_by_its_last_line(text, command):
+    assert command in fixes_for(text)[0].command

@@ -10,7 +10,7 @@ from dstui.diagnose.causes.surroundings import Surroundings
 from dstui.diagnose.incidents.stacks import compare
 from dstui.diagnose.launches.launch import Launch
 from dstui.job.config import JobConfig
-from dstui.records.watch import BuildLock, Cleared, Hung, Stack, TritonCache, Warned
+from dstui.records.watch import EXITING, BuildLock, Cleared, Hung, Stack, TritonCache, Warned
 from dstui.watcher.hangs import HangWatch, Signs
 
 
@@ -176,3 +176,15 @@ def test_a_save_on_one_rank_is_a_hang_at_once_and_a_slow_save_is_not():
 def test_tritons_cache_at_exit_is_only_warned_about_while_a_rank_may_be_saving():
     [warned] = Job(lambda: [SAVE + WRITE, rank(AT_EXIT, triton=NFS)], 5, hang_after=5, total=5).wait(500)
     assert (warned.kind, warned.text[:31]) == ("stuck", "Rank 1 waits for Triton's cache")
+
+
+def test_the_step_after_a_slow_save_gets_its_usual_time():
+    job = Job(lambda: HEALTHY["both save"], 5, hang_after=5)
+    job.wait(60)
+    job.ranks = lambda: [BACKWARD] * 2
+    assert job.wait(5) == []
+    assert [type(event) for event in job.wait(5)] == [Hung]
+
+
+def test_ranks_that_are_slow_to_exit_do_not_hang():
+    assert Job(lambda: [rank(problem=EXITING), rank(state="Z")], 5, hang_after=5).wait(60) == []

@@ -7,7 +7,7 @@ from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known_hangs import Scene, known_hang, with_a_guess
 from dstui.diagnose.causes.stall import Stall
 from dstui.diagnose.causes.stall_fixes import for_the_reason, without_a_reason
-from dstui.diagnose.causes.standstill import late_frames, looks, sentence
+from dstui.diagnose.causes.standstill import late_frames, looks, sentence, shows_a_builder
 from dstui.diagnose.causes.unknown import record_next_time
 from dstui.diagnose.failure import Standstill
 from dstui.records.diagnosis import Alternative, EvidenceLine, Fix
@@ -65,7 +65,9 @@ def _timeout(context: Context, summary: str, standstill: Standstill | None) -> E
     if stuck := headline(context.failure):
         return _by_the_collectives(context, stuck)
     ending = context.ending
-    stall = Stall(context.around, ending.step, ending.phase, context.error, late_frames(standstill))
+    stall = Stall(
+        context.around, ending.step, ending.phase, context.error, late_frames(standstill), shows_a_builder(standstill)
+    )
     at_the_late_rank = looks(standstill) if standstill else []
     if not standstill and not stall.reason and not stall.all_arrived:
         at_the_late_rank = [_take_stacks(context)]

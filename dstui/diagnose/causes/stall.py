@@ -37,6 +37,7 @@ class Stall:
     phase: str | None
     first_error: Error | None = None
     late_frames: Sequence[Frame] = ()  # of the ranks that the others wait for, where their stacks were taken
+    lock_has_a_builder: bool = False
     collectives_differ: bool = False  # as the Flight Recorder or NCCL shows
 
     @cached_property
@@ -136,7 +137,7 @@ class Stall:
 
     @property
     def _waits_for_a_lock(self) -> bool:
-        if self.around.passes_through("_run_ninja_build"):  # then the lock has an owner
+        if self.lock_has_a_builder or self.around.passes_through("_run_ninja_build"):
             return False
         if self.around.passes_through(r"file_baton\.py:wait"):
             return True

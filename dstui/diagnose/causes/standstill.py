@@ -67,6 +67,11 @@ def late_frames(standstill: Standstill | None) -> list[Frame]:
     return [frame for group in standstill.comparison.odd for frame in group.frames] if standstill else []
 
 
+def shows_a_builder(standstill: Standstill | None) -> bool:
+    stacks = standstill.taken.stacks if standstill else ()
+    return any(lock.builder for stack in stacks for lock in stack.locks)
+
+
 def _state(group: Group) -> str:
     if group.frames:
         where = f"in {place(group.telling_frame)}"

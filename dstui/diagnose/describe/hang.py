@@ -12,7 +12,7 @@ from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known_hangs import with_a_guess
 from dstui.diagnose.causes.stall import Stall
 from dstui.diagnose.causes.stall_fixes import for_the_reason, without_a_reason
-from dstui.diagnose.causes.standstill import late_frames, looks, quoted_stacks, sentence
+from dstui.diagnose.causes.standstill import late_frames, looks, quoted_stacks, sentence, shows_a_builder
 from dstui.diagnose.causes.surroundings import Surroundings
 from dstui.diagnose.describe.stuck import known_hang_on
 from dstui.diagnose.evidence import HostEvidence
@@ -91,8 +91,8 @@ def _stall(failure: Failure, comparison: Comparison, job: JobConfig) -> Stall:
     has_no_gpu = bool(recording and recording.samples and recording.samples[-1].has_no_gpu_driver)
     around = Surroundings(job, failure.launch, logs, frames=frames, has_no_gpu=has_no_gpu)
     phase = phase_before(logs[0], logs[0].size) if logs else None
-    late = late_frames(failure.standstill)
-    return Stall(around, failure.step, phase, late_frames=late, collectives_differ=collectives_differ(failure))
+    late, builds = late_frames(failure.standstill), shows_a_builder(failure.standstill)
+    return Stall(around, failure.step, phase, None, late, builds, collectives_differ(failure))
 
 
 def free_the_gpus(host: HostEvidence) -> list[Fix]:

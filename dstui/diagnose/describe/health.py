@@ -2,6 +2,7 @@
 
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.describe.last_lines import error_at_the_end
+from dstui.diagnose.describe.stuck import guess_by_the_last_line
 from dstui.diagnose.evidence import Evidence, HostEvidence
 from dstui.diagnose.verdict import Health, State
 from dstui.records.diagnosis import Fix
@@ -40,7 +41,10 @@ def explain_health(health: Health, host: HostEvidence, evidence: Evidence | None
         if lines:
             summary = f"The {what}{where} after an error's message, but does not show whether that ended the job."
             return Explanation(summary, fixes or [_CAUGHT], evidence=lines)
-    return Explanation(f"The {what}{where} with no failure and no finish, and no live process is known.", [_CHECK])
+    summary = f"The {what}{where} with no failure and no finish, and no live process is known."
+    if health.step is None and host.logs and (guess := guess_by_the_last_line(host.logs[0])):
+        return Explanation(f"{summary} {guess.summary}", [*guess.fixes, _CHECK])
+    return Explanation(summary, [_CHECK])
 
 
 def doubts(health: Health) -> list[str]:

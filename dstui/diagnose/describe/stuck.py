@@ -1,9 +1,13 @@
 """This module explains a known hang: of a job that counts as hung, and of one that has only been warned about."""
 
+import re
 from collections.abc import Sequence
 
+from dstui.common.clues import ParsedLog
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known_hangs import KnownHang, Scene, known_hang
+from dstui.diagnose.causes.stall import Stall
+from dstui.diagnose.causes.stall_fixes import for_the_reason, links
 from dstui.diagnose.causes.standstill import quoted_stacks
 from dstui.diagnose.causes.surroundings import Surroundings
 from dstui.diagnose.evidence import HostEvidence
@@ -26,6 +30,18 @@ def known_hang_on(
     around = Surroundings(job, launch, launch.logs or host.logs, frames=frames, has_no_gpu=has_no_gpu)
     busy = sum(gpu.busy == 100 for gpu in sample.gpus) if sample else 0
     return known_hang(Scene(stacks, around, has_stepped, gpus_are_busy=busy >= max(1, len(launch.ranks))))
+
+
+def guess_by_the_last_line(log: ParsedLog) -> Explanation | None:
+    """The log has no step, and stops without an error."""
+    stall = Stall(Surroundings(JobConfig(), Launch(), [log]), None, None)
+    last = stall.around.text.strip().rpartition("\n")[2]
+    if "as PyTorch extensions root" in last and stall.reason == "lock":
+        return Explanation("If the job hangs there, a torch extension may have a stale lock.", for_the_reason(stall))
+    if re.search(r"NCCL INFO .*(?:Init COMPLETE|Launch mode|Connected all)|NCCL version \d", last):
+        guess = "If the job hangs there, its first collective may never end."
+        return Explanation(guess, links(stall, "If every GPU stays at 100%"))
+    return None
 
 
 def explain_stuck(verdict: HostVerdict, job: JobConfig) -> Explanation | None:
