@@ -1,5 +1,6 @@
 """This module makes a profile from the samples of a job's hosts."""
 
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -81,6 +82,8 @@ def _not_training(ranks: Sequence[Rank], seconds: float) -> Description | None:
 
 
 def _nothing_stands_out(ranks: Sequence[Rank], seconds: float, has_doubts: bool) -> Description:
+    if idler := _idler_gpus(ranks):
+        return idler
     sampled = [rank for rank in ranks if rank.has_stacks]
     if not sampled:
         return _without_stacks(ranks, seconds)
@@ -104,6 +107,25 @@ def _nothing_stands_out(ranks: Sequence[Rank], seconds: float, has_doubts: bool)
     if crowded := [one for one in ranks if one.lacks_core >= thresholds.WORTH_A_NOTE]:
         notes.append(f"{who(crowded, 'wait')} for a core {span(one.lacks_core for one in crowded)} of the time.")
     return Description(summary, evidence, notes=notes)
+
+
+def _idler_gpus(ranks: Sequence[Rank]) -> Description | None:
+    """Utilisation alone names no bottleneck, since a pipeline's stages differ in it by design."""
+    idle = {rank.number: rank.gpu_idle for rank in ranks if rank.gpu_idle is not None}
+    usual = statistics.median_low(idle.values()) if idle else 0
+    odd = [number for number, share in idle.items() if share - usual >= thresholds.IDLER_GPU]
+    if not odd:
+        return None
+    summary = (
+        f"The GPU of {words.ranks(odd)} idles {span(idle[number] for number in odd)} of the time, "
+        f"and the others about {usual:.0%}. No stack shows why."
+    )
+    fix = Fix(
+        f"Compare the work of {words.ranks(odd)} with the others'",
+        "It may have shorter examples or fewer layers, or be the one for which the others wait in NCCL. "
+        "torch.profiler tells which.",
+    )
+    return Description(summary, fixes=[fix])
 
 
 def _without_stacks(ranks: Sequence[Rank], seconds: float) -> Description:

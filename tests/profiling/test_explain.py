@@ -141,6 +141,13 @@ def test_under_nccl_the_straggler_is_the_rank_whose_gpu_idles():
     assert explained((waiting, gpu(None)), (slow, gpu(None))).bottleneck is None
 
 
+def test_a_gpu_that_idles_among_busy_ones_is_named_although_the_stacks_are_alike():
+    profile = explained(*[({FORWARD: 200}, gpu(busy)) for busy in (0.95, 0.1, 0.95)])
+    assert profile.bottleneck is None
+    assert profile.summary.startswith("The GPU of rank 1 idles 90% of the time, and the others about 5%.")
+    assert explained(*[({FORWARD: 200}, gpu(busy)) for busy in (0.95, 0.9)]).summary.startswith("Nothing stands out")
+
+
 def test_collectives_beside_a_busy_gpu_prove_nothing(trainer):
     job = trainer("--gradient_accumulation_steps 4", reduce_bucket_size=1000)
     assert explained(*[({REDUCE: 120, FORWARD: 80}, gpu(0.99))] * 2, job=job).bottleneck is None
