@@ -51,6 +51,8 @@ def final_diagnosis(session: Session) -> Diagnosis:
 
 def read_and_diagnose(session: Session) -> Diagnosis:
     session.poll()
+    if not session.attempt and not session.home.found and session.dumps():
+        return _by_dumps_alone(session)
     session.home.require_logs()
     if not session.recording and not session.verdict().launch.reports and not session.home.names:
         session.home.writers_alive = bool(membership.writing(session.home.found))
@@ -58,6 +60,14 @@ def read_and_diagnose(session: Session) -> Diagnosis:
         names = [reader.source.name for reader in session.readers]
         raise InputError(f"{names[0]} is empty" if len(names) == 1 else f"all {len(names)} logs are empty")
     return final_diagnosis(session)
+
+
+def _by_dumps_alone(session: Session) -> Diagnosis:
+    diagnosis = final_diagnosis(session)
+    if not diagnosis.failed:
+        refusal = "these Flight Recorder dumps alone show no failure: give the job's log with them."
+        raise InputError(" ".join([refusal, *diagnosis.notes]))
+    return diagnosis
 
 
 def _is_pipe(path: Path) -> bool:

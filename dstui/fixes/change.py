@@ -62,7 +62,7 @@ def with_variables(fix: Fix, job: JobConfig, /, **values: str) -> Fix:
     assignments = " ".join(f"{name}={quoted(value)}" for name, value in values.items())
     diff = [f"- {name}={quoted(job.variables[name])}" for name in values if job.typed and name in job.variables]
     fix = replace(fix, diff=(*diff, *(f"+ {name}={quoted(value)}" for name, value in values.items())))
-    if _miss_other_hosts(job, values):
+    if miss_other_hosts(job, values):
         fix = replace(
             fix, detail=f"{fix.detail} deepspeed does not pass this on to other nodes: put it in .deepspeed_env too."
         )
@@ -76,7 +76,7 @@ def with_variables(fix: Fix, job: JobConfig, /, **values: str) -> Fix:
     return replace(fix, command=line, rerun=_rerun(job, argv))
 
 
-def _miss_other_hosts(job: JobConfig, variables: Iterable[str]) -> bool:
+def miss_other_hosts(job: JobConfig, variables: Iterable[str]) -> bool:
     if job.nodes == 1 or not job.command or launcher_of(job.command) != "deepspeed":
         return False
     return not all(name.startswith(("NCCL", "PYTHON")) for name in variables)

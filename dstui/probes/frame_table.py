@@ -14,6 +14,7 @@ from dstui.records.profile import Stacks
 
 _MOST_FILES = 30
 _LONGEST_LINE = 160
+_NO_GRADIENTS, _TRAINING = {"no_grad", "inference_mode"}, {"backward", "step"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -22,6 +23,7 @@ class FrameTable:
         """Files are read as that process sees them."""
         self.frames: list[Frame] = []
         self.generators: list[int] = []
+        self.without_gradients: list[int] = []
         self._numbers: dict[Frame, int] = {}
         self._root = f"/proc/{pid}/root" if procfs.link(f"/proc/{pid}/root") else ""
         self._folder = procfs.link(f"/proc/{pid}/cwd") or "/"
@@ -39,6 +41,8 @@ class FrameTable:
             self.frames.append(replace(frame, source=source.line_of(frame)) if source else frame)
             if source and source.is_in_generator(frame):
                 self.generators.append(number)
+            if source and source.loops_without_gradients(frame):
+                self.without_gradients.append(number)
         return self._numbers[frame]
 
     def _source(self, path: str) -> "_Source | None":
@@ -73,10 +77,25 @@ class _Source:
         function = self._function_of(frame)
         return function is not None and _yields(function)
 
+    def loops_without_gradients(self, frame: Frame) -> bool:
+        if not (function := self._function_of(frame)):
+            return False
+        blocks = (node for node in ast.walk(function) if isinstance(node, ast.With | ast.For | ast.While))
+        around = [block for block in blocks if block.lineno <= frame.line <= (block.end_lineno or 0)]
+        contexts = [item for block in around if isinstance(block, ast.With) for item in block.items]
+        loops = [block for block in around if not isinstance(block, ast.With)]
+        has_no_gradients = any(_names(node) & _NO_GRADIENTS for node in (*function.decorator_list, *contexts))
+        return has_no_gradients and bool(loops) and not _names(loops[-1]) & _TRAINING
+
     def _function_of(self, frame: Frame) -> _Function | None:
         name = frame.function.rpartition(".")[2]
         named = (function for function in self._functions if function.name == name)
         return next((one for one in named if one.lineno <= frame.line <= (one.end_lineno or 0)), None)
+
+
+def _names(tree: ast.AST) -> set[str]:
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute | ast.Name))
+    return {node.attr if isinstance(node, ast.Attribute) else node.id for node in nodes}
 
 
 def _yields(function: _Function) -> bool:

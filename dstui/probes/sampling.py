@@ -52,8 +52,16 @@ def sample_ranks(
         table = FrameTable(next((rank.pid for rank in followed if not rank.ended), os.getpid()))
         deadline = time.monotonic() + _PATIENCE
         results = tuple(rank.result(table, took, deadline) for rank in followed)
-    frames, generators = tuple(table.frames), tuple(table.generators)
-    return HostSamples(socket.gethostname(), began, round(took, 2), results, frames, generators, os.cpu_count())
+    return HostSamples(
+        socket.gethostname(),
+        began,
+        round(took, 2),
+        results,
+        tuple(table.frames),
+        tuple(table.generators),
+        os.cpu_count(),
+        without_gradients=tuple(table.without_gradients),
+    )
 
 
 def _behind_a_wrapper(pid: int) -> int:

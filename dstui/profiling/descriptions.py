@@ -75,18 +75,22 @@ def _recurring(
 ) -> Description:
     """One save that happens to fall into the profile says nothing about how often the job saves."""
     rank = finding.first
-    start = spots_among((moment.entry for moment in rank.moments if moment.phase == phase), len(rank.moments))[0]
-    where = f", in {named(start.frame)}.{others_waiting(finding.ranks, ranks)}"
+    moments = [moment for moment in rank.moments if moment.phase == phase]
+    entry = spots_among((moment.entry for moment in moments), len(moments))[0].frame
+    callers = spots_among((one.caller for one in moments if one.caller and one.entry == entry), len(moments))
+    line = callers[0].frame if callers else entry
+    place = f"{entry.function}, called from {named(line)}" if callers else named(entry)
+    where = f", in {place}.{others_waiting(finding.ranks, ranks)}"
     count, seconds = rank.stretches(phase), rank.host.seconds
     if count > 1:
         note = f"Rank {rank.number} spent {measured(rank, finding.share)} in at least {count} {noun}s."
         summary = f"{phase.capitalize()} takes {span(one.share(phase) for one in finding.ranks)} of the time{where}"
-        return Description(summary, [at(start.frame, note)], [less_often(min(finding.cost, thresholds.THROUGHOUT))])
+        return Description(summary, [at(line, note)], [less_often(min(finding.cost, thresholds.THROUGHOUT))])
     how_much = "all" if finding.share >= thresholds.THROUGHOUT else f"{finding.share:.0%}"
     summary = f"{phase.capitalize()} took {how_much} of these {seconds:.0f} s{where}"
     note = f"Rank {rank.number} was in one stretch of it, for at least {words.roughly(finding.share * seconds)}."
     longer = profile_for_longer(seconds, f"One {noun} does not show how much of the whole run they take.")
-    return Description(summary, [at(start.frame, note)], [longer, less_often(None)])
+    return Description(summary, [at(line, note)], [longer, less_often(None)])
 
 
 def _optimizer(finding: Finding, ranks: Sequence[Rank], job: JobConfig) -> Description:

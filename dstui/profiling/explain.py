@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dstui.common import words
+from dstui.diagnose.causes.exception import look_at
 from dstui.diagnose.causes.standstill import ALLOW_PTRACE
 from dstui.job.config import JobConfig
 from dstui.profiling import thresholds
@@ -87,6 +88,8 @@ def _nothing_stands_out(ranks: Sequence[Rank], seconds: float, has_doubts: bool)
     sampled = [rank for rank in ranks if rank.has_stacks]
     if not sampled:
         return _without_stacks(ranks, seconds)
+    if not has_doubts and (inference := _inference(sampled)):
+        return inference
     summary = f"Nothing stands out in {seconds:.0f} s of {words.plural(len(sampled), 'rank')}."
     if has_doubts:
         summary = "No bottleneck is certain: the stacks show a wait that the GPUs' utilisation does not confirm."
@@ -128,6 +131,20 @@ def _idler_gpus(ranks: Sequence[Rank]) -> Description | None:
     return Description(summary, fixes=[fix])
 
 
+def _inference(ranks: Sequence[Rank]) -> Description | None:
+    """An evaluation under any name looks like this, but so do a policy's rollouts. So no bottleneck is named."""
+    rank = max(ranks, key=lambda one: one.inference.share if one.inference else 0)
+    if not (spot := rank.inference) or spot.share - rank.error(spot.share) < thresholds.LARGE:
+        return None
+    summary = (
+        f"{spot.share:.0%} of these {rank.host.seconds:.0f} s went to {named(spot.frame)}, which runs a model "
+        "without gradients, as an evaluation does."
+    )
+    note = f"Rank {rank.number} is in or below this function {measured(rank, spot.share)} of the time."
+    fix = look_at(spot.frame, "If it is an evaluation, run it less often, or on fewer batches.")
+    return Description(summary, [at(spot.frame, note)], [fix])
+
+
 def _without_stacks(ranks: Sequence[Rank], seconds: float) -> Description:
     evidence = []
     if timed := [rank for rank in ranks if rank.measured.cores.running is not None]:
@@ -136,7 +153,8 @@ def _without_stacks(ranks: Sequence[Rank], seconds: float) -> Description:
         evidence.append(EvidenceLine(f"{who(timed)} ran {running} of the time, and waited for a core {waiting}."))
     if all(rank.measured.ended for rank in ranks):
         return Description("The job ended before there were enough samples.", evidence)
-    if any(rank.moments for rank in ranks):
+    is_too_short = seconds < thresholds.SAMPLERS_START and all(rank.measured.problem != REFUSED for rank in ranks)
+    if is_too_short or any(rank.moments for rank in ranks):
         fix = profile_for_longer(seconds, f"A rank needs at least {thresholds.FEWEST_SAMPLES} samples.")
         return Description("There are too few samples to say where the time goes.", evidence, [fix])
     return Description("The ranks' stacks cannot be read, and /proc alone shows no bottleneck.", evidence)

@@ -74,6 +74,7 @@ class Moment:
     loader: Loader | None = None  # what torch's DataLoader does, or that the script waits for a loader of its own
     collective: str | None = None
     may_wait: bool = False  # DDP's collectives have no frame: its ranks wait inside the backward pass
+    caller: Frame | None = None  # the user's line that calls the entry, where that is a library's
 
 
 def feeders_in(stacks: Sequence[Sequence[Frame]], generators: Collection[Frame] = ()) -> set[Frame]:
@@ -81,6 +82,16 @@ def feeders_in(stacks: Sequence[Sequence[Frame]], generators: Collection[Frame] 
     training = {_label(frame) for stack in stacks for frame in stack[: _first(stack, _TRAINS, innermost=True) or 0]}
     own = {frame for stack in stacks for frame in stack if not frame.in_library and _label(frame) not in training}
     return {frame for frame in own if frame in generators or _OWN_LOADS.search(_label(frame))}
+
+
+def inferring_in(stacks: Sequence[Sequence[Frame]], without_gradients: Collection[Frame]) -> list[Frame | None]:
+    """It returns each stack's outermost frame without gradients, if that function is ever seen to call a model."""
+    outside = [stack[: _first(stack, _RUNS_MODEL)] for stack in stacks]
+    found = [next((frame for frame in frames if frame in without_gradients), None) for frames in outside]
+    callers = {
+        _label(frame) for frame, stack in zip(found, stacks, strict=True) if frame and _first(stack, _RUNS_MODEL)
+    }
+    return [frame if frame and _label(frame) in callers else None for frame in found]
 
 
 def moment_of(stack: Sequence[Frame], feeders: Collection[Frame] = (), offloads: bool = False) -> Moment:
@@ -95,7 +106,9 @@ def moment_of(stack: Sequence[Frame], feeders: Collection[Frame] = (), offloads:
         return Moment(phase, _innermost_telling(stack[: start + 1]), place, collective=_collective(stack[start:]))
     loader = _loader(stack[start:]) if phase == "data" else None
     may_wait = phase == "compute" and bool(_WAITS_UNSEEN.search(stack[-1].path))
-    return Moment(phase, stack[start], place, loader, may_wait=may_wait)
+    caller = _innermost_telling(stack[:start]) if start and stack[start].in_library else None
+    own_caller = caller if caller and not caller.in_library else None
+    return Moment(phase, stack[start], place, loader, may_wait=may_wait, caller=own_caller)
 
 
 def in_worker(stack: Sequence[Frame]) -> Frame | None:

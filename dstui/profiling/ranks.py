@@ -9,7 +9,7 @@ from itertools import pairwise
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
 from dstui.profiling import thresholds
-from dstui.profiling.phases import Moment, feeders_in, in_worker, moment_of
+from dstui.profiling.phases import Moment, feeders_in, in_worker, inferring_in, moment_of
 from dstui.records.profile import HostSamples, Phase, RankSamples, RankShares, Share, Stacks
 
 _Z = 1.96  # standard errors in half of a 95% interval
@@ -99,6 +99,15 @@ class Rank:
             if any(distinct):
                 places += [distinct[index] for index in stacks.order]
         return places
+
+    @cached_property
+    def inference(self) -> Spot | None:
+        """It is the largest of the user's functions that run a model without gradients, with all that it calls."""
+        marked = {self.host.frames[index] for index in self.host.without_gradients}
+        distinct = inferring_in(_frames_of(self.measured.stacks, self.host), marked)
+        samples = zip(self.measured.stacks.order, self.moments, strict=True)
+        places = [distinct[index] for index, moment in samples if moment.phase != "evaluation"]
+        return next(iter(spots_among(filter(None, places), len(places))), None)
 
     def as_shares(self) -> RankShares:
         shares = [(phase, self.share(phase)) for phase, _ in self.phases.most_common()]

@@ -32,3 +32,4 @@ OUTWEIGHS = 2.5  # every phase includes its wait for a core, so that wait comes 
 
 BUSY_WORKERS = 0.6  # with less, more workers would only wait too
 ON_DISK = 0.2
+SAMPLERS_START = 1.0  # seconds that py-spy may need before its first sample

@@ -65,6 +65,7 @@ class HostSamples:
     cores: int | None = None  # of the machine
     problems: tuple[str, ...] = ()  # sentences
     machine: Machine = Machine()
+    without_gradients: tuple[int, ...] = ()  # the user's frames in a loop that does not train, under `no_grad`
 
 
 @frozen

@@ -143,4 +143,5 @@ def _is_whole(samples: HostSamples) -> bool:
     all_stacks = [stacks for rank in samples.ranks for stacks in (rank.stacks, *rank.worker_stacks)]
     frames = {index for stacks in all_stacks for stack in stacks.distinct for index in stack}
     are_ordered = all(0 <= index < len(stacks.distinct) for stacks in all_stacks for index in stacks.order)
-    return are_ordered and all(0 <= index < len(samples.frames) for index in (*frames, *samples.generators))
+    marked = (*samples.generators, *samples.without_gradients)
+    return are_ordered and all(0 <= index < len(samples.frames) for index in (*frames, *marked))

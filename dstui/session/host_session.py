@@ -113,7 +113,9 @@ class HostSession:
             raise InputError(f"the recording in {self.attempt.run} is empty or damaged")
         if not self.attempt and not self.found:
             if self.paths and all(map(is_dump, self.paths)):
-                raise InputError("these are Flight Recorder dumps: give the job's log with them")
+                raise InputError(
+                    "these are Flight Recorder dumps: give the job's log with them, or use `dstui diagnose`"
+                )
             raise InputError(f"no log files in {', '.join(map(str, self.paths))}")
 
     def show(self, attempt: Attempt | None) -> None:

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from dstui.diagnose.causes.collectives import stated
+from dstui.diagnose.incidents.collectives import stuck_by_ras, stuck_in_dumps
 from dstui.probes import clock, procfs, ras
 from dstui.probes.dump_pipes import PIPE_VARIABLE, ask_for_dumps
 from dstui.records.collectives import CollectivesAsked, Dump, DumpRead
 from dstui.records.events import Event
-from dstui.records.watch import Hung
+from dstui.records.watch import Hung, Warned
 from dstui.session.dump_search import DumpFinder, Search, search_for
 from dstui.session.session import Session
 from dstui.views.rank_rows import live_ranks
@@ -19,9 +21,9 @@ from dstui.watcher.ras_inquiry import Job, stuck_communicators
 
 
 class _Inquiry(threading.Thread):
-    def __init__(self, hung: Hung, ranks: Ranks, search: Search) -> None:
+    def __init__(self, about: Hung | Warned, ranks: Ranks, search: Search) -> None:
         super().__init__(daemon=True)
-        self.hung = hung
+        self.about = about
         self.deadline = time.monotonic() + thresholds.LONGEST_INQUIRY
         self.asked = CollectivesAsked(0)
         self.dumps: tuple[Dump, ...] = ()
@@ -44,6 +46,14 @@ class _Inquiry(threading.Thread):
             self.dumps = finder.find(self._search)
         if pipes and not self.dumps:
             self._note("The ranks were asked for Flight Recorder dumps, and none was found.")
+
+    def findings(self) -> list[str]:
+        """They are sentences."""
+        size = self._search.world_size
+        by_dumps = stuck_in_dumps([dump for dump in self.dumps if not dump.problem], size)
+        sources = {"the Flight Recorder": by_dumps, "NCCL's RAS": stuck_by_ras(self.asked.communicators, size)}
+        found = [f"When {name} was asked, {stated(stuck)}." for name, stuck in sources.items() if stuck]
+        return [*found, *self.asked.notes]
 
     def _ask_nccl(self, pids: Sequence[int]) -> None:
         if port := ras.port_of(pids):
@@ -73,12 +83,14 @@ class CollectiveWatch:
     def is_asking(self) -> bool:
         return self._inquiry is not None
 
-    def begin(self, hung: Hung) -> None:
+    def begin(self, about: Hung | Warned) -> None:
+        """A warning is written only with the answers."""
         self._left_open = None
         recording, whole = self._session.recording, self._whole()
         assert recording
-        search = replace(search_for(whole.verdict(), whole.host_sessions), stalled=hung.since)
-        self._inquiry = _Inquiry(hung, live_ranks(recording), search)
+        since = about.since if isinstance(about, Hung) else about.time - 1  # a file's time may be in whole seconds
+        search = replace(search_for(whole.verdict(), whole.host_sessions), stalled=since)
+        self._inquiry = _Inquiry(about, live_ranks(recording), search)
         self._inquiry.start()
         self._inquiry.join(thresholds.QUICK_INQUIRY)
 
@@ -87,17 +99,23 @@ class CollectiveWatch:
         self._inquiry = self._left_open = None
         self._stored.clear()
 
-    def answered(self, at_once: bool = False) -> list[Hung]:
-        """It stores the answers once they are in or overdue, and returns the hang that can now be announced."""
+    def answered(self, at_once: bool = False) -> list[Hung | Warned]:
+        """It stores the answers once they are in or overdue, and returns what can now be announced."""
         if hung := self._left_open:
             self.begin(hung)
         inquiry = self._inquiry
         if not inquiry or (inquiry.is_alive() and time.monotonic() < inquiry.deadline and not at_once):
             return []
         self._inquiry = None
+        if isinstance(inquiry.about, Warned):
+            # The job may go on unseen, so these answers must not explain a later failure.
+            evidence = " ".join([inquiry.about.evidence, *inquiry.findings()])
+            warning = replace(inquiry.about, evidence=evidence)
+            self._write(warning)
+            return [warning]
         self.store(inquiry.dumps)
         self._write(replace(inquiry.asked, time=clock.now()))
-        return [inquiry.hung]
+        return [inquiry.about]
 
     def store(self, dumps: Sequence[Dump]) -> None:
         """The next job may overwrite the files."""

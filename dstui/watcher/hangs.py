@@ -22,7 +22,7 @@ from dstui.watcher.stuck import Recognise, StuckWatch
 Ranks = tuple[tuple[int | None, int], ...]  # each with its pid
 
 _SLOW_FRAME = re.compile(r"(?:^|[_.])(?:save|eval|validat|predict)|load_checkpoint|jit_load|_run_ninja_build")
-_START_WARNING = "start"
+START_WARNING = "start"
 
 
 @frozen
@@ -132,7 +132,7 @@ class HangWatch:
         if self._has_written_stacks:
             self._write(Moved(clock.now()))
         if self._has_warned_of_start and not self._stuck.has_warned:
-            self._write(Cleared(clock.now(), _START_WARNING))
+            self._write(Cleared(clock.now(), START_WARNING))
         self._stuck.clear()
         self._note_movement(now)
         self._stacks = None
@@ -242,7 +242,7 @@ class HangWatch:
         if known := self._stuck.look(
             now, stacks, has_stepped=False, hang_after=hang_after, is_late=is_silent or is_late
         ):
-            self._stuck.warn(now, known, stacks, _START_WARNING)
+            self._stuck.warn(now, known, stacks, START_WARNING)
             self._has_written_stacks = True
         if self._is_working(signs) or before is None or not is_due or self._stuck.has_warned:
             return
@@ -266,7 +266,7 @@ class HangWatch:
             "dstui never stops such a job. If it does train, it prints no progress that dstui knows, and a hang would "
             "go unnoticed."
         )
-        self._write(Warned(clock.now(), _START_WARNING, text, evidence, advice))
+        self._write(Warned(clock.now(), START_WARNING, text, evidence, advice))
 
 
 def _excuses_a_pause(signs: Signs, last: Signs, is_training: bool) -> bool:

@@ -20,7 +20,7 @@ from dstui.probes import clock, procfs
 from dstui.probes.work import Work
 from dstui.records.events import Event
 from dstui.records.recording import Recording
-from dstui.records.watch import Hung, Moved, Stack, StoppingHang, Warned, WatchEnded
+from dstui.records.watch import Cleared, Hung, Moved, Stack, StoppingHang, Warned, WatchEnded
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.liveness import is_over
 from dstui.rundir.moves import moved_attempt
@@ -36,7 +36,7 @@ from dstui.watcher.checkpoint_watch import CheckpointWatch
 from dstui.watcher.collective_watch import CollectiveWatch
 from dstui.watcher.course_watch import CourseWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
-from dstui.watcher.hangs import HangWatch, Signs
+from dstui.watcher.hangs import START_WARNING, HangWatch, Signs
 from dstui.watcher.loss_news import LossNews
 from dstui.watcher.next_attempt import start_next_attempt
 from dstui.watcher.other_hosts import OtherHostsWatch
@@ -128,10 +128,13 @@ class Watcher:
         return min(thresholds.LONGEST_PAUSE, max(thresholds.SHORTEST_PAUSE, pause))
 
     def _write(self, event: Event) -> None:
+        if isinstance(event, Warned) and event.kind == START_WARNING:
+            self._collectives.begin(event)
+            return
         self._events.write(event)
         if isinstance(event, Hung):
             self._collectives.begin(event)  # it is news once that has answered
-        elif isinstance(event, Moved):
+        elif isinstance(event, Moved) or (isinstance(event, Cleared) and event.kind == START_WARNING):
             self._collectives.cancel()
         elif isinstance(event, Warned) and not self._loss_news.holds_back(event):
             self._news.append(event)

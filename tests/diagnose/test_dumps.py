@@ -170,8 +170,19 @@ def test_a_log_that_just_stops_is_a_possible_hang(diagnose, tmp_path):
     found = diagnose(skipped(), log="step 7 loss 0.5\nstep 8 loss 0.4\n")
     assert (found.outcome, found.confidence, found.ranks, ABSENT in found.summary) == ("hung", "possible", (1,), True)
     assert diagnose(skipped(), log=logs.traceback("KeyError: 'x'", rank=2)).ranks == (2,)
-    with pytest.raises(InputError, match="give the job's log"):
-        diagnose(paths=[tmp_path / "trace_0"])
+
+
+def test_dumps_alone_are_diagnosed_if_they_show_a_failure(tmp_path):
+    def alone(path):
+        return read_and_diagnose(Session([path]))
+
+    write(tmp_path / "uneven", skipped())
+    for found in (alone(tmp_path / "uneven"), alone(tmp_path / "uneven/trace_0")):
+        assert (found.outcome, found.confidence, found.ranks) == ("hung", "possible", (1,))
+        assert ABSENT in found.summary
+    write(tmp_path / "even", [Trace().call(times=4) for _ in range(3)])
+    with pytest.raises(InputError, match=r"give the job's log.*no rank was behind"):
+        alone(tmp_path / "even")
 
 
 def test_beside_a_job_that_was_killed_they_are_a_note(diagnose):

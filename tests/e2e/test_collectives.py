@@ -183,3 +183,13 @@ def test_a_resumed_attempt_dumps_into_its_own_folder(lab):
     wait_for(lambda: watch(lab).ended)
     assert lab.dstui("resume", lab.run_dir, "--resume-as-is", "--plain").returncode == 0
     assert [Path(line).parts[-3:-1] for line in lab.read("prefixes").split()] == [("1", "dumps"), ("2", "dumps")]
+
+
+@pytest.mark.long
+def test_the_warning_before_the_first_step_asks_ras(lab):
+    serve = with_ras(lab)
+    start(lab, "--hang-after", "1", *NOTIFY)
+    lab.order(0, serve([2, 2, 1]) + "time.sleep(200)")
+    warning = wait_for(lambda: watch(lab).warnings.get("start"))
+    assert "When NCCL's RAS was asked, rank 2 did not join AllReduce #2" in warning.evidence
+    assert (message(lab)["outcome"], watch(lab).collectives) == ("running", None)

@@ -25,3 +25,18 @@ def test_a_real_stale_lock_is_named_with_its_path_and_is_left_alone(lab, torch_e
     assert lock.exists() and viewer.poll() is None
     subprocess.run(sent["fixes"][0]["command"], shell=True, check=True)
     wait_for(lambda: viewer.poll() is not None)
+
+
+@pytest.mark.torch
+def test_after_a_stop_the_lock_is_still_the_first_fix(lab, torch_environment):
+    lock = old_lock(lab.folder / "ops" / "adder")
+    lab.write("adder.cpp", "")
+    lab.write("load.py", f"import os; os.environ['TORCH_EXTENSIONS_DIR'] = {str(lock.parents[1])!r}\n{LOAD}")
+    viewer = watched(lab, ["python", "load.py"], seconds=1)
+    told(lab, "stale lock")
+    assert lab.dstui("stop", lab.run_dir).returncode == 0
+    viewer.wait(60)
+    found = lab.diagnosis()
+    assert (found["cause"], str(lock) in found["summary"]) == ("terminated", True)
+    assert [fix["title"] for fix in found["fixes"]] == ["Delete the stale lock", "Start it again"]
+    assert "then go on" not in found["fixes"][0]["detail"]

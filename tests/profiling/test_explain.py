@@ -1,6 +1,7 @@
 """Stacks are made up here, for frameworks and GPUs that the real jobs do not cover."""
 
 import json
+import os
 import random
 import shlex
 from dataclasses import replace
@@ -12,6 +13,7 @@ from dstui.job.config import JobConfig
 from dstui.job.files import Files
 from dstui.job.launchers import split_command
 from dstui.job.reading import read_config
+from dstui.probes.frame_table import FrameTable
 from dstui.profiling.explain import explain_profile
 from dstui.profiling.phases import feeders_in, moment_of
 from dstui.records.profile import CoreUse, HostSamples, RankSamples, Stacks
@@ -235,3 +237,38 @@ def test_a_lack_of_cores_shows_without_ptrace(cores, words, fix):
 def test_what_is_no_training_has_no_bottleneck(counts, words):
     profile = explained(counts, counts)
     assert profile.bottleneck is None and words in profile.summary and profile.fixes
+
+
+def test_a_librarys_save_is_given_with_the_users_line():
+    saves = "train.py:snapshot torch/serialization.py:save"
+    found = explained({FORWARD: 100, saves: 100}, seed=1)
+    assert "in save, called from snapshot, train.py:7." in found.summary
+
+
+def test_a_profile_too_short_for_a_sample_asks_for_a_longer_one():
+    samples = replace(host(({}, {"problem": "py-spy took no sample"})), seconds=0.01)
+    assert "too few samples" in explain_profile([samples], JobConfig()).summary
+
+
+@pytest.mark.parametrize(
+    ("source", "below", "is_named"),
+    [
+        ("@torch.no_grad()\ndef probe():\n  for x in held: net(x)", FORWARD, True),
+        ("def probe():\n  with inference_mode():\n    for x in held: net(x)", FORWARD, True),
+        ("def probe():\n  for x in held:\n    with torch.no_grad(): net(x)", FORWARD, True),
+        ("def probe():\n  for x in data:\n    with torch.no_grad(): teacher(x)\n    loss.backward()", FORWARD, False),
+        ("@torch.no_grad()\ndef probe():\n  return teacher(x)", FORWARD, False),
+        ("@torch.no_grad()\ndef probe():\n  for p in ema: p.lerp_(q)", "", False),
+        ("def probe():\n  total = 0\n  for x in data: net(x)", FORWARD, False),
+    ],
+)
+def test_a_loop_without_gradients_is_named_whatever_it_is_called(tmp_path, source, below, is_named):
+    (tmp_path / "fit.py").write_text(source)
+    outer, *inner = stack(below)
+    probe = (outer, Frame(str(tmp_path / "fit.py"), 3, "probe"), *inner)
+    table = FrameTable(os.getpid())
+    rank = RankSamples(0, 100, table.add([probe] * 60 + [tuple(stack(FORWARD))] * 40), cores=MANY_CORES)
+    samples = HostSamples("h", 0, 20, (rank,), tuple(table.frames), without_gradients=tuple(table.without_gradients))
+    found = explain_profile([samples], JobConfig())
+    expected = "60% of these 20 s went to probe, fit.py:3" if is_named else "Nothing stands out"
+    assert (found.bottleneck, found.summary.startswith(expected)) == (None, True)

@@ -31,6 +31,7 @@ class Scene:
     around: Surroundings
     has_stepped: bool
     gpus_are_busy: bool = False  # all of the job's, at 100%
+    is_alive: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -95,7 +96,8 @@ def _stale_lock(scene: Scene) -> KnownHang | None:
     if not first.frames:
         evidence += f" There is no Python stack, but {who(Group((first,)))} wakes ten times a second, as in that wait."
     fix = delete_locks(locks)
-    fix = replace(fix, detail=fix.detail + _AFTER_THE_LOCK, command=on_host(first.host, fix.command or ""))
+    detail = fix.detail + _AFTER_THE_LOCK if scene.is_alive else fix.detail
+    fix = replace(fix, detail=detail, command=on_host(first.host, fix.command or ""))
     return KnownHang(summary, evidence, [fix], is_stale)
 
 

@@ -14,7 +14,7 @@ from dstui.diagnose.describe.on_host import explain_on_host
 from dstui.diagnose.describe.ranks import suspect
 from dstui.diagnose.describe.resuming import with_resuming
 from dstui.diagnose.describe.slurm import explain_account
-from dstui.diagnose.describe.stuck import explain_stuck
+from dstui.diagnose.describe.stuck import explain_stuck, explain_stuck_before
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents.incident import LinkDown, SilentHost
@@ -45,9 +45,14 @@ def _describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     failure = verdict.failure
     starting_over = explain_starting_over(evidence.hosts[0], evidence.job)
     explanation = starting_over or _explain(failure, verdict, evidence)
+    stuck = explain_stuck_before(failure, evidence.job or JobConfig()) if failure else None
+    if stuck:
+        explanation = _after_a_known_hang(explanation, stuck)
     fixes = explanation.fixes
     if evidence.job and evidence.saved and not starting_over:
         fixes = with_resuming(fixes, verdict.outcome, failure.cause if failure else None, evidence.job, evidence.saved)
+    if stuck:  # going on helps only after those
+        fixes = sorted(fixes, key=lambda fix: all(fix.title != first.title for first in stuck.fixes))
     saves = saves_of_job(verdict, evidence.checkpoints)
     torn = evidence.checkpoints.torn if evidence.checkpoints else ()
     return Diagnosis(
@@ -90,6 +95,15 @@ def _explain(failure: Failure | None, verdict: Verdict, evidence: Evidence) -> E
     if isinstance(incident, LinkDown):
         return silence.explain_outage(own, incident)
     return hosts.explain_among_hosts(own, failure, order)
+
+
+def _after_a_known_hang(ending: Explanation, stuck: Explanation) -> Explanation:
+    return replace(
+        ending,
+        summary=f"{ending.summary} It was stuck by then. {stuck.summary}",
+        fixes=[*stuck.fixes, *ending.fixes],
+        evidence=[*ending.evidence, *stuck.evidence],
+    )
 
 
 def _fitted(fix: Fix, verdict: Verdict, evidence: Evidence) -> Fix:

@@ -18,6 +18,7 @@ from dstui.diagnose.describe.stuck import known_hang_on
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents.stacks import Comparison
+from dstui.fixes.change import miss_other_hosts
 from dstui.job.command import quoted
 from dstui.job.config import JobConfig
 from dstui.logs.progress import phase_before
@@ -68,6 +69,8 @@ def _record_the_collectives(failure: Failure, stall: Stall) -> list[Fix]:
     if not asked or asked.can_dump or (found and found.dumps) or (failure.ranks and stall.late_frames):
         return []
     if not stall.around.may_use_nccl or (failure.launch.world_size or 0) < 2:
+        return []
+    if miss_other_hosts(stall.around.job, ["TORCH_NCCL_DUMP_ON_TIMEOUT"]):
         return []
     detail = "At the next hang, torch then tells which rank did not join which collective, and from which line."
     return [Fix("Run it with --flight-recorder", detail, whole.line("dstui --flight-recorder --") if whole else None)]

@@ -11,7 +11,7 @@ from dstui.diagnose.causes.stall_fixes import for_the_reason, links
 from dstui.diagnose.causes.standstill import quoted_stacks
 from dstui.diagnose.causes.surroundings import Surroundings
 from dstui.diagnose.evidence import HostEvidence
-from dstui.diagnose.failure import Standstill
+from dstui.diagnose.failure import Failure, Standstill
 from dstui.diagnose.incidents.stacks import compare
 from dstui.diagnose.launches.launch import Launch
 from dstui.diagnose.verdict import HostVerdict
@@ -29,7 +29,7 @@ def known_hang_on(
     has_no_gpu = bool(sample and sample.has_no_gpu_driver)
     around = Surroundings(job, launch, launch.logs or host.logs, frames=frames, has_no_gpu=has_no_gpu)
     busy = sum(gpu.busy == 100 for gpu in sample.gpus) if sample else 0
-    return known_hang(Scene(stacks, around, has_stepped, gpus_are_busy=busy >= max(1, len(launch.ranks))))
+    return known_hang(Scene(stacks, around, has_stepped, busy >= max(1, len(launch.ranks)), host.alive))
 
 
 def guess_by_the_last_line(log: ParsedLog) -> Explanation | None:
@@ -45,12 +45,22 @@ def guess_by_the_last_line(log: ParsedLog) -> Explanation | None:
 
 
 def explain_stuck(verdict: HostVerdict, job: JobConfig) -> Explanation | None:
-    """The job runs. Only the watcher knows how long it has stood, so a hang is named only if its warning does so."""
-    host = verdict.evidence
-    taken, warning = host.watch.stacks, host.watch.stuck
-    if not taken or not warning or not host.recording or not host.alive:
+    return _as_warned(verdict.evidence, verdict.launch, job) if verdict.evidence.alive else None
+
+
+def explain_stuck_before(failure: Failure, job: JobConfig) -> Explanation | None:
+    """A job that was ended while it was stuck would stand at the same place again."""
+    if failure.cause not in ("terminated", "scheduler_kill") or not failure.standstill:
         return None
-    known = known_hang_on(host, verdict.launch, job, taken.stacks, has_stepped=warning.kind != "start")
+    return _as_warned(failure.host, failure.launch, job)
+
+
+def _as_warned(host: HostEvidence, launch: Launch, job: JobConfig) -> Explanation | None:
+    """Only the watcher knows how long the job has stood, so a hang is named only if its warning does so."""
+    taken, warning = host.watch.stacks, host.watch.stuck
+    if not taken or not warning or not host.recording:
+        return None
+    known = known_hang_on(host, launch, job, taken.stacks, has_stepped=warning.kind != "start")
     if not known or known.summary != warning.text:
         return None
     evidence = [EvidenceLine(warning.evidence, time=host.recording.moment(taken.time))]
