@@ -11,12 +11,16 @@ from tests.support.harness import wait_for
 LOAD = "from torch.utils.cpp_extension import load; load('adder', ['adder.cpp'])"
 
 
-@pytest.mark.torch
-def test_a_real_stale_lock_is_named_with_its_path_and_is_left_alone(lab, torch_environment):
+def at_a_stale_lock(lab):
     lock = old_lock(lab.folder / "it's ops" / "adder")
     lab.write("adder.cpp", "")
     lab.write("load.py", f"import os; os.environ['TORCH_EXTENSIONS_DIR'] = {str(lock.parents[1])!r}\n{LOAD}")
-    viewer = watched(lab, ["python", "load.py"], seconds=1)
+    return lock, watched(lab, ["python", "load.py"], seconds=1)
+
+
+@pytest.mark.torch
+def test_a_real_stale_lock_is_named_with_its_path_and_is_left_alone(lab, torch_environment):
+    lock, viewer = at_a_stale_lock(lab)
     sent = told(lab, "stale lock")
     for found in (sent, lab.diagnosis()):
         assert found["outcome"] == "running"
@@ -29,10 +33,7 @@ def test_a_real_stale_lock_is_named_with_its_path_and_is_left_alone(lab, torch_e
 
 @pytest.mark.torch
 def test_after_a_stop_the_lock_is_still_the_first_fix(lab, torch_environment):
-    lock = old_lock(lab.folder / "ops" / "adder")
-    lab.write("adder.cpp", "")
-    lab.write("load.py", f"import os; os.environ['TORCH_EXTENSIONS_DIR'] = {str(lock.parents[1])!r}\n{LOAD}")
-    viewer = watched(lab, ["python", "load.py"], seconds=1)
+    lock, viewer = at_a_stale_lock(lab)
     told(lab, "stale lock")
     assert lab.dstui("stop", lab.run_dir).returncode == 0
     viewer.wait(60)
