@@ -16,7 +16,7 @@ from dstui.probes.stack_sampler import StackSampler
 from dstui.records.events import Gpu, ProcessId, Sample
 from dstui.records.profile import HostSamples, RankSamples
 
-_RATE = 10  # samples a second
+_RATE = 8  # samples a second
 _HIGHEST_RATE = 20
 _WANTED_SAMPLES = 150  # a short profile samples faster, to come near this
 _WORKER_RATE = 4
