@@ -14,9 +14,12 @@ from dstui.records.gauges import MEMORY, SHM
 Role = Literal["job", "launcher", "rank", "writer", "program", "worker"]
 OomScope = Literal["cgroup", "machine"]
 EnvironmentKind = Literal["kubernetes", "apptainer", "slurm", "podman", "docker", "host"]
-GpuProblemKind = Literal["no_driver", "not_loaded", "version_mismatch", "no_gpu", "no_answer", "lost", "other"]
+GpuProblemKind = Literal[
+    "no_driver", "not_loaded", "version_mismatch", "no_gpu", "no_answer", "lost", "faulty", "other"
+]
 
 DEFAULT_GPU_VENDOR = "nvidia"  # of a sample that names none
+STATE = "state"  # the key in `Gpu.missing` for an error that concerns the whole GPU
 
 
 @frozen
@@ -76,12 +79,19 @@ class Gpu:
     processes: tuple[GpuProcess, ...] | None = None
     missing: dict[str, str] = field(default_factory=dict)  # reading -> why
     ecc_errors: int = 0  # uncorrected, since the driver was loaded
-    needs_reset: bool = False  # to remap memory rows
+    needs_reset: bool = False  # to remap memory rows; it works meanwhile
     throttles: tuple[str, ...] = ()
     xids: tuple[int, ...] = ()  # since the recording began
     problem: GpuProblemKind | None = None  # what the texts in `missing` say about the GPU as a whole
     power_limit: int | None = None  # in watts; a recording has it in PowerLimits, not in each sample
     rates: tuple[Rate, ...] = ()  # a sample has only the sums of all GPUs
+    is_unified: bool = False  # its memory is the host's, so `used` and `total` are None
+    remap_failed: bool = False  # faulty memory could not be replaced, which no reset mends
+
+    @property
+    def fault(self) -> str | None:
+        """It is the driver's error, if the problem is "faulty"."""
+        return self.missing.get(STATE) if self.problem == "faulty" else None
 
     def is_named(self, device: str) -> bool:
         """A device is an entry of CUDA_VISIBLE_DEVICES: an index, or the start of a UUID."""
@@ -94,6 +104,8 @@ def worst_of_one_gpu(kinds: Collection[GpuProblemKind]) -> GpuProblemKind | None
     """It returns None when the GPU only lacks some readings, as many healthy ones do."""
     if "lost" in kinds:
         return "lost"
+    if "faulty" in kinds:
+        return "faulty"
     if "no_answer" in kinds:
         return "no_answer"
     return None
