@@ -32,7 +32,7 @@ test-profile: install .venv-jobs/.installed
 campaign: install
 	$(BIN)/python -m tests.campaign $(TRIALS) $(SEED)
 
-bench: install .venv-jobs/.installed
+bench: install .venv-jobs/.installed .venv-nvitop/.installed
 	$(BIN)/python -m tests.benchmarks $(ROWS)
 
 screenshot: install
@@ -57,6 +57,12 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv-jobs
 	.venv-jobs/bin/python -m pip install --quiet $$(grep '^torch==' $<)
 	DS_ACCELERATOR=cpu .venv-jobs/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# nvitop is the peer of the benchmarks, and no dependency of dstui.
+.venv-nvitop/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet nvitop==1.7.2
 	touch $@
 
 # The frameworks ask for versions that exclude each other, so they have several environments.

@@ -1,22 +1,36 @@
 """What dstui costs while a job runs."""
 
 import os
+import random
 import re
 import statistics
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 
 from dstui.rundir.event_file import read_watch
-from tests.benchmarks.tools import Pane, load
-from tests.support.harness import DSTUI, JOBS, ROOT, Lab, small_job, wait_for
+from tests.benchmarks.tools import Pane, cpu_seconds, load
+from tests.support.harness import DSTUI, JOBS, RANK, ROOT, Lab, small_job, wait_for
 from tests.support.launchers import BIN, deepspeed
 
+NVITOP = ROOT / ".venv-nvitop" / "bin" / "nvitop"
 TEN_A_SECOND = """
 for step in range(1, 2000):
     print(f"{{'loss': {2 - step / 999:.4f}, 'grad_norm': {step % 7 / 3}, 'learning_rate': 1e-05, 'step': {step}}}")
     time.sleep(0.1)
     assert not Path('do-all').exists() or sys.exit(0)
+"""
+HALF_A_MEGABYTE_A_SECOND = """
+import random
+began, step = time.monotonic(), 0
+while not Path('do-all').exists():
+    while sys.stdout.tell() < 500_000 * (time.monotonic() - began):
+        step += 1
+        loss, norm = 1 + 999 / (999 + step) + random.random() / 9, random.random()
+        print(f"{{'loss': {loss:.4f}, 'grad_norm': {norm}, 'learning_rate': 1e-05, 'step': {step}}}")
+    time.sleep(0.02)
 """
 FLOOD = """
 import sys, time
@@ -39,33 +53,82 @@ def new_lab(arguments, name):
     return Lab(folder)
 
 
+def gpu_readings(pids, chance):
+    """The readings of 8 GPUs in a training: memory moves now and then, and the rest all the time."""
+    lines = []
+    for index in range(8):
+        used = 61_000 + 150 * index + chance.choice([0] * 9 + [512])
+        busy, celsius, watts = chance.randint(88, 100), 60 + index + chance.randint(0, 1), chance.randint(290, 390)
+        pid = pids[index % len(pids)]
+        lines.append(f"{used} 81920 {busy} {celsius} {watts} {pid} limit:400 pcie:900000 nvlink:40000000\n")
+    return "".join(lines)
+
+
+@contextmanager
+def nvitop_on_busy_gpus(lab, pids):
+    """It yields nvitop's pane. A thread changes the GPUs' readings twice a second, and reads what nvitop draws."""
+    nvitop, is_over, chance = Pane([NVITOP], lab.folder), threading.Event(), random.Random(0)
+
+    def keep_going():
+        while not is_over.is_set():
+            lab.write("gpus", gpu_readings(pids, chance))
+            nvitop.read(0.5)
+
+    thread = threading.Thread(target=keep_going)
+    thread.start()
+    try:
+        yield nvitop
+    finally:
+        is_over.set()
+        thread.join()
+        nvitop.close()
+
+
+def beside(nvitop, processes, seconds, pane=None):
+    """What these processes cost over that time, against nvitop in the same seconds."""
+    pids = [nvitop.pid, *processes.values()]
+    before, written = list(map(cpu_seconds, pids)), pane and pane.bytes
+    _, rss, pss = load(pids[1:], pane.read if pane else time.sleep, seconds)
+    peer, *shares = (100 * (cpu_seconds(pid) - then) / seconds for pid, then in zip(pids, before, strict=True))
+    parts = ", ".join(f"{name} {share:.2f}" for name, share in zip(processes, shares, strict=True))
+    size = f"{(pane.bytes - written) / seconds / 1000:.1f} kB/s" if pane else f"{rss:.0f} MB RSS, {pss:.0f} MB PSS"
+    return f"{sum(shares) / peer:.2f} x nvitop's {peer:.2f}%: {sum(shares):.2f}% of a core ({parts}); {size}"
+
+
+def watch(lab, ranks, output):
+    """It measures a job with the viewer from its 5th second on, and then without."""
+    pane = Pane([DSTUI, "--run-dir", "run", "--", *(small_job(ranks) if ranks > 1 else RANK)], lab.folder)
+    try:
+        with nvitop_on_busy_gpus(lab, [lab.pid(rank) for rank in range(ranks)]) as nvitop:
+            lab.order(0, output)
+            pane.read(5)
+            started, watching = lab.recording().started, wait_for(lambda: read_watch(lab.attempt().watch).watching)
+            helpers = {"recorder": started.recorder.pid, "GPUs": started.helpers[0], "watcher": watching.watcher.pid}
+            yield "with the viewer, first minute", beside(nvitop, {"viewer": pane.pid} | helpers, 55, pane)
+            yield "with the viewer, later", beside(nvitop, {"viewer": pane.pid} | helpers, 25, pane)
+            pane.close()
+            yield "unattended", beside(nvitop, helpers, 25)
+    finally:
+        lab.close()
+
+
+def single(arguments):
+    yield from watch(new_lab(arguments, "single"), 1, TEN_A_SECOND)
+
+
+def loud(arguments):
+    yield from watch(new_lab(arguments, "loud"), 8, HALF_A_MEGABYTE_A_SECOND)
+
+
 def steady(arguments):
     lab = new_lab(arguments, "steady")
-    pane = Pane([DSTUI, "--run-dir", "run", "--", *small_job(8)], lab.folder)
-    lab.order(0, TEN_A_SECOND)
-    pane.read(25)
-    started = lab.recording().started
-    helpers = [started.recorder.pid, *started.helpers, read_watch(lab.attempt().watch).watching.watcher.pid]
-    before = pane.bytes
-    share = load([pane.pid, *helpers], pane.read, 30)[0]
-    yield "all of dstui at 10 lines a second", f"{share:.1f}% of a core, {(pane.bytes - before) / 30e3:.1f} kB/s"
-    pane.close()
-    parts = ", ".join(
-        f"{name} {load([pid], time.sleep, 5)[0]:.2f}%"
-        for name, pid in zip(("recorder", "NVML", "watcher"), helpers, strict=True)
-    )
-    yield (
-        "unattended, 8 ranks and 8 GPUs",
-        "{:.2f}% of a core, {:.0f} MB RSS, {:.0f} MB PSS".format(*load(helpers, time.sleep, 30)) + f" ({parts})",
-    )
-    lab.finish()
-    lab.wait_for_end()
+    yield from watch(lab, 8, TEN_A_SECOND)
     pane = Pane([DSTUI, "run"], lab.folder)
     pane.read(8)
     before = pane.bytes
     yield (
         "the viewer on a finished run",
-        f"{load([pane.pid], pane.read, 30)[0]:.2f}% of a core, {pane.bytes - before} bytes written",
+        f"{load([pane.pid], pane.read, 10)[0]:.2f}% of a core, {pane.bytes - before} bytes written",
     )
     pane.close()
 
@@ -114,4 +177,4 @@ def steps(arguments):
     )
 
 
-ROWS = {row.__name__: row for row in (steady, flood, steps)}
+ROWS = {row.__name__: row for row in (steady, single, loud, flood, steps)}

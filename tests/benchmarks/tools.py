@@ -1,5 +1,6 @@
 """Run a program and take its time, its memory and what it writes to a terminal."""
 
+import ctypes
 import fcntl
 import os
 import pty
@@ -11,7 +12,6 @@ import termios
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
@@ -75,21 +75,17 @@ class Pane:
         os.close(self._terminal)
 
 
+def cpu_seconds(pid):
+    """The process's CPU clock, which also counts the threads that have ended."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
+
+
 def load(pids, wait, seconds):
     """Per cent of a core over that time, and the megabytes as RSS and as PSS."""
-
-    def cpu():
-        return (
-            sum(
-                int(Path(f"/proc/{pid}/task/{task}/schedstat").read_text().split()[0])
-                for pid in pids
-                for task in os.listdir(f"/proc/{pid}/task")
-            )
-            / 1e9
-        )
-
-    before, began = cpu(), time.monotonic()
+    before, began = sum(map(cpu_seconds, pids)), time.monotonic()
     wait(seconds)
-    share = 100 * (cpu() - before) / (time.monotonic() - began)
+    share = 100 * (sum(map(cpu_seconds, pids)) - before) / (time.monotonic() - began)
     memory = [psutil.Process(pid).memory_full_info() for pid in pids]
     return share, sum(one.rss for one in memory) / 1e6, sum(one.pss for one in memory) / 1e6
