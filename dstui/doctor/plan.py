@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final
@@ -21,6 +21,7 @@ from dstui.job.layouts import accelerates_layout
 from dstui.job.reading import read_config, versions_in
 from dstui.probes import host
 from dstui.probes.cgroup import cgroup_of
+from dstui.probes.gpu import amd
 from dstui.probes.gpu.registry import VENDORS
 from dstui.probes.gpu.vendor import Problem, Vendor
 from dstui.records.diagnosis import Fix
@@ -99,7 +100,7 @@ def make_plan(
         gpus=gpus,
         gpu_problem=gpu_problem,
         gpu_vendor=vendor,
-        devices=asked_gpus(parts or split_command(()), variables.get(vendor.devices_variable)),
+        devices=_devices(parts or split_command(()), vendor, variables),
         memory=host.memory(cgroup, limit),
         cgroup=limit.folder if limit else None,
         environment=host.environment_kind(os.getpid()),
@@ -108,6 +109,12 @@ def make_plan(
         return plan
     local_size, world_size = _sizes(plan, parts)
     return replace(plan, job=replace(plan.job, local_size=local_size, world_size=world_size))
+
+
+def _devices(parts: JobCommand, vendor: Vendor, variables: Mapping[str, str]) -> list[str] | None:
+    if vendor is amd.VENDOR:  # it heeds three variables, and launchers set CUDA's
+        return amd.chosen_devices(asked_gpus(parts, variables.get("CUDA_VISIBLE_DEVICES")), variables)
+    return asked_gpus(parts, variables.get(vendor.devices_variable))
 
 
 def _goes_elsewhere(command: Sequence[str], parts: JobCommand) -> bool:

@@ -59,6 +59,8 @@ def _launch_variables(job: JobConfig, command: JobCommand | None) -> dict[str, s
 
 def with_variables(fix: Fix, job: JobConfig, /, **values: str) -> Fix:
     """Variables reach the ranks through any wrapper, so this changes the command as it was typed."""
+    if job.on_rocm:
+        values = dict(_for_rocm(name, value, job) for name, value in values.items())
     assignments = " ".join(f"{name}={quoted(value)}" for name, value in values.items())
     diff = [f"- {name}={quoted(job.variables[name])}" for name in values if job.typed and name in job.variables]
     fix = replace(fix, diff=(*diff, *(f"+ {name}={quoted(value)}" for name, value in values.items())))
@@ -74,6 +76,15 @@ def with_variables(fix: Fix, job: JobConfig, /, **values: str) -> Fix:
     argv = with_assignments(whole.argv, values)
     line = replace(whole, launcher=(), script=argv).line() if is_env(whole.argv) else whole.line(assignments)
     return replace(fix, command=line, rerun=_rerun(job, argv))
+
+
+def _for_rocm(name: str, value: str, job: JobConfig) -> tuple[str, str]:
+    if name == "CUDA_LAUNCH_BLOCKING":
+        return "AMD_SERIALIZE_KERNEL", "3"
+    # ROCm heeds these two under either name, so one that the job has is changed where it is.
+    if name in ("CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF") and job.variable(name) is None:
+        return name.replace("CUDA", "HIP"), value
+    return name, value
 
 
 def miss_other_hosts(job: JobConfig, variables: Iterable[str]) -> bool:

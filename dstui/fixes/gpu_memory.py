@@ -236,6 +236,8 @@ def _allocator(job: JobConfig, message: OomMessage) -> Fix | None:
         return None
     name = setting.partition(":")[0]
     kept = [part for part in present.split(",") if part and not part.startswith(name)]
+    if job.on_rocm and message.has_expandable_segments and "max_split_size_mb" not in present:
+        kept.append("max_split_size_mb:512")  # most ROCm builds only warn that they have no expandable segments
     detail = (
         f"torch held {words.size(message.cached or 0)} unused, in pieces too small for "
         f"{words.size(message.wanted or 0)}."

@@ -72,6 +72,7 @@ class JobConfig:
     fix_folder: str | None = None  # where a changed file can be written
     problems: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)  # of torch, DeepSpeed and the frameworks, where known
+    on_rocm: bool = False  # it is known to run on AMD's GPUs
 
     def version(self, distribution: str) -> Version | None:
         """It returns the version of one of the job's packages, such as (5, 27, 1). None is unknown or absent."""

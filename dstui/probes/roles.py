@@ -7,6 +7,7 @@ from dstui.job.command_lines import is_python, launcher_in, runs_inline_code, sc
 from dstui.job.launchers.base import TORCH_VARIABLES, devices_in
 from dstui.job.launchers.registry import LAUNCHERS, LIGHTNING, RANK_VARIABLES
 from dstui.probes import process_group, procfs
+from dstui.probes.gpu import amd
 from dstui.records.events import Task
 
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh", "busybox"})
@@ -195,7 +196,7 @@ def _number(text: str | None) -> int | None:
 
 
 def _device(environment: dict[str, str], local_rank: int) -> str | None:
-    devices = devices_in(environment.get("CUDA_VISIBLE_DEVICES"))
+    devices = amd.chosen_devices(devices_in(environment.get("CUDA_VISIBLE_DEVICES")), environment)
     if devices is None:
         return str(local_rank)
     if len(devices) == 1:

@@ -71,6 +71,8 @@ def _for_the_line(context: Context, line: str) -> Fix:
         )
         return Fix("Point CUDA_HOME at a CUDA toolkit that fits torch and the GPU", detail, _compare(context))
     if re.search(r"GNU version|GCC|[Cc]\+\+ ?(?:1[47]|20)|-std=|parameter packs|not found", line):
+        if context.around.is_amd:
+            return Fix("Use GCC 9 or newer", "Name it in CC and CXX.", "c++ --version; hipcc --version")
         detail = "torch needs GCC 9 or newer, and each nvcc has a newest one that it accepts. Name it in CC and CXX."
         return Fix("Use a version of gcc and g++ that torch and nvcc support", detail, "c++ --version; nvcc --version")
     detail = "Such errors mostly come from a toolkit, a compiler or a torch that the op's source was not written for."

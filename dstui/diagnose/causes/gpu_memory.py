@@ -1,6 +1,7 @@
 """This module explains what filled a GPU's memory."""
 
 import re
+from dataclasses import replace
 
 from dstui.common.clues import Error
 from dstui.common.words import size
@@ -27,6 +28,8 @@ def gpu_oom(context: Context) -> Explanation:
     error = context.error
     assert error
     message = read_oom(error.message if _LISTED.search(error.message) else f"{error.at.text} {error.message}")
+    if context.job.on_rocm:  # some of its libraries say CUDA
+        message = replace(message, platform="HIP")
     hardware = _hardware(context, message)
     filling = filling_of(context, message, hardware)
     notes = [filling.why, *_about_the_step(context, message, filling), *_about_the_allocator(message)]

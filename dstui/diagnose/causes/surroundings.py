@@ -61,9 +61,9 @@ class Surroundings:
     def may_use_nccl(self) -> bool:
         return self.backend in ("nccl", None)
 
-    @cached_property
+    @property
     def is_amd(self) -> bool:
-        return self.shows(r"HIP error|No HIP GPUs|hipError|HIPBLAS_|HSA_STATUS|\+rocm|/opt/rocm|miopenSt|amdgpu|ROCm-")
+        return self.job.on_rocm
 
     @cached_property
     def uses_deepspeed(self) -> bool:

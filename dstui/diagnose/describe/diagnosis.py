@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.choose.saves import saves_of_job
-from dstui.diagnose.describe import dead_run, hosts, notes, silence
+from dstui.diagnose.describe import dead_run, hosts, notes, rocm, silence
 from dstui.diagnose.describe.attempts import about_the_attempts, explain_starting_over
 from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.collectives import collective_notes
@@ -26,6 +26,7 @@ from dstui.records.watch import Accounted, Warned
 
 
 def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
+    evidence = rocm.with_the_platform(evidence, verdict)
     diagnosis = _describe(verdict, evidence)
     dead = evidence.dead_run
     if not dead:
@@ -49,6 +50,8 @@ def _describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     if stuck:
         explanation = _after_a_known_hang(explanation, stuck)
     fixes = explanation.fixes
+    if evidence.job and evidence.job.on_rocm:
+        fixes = rocm.for_rocm(fixes, failure)
     if evidence.job and evidence.saved and not starting_over:
         fixes = with_resuming(fixes, verdict.outcome, failure.cause if failure else None, evidence.job, evidence.saved)
     if stuck:  # going on helps only after those

@@ -31,7 +31,7 @@ class GpuReader:
         if installed:
             self._readers = installed
             return installed[0].sample()
-        why = "; ".join(reader.problem.text for reader in self._readers if reader.problem)
+        why = "; ".join(reader.problem.text for reader in self._readers if reader.problem and reader.problem.text)
         return Sample(time.time(), missing={"gpu": why}, gpu_problem="no_driver")
 
 
