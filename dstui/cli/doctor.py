@@ -9,6 +9,7 @@ from dstui.common.text import one_line
 from dstui.doctor.checks import run_checks
 from dstui.doctor.plan import FAIL, WARN, Outcome
 from dstui.job.footprint import Footprint
+from dstui.recorder.gpu_sampler import FIRST_READING
 from dstui.records.watch import Checked
 from dstui.report import paragraphs
 from dstui.report.as_json import SCHEMA, fix_record
@@ -20,7 +21,7 @@ def doctor_command(command: Sequence[str], as_json: bool, with_collective: bool,
     from dstui.doctor.hosts import check_hosts
 
     launcher = launcher_for(command) if with_collective else None
-    outcomes = run_checks(command)
+    outcomes = run_checks(command, FIRST_READING, lambda: say("waiting for the GPU driver to start..."))
     if remote and command:
         outcomes = check_hosts(command, outcomes)
     if launcher:

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from dstui.doctor import caches, checkpoints, gpus, launcher, neighbours, paths, resources, settings, software, versions
 from dstui.doctor.plan import SKIPPED, Outcome, Plan, make_plan
+from dstui.probes.gpu.vendor import STILL_STARTING
 from dstui.recorder.gpu_sampler import GpuSampler
 from dstui.session.fix_files import with_files_written
 
@@ -32,11 +33,14 @@ CHECKS: dict[str, Callable[[Plan], Outcome]] = {
     "triton_cache": caches.triton_cache,
 }
 _WITHOUT_GPUS = ("settings", "paths", "versions")  # these read many files, and do so while the driver is asked
-_FOR_THE_DRIVER = 1.2  # seconds
+_FOR_THE_DRIVER = 1.2  # seconds, unless the caller has more patience
 _FOR_ALL = 1.7
 
 
-def run_checks(command: Sequence[str]) -> dict[str, Outcome]:
+def run_checks(
+    command: Sequence[str], driver_patience: float = 0, on_waiting: Callable[[], None] = lambda: None
+) -> dict[str, Outcome]:
+    """A driver that is still starting is given `driver_patience` seconds in all."""
     deadline = time.monotonic() + _FOR_ALL
     outcomes = dict.fromkeys(CHECKS, Outcome(SKIPPED, "It did not finish in time."))
     sampler = GpuSampler()
@@ -58,7 +62,12 @@ def run_checks(command: Sequence[str]) -> dict[str, Outcome]:
             thread.join()
 
     checking = _started(everything)
-    with_gpus.put(partial(make_plan, command, *sampler.wait(_FOR_THE_DRIVER)))
+    readings = sampler.wait(_FOR_THE_DRIVER)
+    if driver_patience and readings.problem == STILL_STARTING:
+        on_waiting()
+        readings = sampler.wait(driver_patience - _FOR_THE_DRIVER)
+        deadline = time.monotonic() + _FOR_ALL
+    with_gpus.put(partial(make_plan, command, *readings))
     sampler.close()
     checking.join(deadline - time.monotonic())
     return dict(outcomes)

@@ -22,12 +22,14 @@ from dstui.job.hostfile import hosts_of
 from dstui.job.launchers import split_command
 from dstui.probes import clock, host
 from dstui.probes.cgroup import cgroup_of
-from dstui.recorder.gpu_sampler import GpuSampler
+from dstui.probes.gpu.vendor import NO_ANSWER, STILL_STARTING
+from dstui.recorder.gpu_sampler import GpuReadings, GpuSampler
 from dstui.records.diagnosis import Fix
 from dstui.records.events import Gpu, ProcessId, Seen
 from dstui.report.versions import versions_of
 
 _PATIENCE = 30  # seconds
+_FOR_THE_DRIVER = 22  # of those
 _PASSED_ON = ("PATH", "DS_ACCELERATOR", "CUDA_HOME")
 _ON_THE_FIRST_ONLY = ("port",)
 _WORST_FIRST = (FAIL, WARN, OK, SKIPPED)
@@ -57,25 +59,24 @@ def examine(command: Sequence[str], cwd: str, python: str | None) -> dict[str, o
     """It runs on one of those hosts."""
     with suppress(OSError):
         os.chdir(cwd)
+    sampler = GpuSampler()  # it starts beside the checks' own, so that a slow driver is waited for once
     checks = {
         name: [outcome.status, outcome.detail, [[fix.title, fix.detail, fix.command] for fix in outcome.fixes]]
-        for name, outcome in run_checks(command).items()
+        for name, outcome in run_checks(command, _FOR_THE_DRIVER).items()
     }
-    facts = _facts(python)
+    facts = _facts(python, sampler.wait(2))
+    sampler.close()
     missing = [path for path in (cwd, python) if path and not os.path.exists(path)]
     return {"checks": checks, "facts": facts, "missing": missing, "now": clock.now()}
 
 
-def _facts(python: str | None) -> dict[str, object]:
+def _facts(python: str | None, readings: GpuReadings) -> dict[str, object]:
     """They should be alike on all hosts, and are rounded so that they can be."""
-    sampler = GpuSampler()
-    gpus = sampler.wait(2)[0]
-    sampler.close()
     cgroup = cgroup_of(os.getpid())
     memory = host.memory(cgroup, host.binding_limit(cgroup))
     process = Seen(time.time(), ProcessId(0, 0), "job", 0, (python,)) if python else None
     return {
-        "GPUs": _gpu_models(gpus),
+        "GPUs": None if readings.problem in (STILL_STARTING, NO_ANSWER) else _gpu_models(readings.gpus),
         "driver": _driver(),
         "memory": f"{memory[1] / words.GIB:.0f} GiB" if memory else None,
         "/dev/shm": _shm_size(),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Final
 
 from dstui.common.errors import InputError
@@ -16,7 +17,7 @@ from dstui.job.files import Files
 from dstui.job.footprint import Footprint
 from dstui.job.hostfile import hosts_of
 from dstui.job.installed import installation_of
-from dstui.job.launchers import asked_gpus, asked_ranks, launcher_of, split_command
+from dstui.job.launchers import asked_gpus, asked_ranks, gpus_left_out, launcher_of, split_command
 from dstui.job.layouts import accelerates_layout
 from dstui.job.reading import read_config, versions_in
 from dstui.probes import host
@@ -25,7 +26,15 @@ from dstui.probes.gpu import amd
 from dstui.probes.gpu.registry import VENDORS
 from dstui.probes.gpu.vendor import Problem, Vendor
 from dstui.records.diagnosis import Fix
-from dstui.records.events import DEFAULT_GPU_VENDOR, EnvironmentKind, Gpu
+from dstui.records.events import (
+    DEFAULT_GPU_VENDOR,
+    EnvironmentKind,
+    Gpu,
+    asks_for_bus_order,
+    gpu_named,
+    numbers_are_known,
+    usable_gpus,
+)
 from dstui.records.watch import CheckStatus
 from dstui.session.fix_files import fix_folder
 
@@ -70,17 +79,36 @@ class Plan:
 
     @property
     def visible_gpus(self) -> list[Gpu]:
+        """Unless `knows_its_gpus`, they only stand for as many others."""
         if self.devices is None:
-            return list(self.gpus)
-        return [gpu for device in self.devices for gpu in self.gpus if gpu.is_named(device)]
+            return usable_gpus(self.gpus)
+        named = (gpu_named(device, self.gpus) for device in self.devices)
+        return list(filter(None, takewhile(bool, named)))  # CUDA stops at an entry that is no GPU
 
     @property
     def used_gpus(self) -> list[Gpu]:
         return [] if self.on_cpu else self.visible_gpus[: self.job.local_size]
 
     @property
+    def knows_numbers(self) -> bool:
+        return numbers_are_known(self.gpus, self.gpu_vendor.name, asks_for_bus_order(self.job.variables))
+
+    @property
+    def knows_its_gpus(self) -> bool:
+        if self.knows_numbers or (self.devices is not None and not any(map(str.isdigit, self.devices))):
+            return True
+        usable = usable_gpus(self.gpus)
+        return self.used_gpus == usable and not any(gpu.slices for gpu in usable)
+
+    @property
+    def gpu_count(self) -> int | None:
+        """It is the number that the job takes. How many of several slices CUDA counts depends on its version."""
+        used = self.used_gpus
+        return None if len(used) > 1 and any(gpu.slices for gpu in used) else len(used) or None
+
+    @property
     def ranks(self) -> int | None:
-        return self.job.local_size or len(self.used_gpus) or None
+        return self.job.local_size or self.gpu_count
 
 
 def make_plan(
@@ -107,14 +135,18 @@ def make_plan(
     )
     if not parts or not plan.launches:
         return plan
+    if plan.devices is None and (left_out := gpus_left_out(parts, os.uname().nodename)):
+        numbers = map(str, range(len(usable_gpus(gpus))))
+        plan = replace(plan, devices=[number for number in numbers if number not in left_out])
     local_size, world_size = _sizes(plan, parts)
     return replace(plan, job=replace(plan.job, local_size=local_size, world_size=world_size))
 
 
 def _devices(parts: JobCommand, vendor: Vendor, variables: Mapping[str, str]) -> list[str] | None:
+    here = os.uname().nodename
     if vendor is amd.VENDOR:  # it heeds three variables, and launchers set CUDA's
-        return amd.chosen_devices(asked_gpus(parts, variables.get("CUDA_VISIBLE_DEVICES")), variables)
-    return asked_gpus(parts, variables.get(vendor.devices_variable))
+        return amd.chosen_devices(asked_gpus(parts, variables.get("CUDA_VISIBLE_DEVICES"), here), variables)
+    return asked_gpus(parts, variables.get(vendor.devices_variable), here)
 
 
 def _goes_elsewhere(command: Sequence[str], parts: JobCommand) -> bool:
@@ -130,7 +162,7 @@ def _sizes(plan: Plan, parts: JobCommand) -> tuple[int | None, int | None]:
         if slots := hosts_of(parts):
             return max(slots.values()), sum(slots.values())
     ranks_per_host, hosts = _requested_layout(plan, parts)
-    ranks_per_host = ranks_per_host or len(plan.used_gpus) or None
+    ranks_per_host = ranks_per_host or plan.gpu_count
     if not ranks_per_host or not hosts or _may_use_other_hosts(parts):
         return ranks_per_host, None
     return ranks_per_host, ranks_per_host * hosts
@@ -151,4 +183,4 @@ def _requested_layout(plan: Plan, parts: JobCommand) -> tuple[int | None, int | 
 def _may_use_other_hosts(parts: JobCommand) -> bool:
     if launcher_of(parts) != "deepspeed":
         return False
-    return parts.launcher_flags.has("--exclude") or os.path.exists("/job/hostfile")
+    return os.path.exists("/job/hostfile")

@@ -41,6 +41,7 @@ class Contexts:
     def __init__(self, write: Callable[[Event], None]) -> None:
         self._write = write
         self._last: tuple[object, ...] = ()
+        self.variables: dict[str, str] = {}  # the latest that were written
         self._folders: tuple[str, ...] = ()
         self._copied: dict[str, str] = {}
 
@@ -57,6 +58,7 @@ class Contexts:
         limits = procfs.open_file_limits(pid)
         if limits and environment and (variables, limits) != self._last:
             self._last = variables, limits
+            self.variables = variables
             self._write(Context(clock.now(), variables, limits))
 
     def _note_versions(self, seen: Seen) -> None:

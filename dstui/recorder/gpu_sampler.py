@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from dstui.probes import exit_status, procfs
 from dstui.probes.gpu.registry import VENDORS
-from dstui.probes.gpu.vendor import NO_ANSWER, Problem
+from dstui.probes.gpu.vendor import NO_ANSWER, START_PATIENCE, STILL_STARTING, Problem
 from dstui.recorder.helper_process import python_command
 from dstui.records.events import Gpu, Rate, Sample
 from dstui.rundir import codec
 
 _STALE = 6.0
+FIRST_READING = START_PATIENCE + 1  # seconds
 
 
 class GpuReadings(NamedTuple):
@@ -34,7 +35,7 @@ class GpuSampler:
         self._pipe = self._process.stdout
         os.set_blocking(self._pipe.fileno(), False)
         self._pending = b""
-        self._latest = Sample(0, missing={"gpu": "not read yet"}, gpu_problem="other")
+        self._latest = Sample(0, missing={"gpu": STILL_STARTING.text}, gpu_problem=STILL_STARTING.kind)
         self._heard = time.monotonic()
 
     def read(self) -> GpuReadings:
@@ -49,7 +50,7 @@ class GpuSampler:
             if not latest.time or not problem:
                 problem = Problem("other", f"the process that reads {VENDORS[latest.gpu_vendor].library} has died")
             return self._no_readings(problem)
-        if time.monotonic() - self._heard > _STALE:
+        if time.monotonic() - self._heard > (_STALE if latest.time else FIRST_READING):
             return self._no_readings(NO_ANSWER)
         return GpuReadings(latest.gpus, problem, latest.gpu_vendor)
 
@@ -59,8 +60,7 @@ class GpuSampler:
 
     def wait(self, seconds: float) -> GpuReadings:
         """It waits for the first readings."""
-        if not select.select([self._pipe], [], [], max(0, seconds))[0]:
-            return self._no_readings(NO_ANSWER)
+        select.select([self._pipe], [], [], max(0, seconds))
         return self.read()
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ from dstui.recorder.rescue import Rescue
 from dstui.recorder.reserve import Reserve
 from dstui.recorder.traffic_sampler import TrafficSampler
 from dstui.recorder.tree import Tree
-from dstui.records.events import Ended, ProgramSeen, Sample, Seen, with_usages
+from dstui.records.events import Ended, ProgramSeen, Sample, Seen, asks_for_bus_order, with_usages
 from dstui.records.recording import Recording
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.run_directory import Attempt
@@ -261,6 +261,7 @@ class Supervisor:
             missing=missing,
             gpu_problem=gpu_problem.kind if gpu_problem else None,
             gpu_vendor=gpu_vendor,
+            in_bus_order=asks_for_bus_order(self._contexts.variables),
             cpu=self._cpu.read(),
             rates=self._traffic.rates() + (self.gpus.rates() if gpus else ()),
         )

@@ -3,7 +3,7 @@
 Times are seconds since the epoch, sizes are bytes, and unknown is None.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field, replace
 from typing import Literal, TypeVar
 
@@ -15,7 +15,16 @@ Role = Literal["job", "launcher", "rank", "writer", "program", "worker"]
 OomScope = Literal["cgroup", "machine"]
 EnvironmentKind = Literal["kubernetes", "apptainer", "slurm", "podman", "docker", "host"]
 GpuProblemKind = Literal[
-    "no_driver", "not_loaded", "version_mismatch", "no_gpu", "no_answer", "lost", "faulty", "other"
+    "no_driver",
+    "not_loaded",
+    "version_mismatch",
+    "no_gpu",
+    "no_answer",
+    "lost",
+    "faulty",  # its error says that it cannot work
+    "query_failed",  # it answers, but one query ends in an error
+    "forbidden",  # this user may not open it
+    "other",
 ]
 
 DEFAULT_GPU_VENDOR = "nvidia"  # of a sample that names none
@@ -64,6 +73,18 @@ class GpuProcess:
     memory: int | None = None
     owner: str | None = None
     name: str | None = None
+    born: int | None = None  # as in ProcessId
+
+
+@frozen
+class GpuSlice:
+    """A slice is a part of a GPU with memory of its own, such as MIG makes."""
+
+    uuid: str
+    name: str | None = None
+    used: int | None = None
+    total: int | None = None
+    pids: tuple[int, ...] = ()
 
 
 @frozen
@@ -87,6 +108,7 @@ class Gpu:
     rates: tuple[Rate, ...] = ()  # a sample has only the sums of all GPUs
     is_unified: bool = False  # its memory is the host's, so `used` and `total` are None
     remap_failed: bool = False  # faulty memory could not be replaced, which no reset mends
+    slices: tuple[GpuSlice, ...] | None = None  # if it is split: then its memory and processes are their sums
 
     @property
     def fault(self) -> str | None:
@@ -94,21 +116,56 @@ class Gpu:
         return self.missing.get(STATE) if self.problem == "faulty" else None
 
     def is_named(self, device: str) -> bool:
-        """A device is an entry of CUDA_VISIBLE_DEVICES: an index, or the start of a UUID."""
-        if device.startswith("GPU-"):
-            return (self.uuid or "").startswith(device)
-        return device == str(self.index)
+        """A device is an entry of CUDA_VISIBLE_DEVICES: an index, or the start of its or a slice's UUID."""
+        if device.isdigit():
+            return device == str(self.index)
+        uuids = [self.uuid or "", *(part.uuid for part in self.slices or ())]
+        return device.startswith(("GPU-", "MIG-")) and any(uuid.startswith(device) for uuid in uuids)
+
+    def parts(self) -> list["Gpu"]:
+        """It returns what a rank can be given: the whole GPU, or each slice as if it were one."""
+        if self.slices is None:
+            return [self]
+        return [self._narrowed_to(part) for part in self.slices]
+
+    def _narrowed_to(self, part: GpuSlice) -> "Gpu":
+        processes = tuple(user for user in self.processes or () if user.pid in part.pids)
+        return replace(self, name=part.name, used=part.used, total=part.total, processes=processes, slices=(part,))
 
 
 def worst_of_one_gpu(kinds: Collection[GpuProblemKind]) -> GpuProblemKind | None:
     """It returns None when the GPU only lacks some readings, as many healthy ones do."""
-    if "lost" in kinds:
-        return "lost"
-    if "faulty" in kinds:
-        return "faulty"
-    if "no_answer" in kinds:
-        return "no_answer"
-    return None
+    worst_first: tuple[GpuProblemKind, ...] = ("lost", "faulty", "forbidden", "no_answer", "query_failed")
+    return next((kind for kind in worst_first if kind in kinds), None)
+
+
+def usable_gpus(gpus: Iterable[Gpu]) -> list[Gpu]:
+    return [part for gpu in gpus if gpu.problem != "forbidden" for part in gpu.parts()]
+
+
+def numbers_are_known(gpus: Iterable[Gpu], vendor: str, in_bus_order: bool) -> bool:
+    """It tells whether a job numbers the usable GPUs in the driver's order.
+
+    CUDA puts the fastest model first, by a rule that is not published. Which slices it counts depends on its version.
+    """
+    usable = usable_gpus(gpus)
+    if len(usable) <= 1 or vendor != DEFAULT_GPU_VENDOR:
+        return True
+    if any(gpu.slices for gpu in usable):
+        return False
+    return in_bus_order or len({gpu.name for gpu in usable if gpu.name}) <= 1
+
+
+def gpu_named(device: str, gpus: Iterable[Gpu]) -> Gpu | None:
+    """A number is taken in the driver's order. A job counts only the GPUs that it can open."""
+    usable = usable_gpus(gpus)
+    if device.isascii() and device.isdigit() and len(device) < 9:
+        return usable[int(device)] if int(device) < len(usable) else None
+    return next((gpu for gpu in usable if gpu.is_named(device)), None)
+
+
+def asks_for_bus_order(variables: Mapping[str, str]) -> bool:
+    return variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
 
 
 @frozen
@@ -305,6 +362,7 @@ class Sample(Event):
     gpu_vendor: str = DEFAULT_GPU_VENDOR
     cpu: int | None = None  # per cent of all the host's cores; with a span it is the mean, as is each GPU's `busy`
     rates: tuple[Rate, ...] = ()  # over the last few seconds; with a span they are the means
+    in_bus_order: bool = False  # the job has asked CUDA to number the GPUs as the driver does
 
     @property
     def has_no_gpu_driver(self) -> bool:
@@ -316,12 +374,16 @@ class Sample(Event):
     def gpu_of(self, pid: int, device: str | None) -> str | None:
         """It returns the index of a rank's GPU: where it holds most memory, or else where the launcher put it."""
         held = [(user.memory or 0, gpu.index) for gpu in self.gpus for user in gpu.processes or () if user.pid == pid]
-        if held:
+        if held and (len(held) == 1 or max(held)[0]):  # under WSL the driver does not say how much
             return str(max(held)[1])
-        for gpu in self.gpus:
-            if device and gpu.is_named(device):
-                return str(gpu.index)
-        return None
+        given = self.gpu_given_as(device)
+        return str(given.index) if given else None
+
+    def gpu_given_as(self, device: str | None) -> Gpu | None:
+        """It returns the GPU or the slice that an entry of CUDA_VISIBLE_DEVICES means, where that can be known."""
+        if not device or (device.isdigit() and not numbers_are_known(self.gpus, self.gpu_vendor, self.in_bus_order)):
+            return None
+        return gpu_named(device, self.gpus)
 
 
 WithGauges = TypeVar("WithGauges", Sample, Exited)

@@ -18,6 +18,7 @@ from dstui.records.machine import Port
 CONSOLE = 0  # the log number of the job's own output
 CONSOLE_NAME = "console.log"
 _LATEST = 300  # samples
+_BEFORE_A_CONTEXT = 3  # seconds from its start in which a process has not yet taken a GPU
 _LEAD_UP = 120  # seconds
 _MOST_MARKS = 40_000
 _KERNEL_WORDS = {": segfault": signal.SIGSEGV, " general protection": signal.SIGSEGV, " trap invalid": signal.SIGILL}
@@ -109,6 +110,7 @@ class Recording:
         self.ports: dict[str, Port] = {}
         self._power_limits: deque[events.PowerLimits] = deque(maxlen=1000)
         self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
+        self._has_read_gpus = False
         self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
         self.kernel_lines: deque[events.KernelLine] = deque(maxlen=1000)
         self.logs: dict[int, RecordedLog] = {}
@@ -308,9 +310,21 @@ class Recording:
             self.rates[rate.name].add(sample.time, rate.inward + rate.outward, sample.span)
 
     def _note_first_gpu_users(self, sample: events.Sample) -> None:
-        has_just_started = self.started.command and sample.time < self.started.time + 3
-        if has_just_started and not any(earlier.gpus for earlier in self.samples):
-            self.first_gpu_users = {user.pid for gpu in sample.gpus for user in gpu.processes or ()}
+        """A slow driver's first answer may already list the job, and under pids that are not its own here."""
+        if not self.started.command or not sample.gpus or self._has_read_gpus:
+            return
+        self._has_read_gpus = True
+        users = [user for gpu in sample.gpus for user in gpu.processes or ()]
+        if sample.time >= self._first_trainer_time(sample.time) + _BEFORE_A_CONTEXT:
+            users = [user for user in users if user.born is not None and user.born < self.started.recorder.born]
+        self.first_gpu_users = {user.pid for user in users}
+
+    def _first_trainer_time(self, now: float) -> float:
+        """It returns since when a process of the job may have been taking a GPU. A launcher takes none."""
+        launchers = [process.seen.time for process in self.processes if process.seen.role == "launcher"]
+        if min(launchers, default=now) >= self.started.time + _BEFORE_A_CONTEXT:
+            return self.started.time
+        return min((process.seen.time for process in self.processes if process.seen.role == "rank"), default=now)
 
     def _prune_samples(self) -> None:
         """It keeps the latest, and those that lead up to a failure."""

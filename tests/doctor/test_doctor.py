@@ -71,7 +71,7 @@ def test_comments_suit_deepspeed_but_not_the_trainer(lab):
         ("30000 40960 0 30 50 1", "warn", "pid 1 ("),
         ("0 40960 0 30 50 0 clocks:64", "warn", "GPU 1 is slowed by heat"),
         ("0 40960 0 30 50 0 ecc:2", "fail", "GPU 1 has 2 uncorrected ECC errors"),
-        ("0 40960 0 30 50 0 rows:1", "fail", "waits for a reset"),
+        ("0 40960 0 30 50 0 rows:1", "warn", "waits for a reset"),
         (None, "fail", "needs 2 GPUs"),
     ],
 )
@@ -96,11 +96,18 @@ def test_model_states_that_cannot_fit(lab, gpus):
     assert checks(lab, *shlex.split(check["fixes"][0]["command"]))["gpu_memory"]["status"] == "ok"
 
 
-def test_a_wedged_driver_costs_only_the_gpu_checks(lab, gpus):
+def test_a_slow_driver_is_waited_for_and_gives_the_number_of_ranks(lab, gpus):
+    gpus("0 40960 0 30 50 0 init~2300", *["0 40960 0 30 50 0 handle~100"] * 7)
+    lab.write("ds.json", '{"train_batch_size": 12}')
+    found = checks(lab, "deepspeed", "train.py", "--deepspeed_config", "ds.json")
+    assert found["gpu"]["detail"] == "8 x Stand-in GPU, free and without errors."
+    assert found["ds_config"]["status"] == "fail"
+
+
+def test_a_job_starts_without_waiting_for_the_driver_or_warning_about_it(lab, gpus):
     gpus("0 40960 0 30 50 0 init=block")
-    found = checks(lab, *EIGHT)
-    assert "does not answer" in found["gpu"]["detail"]
-    assert found["limits"]["status"] == "ok"
+    done = lab.dstui("--", "sh", "-c", "echo started; false && deepspeed --num_gpus 1 t.py; true")
+    assert (done.returncode, "started" in done.stdout, "GPU" in done.stderr) == (0, True, False)
 
 
 def test_nvcc_against_torch(lab):

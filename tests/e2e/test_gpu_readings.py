@@ -1,6 +1,7 @@
 """The real nvidia-ml-py binding, against a stand-in for the driver's library."""
 
 import ctypes.util
+import os
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_a_blocked_or_failing_call_costs_that_reading_until_it_recovers(lab, gpu
     sample_when(lab, lambda s: s.gpus and not any(gpu.missing for gpu in s.gpus))
 
 
-@pytest.mark.parametrize(("fault", "why"), [("init=block", "does not answer"), ("init=18", "differ in version")])
+@pytest.mark.parametrize(("fault", "why"), [("init=block", "still starting"), ("init=18", "differ in version")])
 def test_a_driver_that_does_not_start_costs_only_the_gpu_gauges(lab, gpus, fault, why):
     gpus(f"1 100 2 3 4 0 {fault}")
     viewer = lab.start(small_job(), ranks=2)
@@ -57,6 +58,16 @@ def test_a_driver_that_does_not_start_costs_only_the_gpu_gauges(lab, gpus, fault
 def test_without_the_library_the_sample_says_so(lab):
     lab.start(small_job(), ranks=2)
     assert sample_when(lab, lambda s: "no NVIDIA driver" in s.missing.get("gpu", "")).memory
+
+
+def test_a_slow_driver_still_tells_who_was_there_before_the_job(lab, gpus):
+    gpus("1 100 2 3 4 0 init=block")
+    lab.start(small_job(), ranks=2)
+    began = lab.recording().started.time
+    sample_when(lab, lambda s: s.time > began + 4)
+    gpus(f"30 100 2 3 4 0 p:{os.getpid()}:10 p:{lab.pid(0)}:10 p:4999999:10")
+    sample_when(lab, lambda s: s.gpus)
+    assert lab.recording().first_gpu_users == {os.getpid()}
 
 
 def test_pcie_and_nvlink_are_summed_over_the_gpus_that_have_them(lab, gpus):

@@ -1,10 +1,12 @@
 """Vendors of the test's own stand behind the interface here. tests/e2e/test_gpu_readings.py covers NVIDIA's."""
 
+import threading
+import time
 from dataclasses import replace
 
 from dstui.doctor import gpus as checks
 from dstui.doctor.plan import make_plan
-from dstui.probes.gpu import nvidia
+from dstui.probes.gpu import nvidia, reader
 from dstui.probes.gpu.reader import GpuReader
 from dstui.probes.gpu.registry import VENDORS
 from dstui.probes.gpu.vendor import Problem
@@ -51,6 +53,38 @@ def test_there_is_no_driver_only_if_no_vendor_has_one():
     sample = GpuReader([vendor("a", "no_driver"), vendor("b", "no_driver")]).read()
     assert sample.has_no_gpu_driver
     assert sample.missing == {"gpu": "a says no_driver; b says no_driver"}
+
+
+def slow_vendor(start, second_handle):
+    class Driver:
+        def start(self):
+            start()
+
+        def count(self):
+            return 3
+
+        def read(self, index, calls):
+            calls.once("handle", second_handle if index == 1 else int)
+            return Gpu(index)
+
+    return replace(nvidia.VENDOR, driver=Driver)
+
+
+def test_the_first_reading_waits_for_a_slow_start_and_has_every_gpu(monkeypatch):
+    monkeypatch.setattr(reader, "_DEADLINE", 0.01)
+    sample = GpuReader([slow_vendor(lambda: time.sleep(0.3), lambda: time.sleep(0.3))]).read()
+    assert sample.gpus == (Gpu(0), Gpu(1), Gpu(2))
+
+
+def test_patience_with_a_wedged_driver_or_gpu_ends(monkeypatch):
+    monkeypatch.setattr(reader, "_DEADLINE", 0.01)
+    monkeypatch.setattr(reader, "START_PATIENCE", 0.1)
+    freed = threading.Event()
+    whole = GpuReader([slow_vendor(freed.wait, int)]).read()
+    one = GpuReader([slow_vendor(int, freed.wait)]).read()
+    freed.set()
+    assert whole.gpu_problem == "no_answer"
+    assert [gpu.problem for gpu in one.gpus] == [None, "no_answer", None]
 
 
 def test_doctor_goes_by_the_kind_and_gives_the_vendors_command(monkeypatch):

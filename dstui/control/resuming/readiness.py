@@ -212,6 +212,10 @@ def _fault(gpu: Gpu | None) -> str | None:
         return "is still lost"
     if gpu.problem == "no_answer":
         return "does not answer"
+    if gpu.problem == "faulty":
+        return f"answers with an error ({gpu.fault})"
+    if gpu.remap_failed:
+        return "has faulty memory that could not be remapped"
     return "waits for a reset" if gpu.needs_reset else None
 
 

@@ -44,11 +44,16 @@ def spans_nodes(argv: Sequence[str]) -> bool:
     return launcher is not None and launcher.spans_nodes(command.launcher_flags)
 
 
-def asked_gpus(command: JobCommand, visible: str | None) -> list[str] | None:
+def asked_gpus(command: JobCommand, visible: str | None, host: str = "") -> list[str] | None:
     """It returns the GPUs of this host that the ranks get, in order. None stands for all, from 0."""
     if launcher := _launcher(command):
-        return launcher.gpus(command.launcher_flags, visible)
+        return launcher.gpus(command.launcher_flags, visible, host)
     return devices_in(visible)
+
+
+def gpus_left_out(command: JobCommand, host: str) -> list[str]:
+    launcher = _launcher(command)
+    return launcher.gpus_left_out(command.launcher_flags, host) if launcher else []
 
 
 def port_flag(command: JobCommand) -> str | None:

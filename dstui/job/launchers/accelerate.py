@@ -39,7 +39,7 @@ class Accelerate(Launcher):
     def nodes(self, options: Flags) -> int:
         return options.number("--num_machines") or 1
 
-    def gpus(self, options: Flags, visible: str | None) -> list[str] | None:
+    def gpus(self, options: Flags, visible: str | None, host: str = "") -> list[str] | None:
         chosen = options.value("--gpu_ids")
         if chosen in (None, "all"):
             return devices_in(visible)

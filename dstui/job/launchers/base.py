@@ -74,9 +74,13 @@ class Launcher:
     def spans_nodes(self, options: Flags) -> bool:
         return (self.nodes(options) or 1) > 1
 
-    def gpus(self, options: Flags, visible: str | None) -> list[str] | None:
-        """It returns the GPUs that this host's ranks get, or None for all. `visible` is CUDA_VISIBLE_DEVICES."""
+    def gpus(self, options: Flags, visible: str | None, host: str = "") -> list[str] | None:
+        """It returns the GPUs that the host's ranks get, or None for all. `visible` is CUDA_VISIBLE_DEVICES."""
         return devices_in(visible)
+
+    def gpus_left_out(self, options: Flags, host: str) -> list[str]:
+        """It returns those of the host's GPUs that the ranks do not get, where `gpus` stands for all."""
+        return []
 
     def port_flag(self, options: Flags) -> str | None:
         return self.port_option

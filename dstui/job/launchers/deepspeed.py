@@ -35,6 +35,10 @@ def selected_slots(selection: str | None) -> list[tuple[str, list[str]]]:
     return hosts
 
 
+def _means(name: str, host: str) -> bool:
+    return name in ("localhost", "127.0.0.1") or name.partition(".")[0] == host.partition(".")[0]
+
+
 def _killing(line: Line) -> Killing:
     """The clue has the launcher's own time, not that of a rank's line to which it was glued."""
     start = line.match.start()
@@ -130,10 +134,14 @@ class DeepSpeed(Launcher):
     def spans_nodes(self, options: Flags) -> bool:
         return options.has("--no_ssh") or super().spans_nodes(options)
 
-    def gpus(self, options: Flags, visible: str | None) -> list[str] | None:
-        first_host = (options.value("--include") or "").partition("@")[0]
-        if slots := first_host.partition(":")[2]:
-            return slots.split(",")
-        if options.has("--num_gpus"):  # deepspeed then ignores CUDA_VISIBLE_DEVICES
+    def gpus(self, options: Flags, visible: str | None, host: str = "") -> list[str] | None:
+        if included := selected_slots(options.value("--include")):
+            own = [slots for name, slots in included if _means(name, host)]
+            return (own[0] if own else included[0][1]) or None
+        if options.has("--num_gpus") or options.value("--exclude"):  # deepspeed then ignores CUDA_VISIBLE_DEVICES
             return None
         return devices_in(visible)
+
+    def gpus_left_out(self, options: Flags, host: str) -> list[str]:
+        excluded = selected_slots(options.value("--exclude"))
+        return [slot.strip() for name, slots in excluded if _means(name, host) for slot in slots]

@@ -226,7 +226,9 @@ def _processes(node: Path) -> tuple[GpuProcess, ...]:
 
 def _process(pid: int, memory: int) -> GpuProcess:
     found = procfs.stat(pid)
-    return GpuProcess(pid, memory, procfs.owner(pid), found.name) if found else GpuProcess(pid, memory)
+    if not found:
+        return GpuProcess(pid, memory)
+    return GpuProcess(pid, memory, procfs.owner(pid), found.name, found.id.born)
 
 
 def _sensor(card: Path, unit: int, *names: str) -> int:

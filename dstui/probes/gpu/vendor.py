@@ -16,6 +16,9 @@ class Problem:
 
 
 NO_ANSWER = Problem("no_answer", "the driver does not answer")
+STILL_STARTING = Problem("other", "the driver is still starting")
+# Without persistence mode, NVIDIA's driver takes seconds to wake each GPU.
+START_PATIENCE = 26.0  # seconds
 
 
 class Calls(Protocol):
@@ -25,7 +28,7 @@ class Calls(Protocol):
         """It returns None when the call fails. The user is told why, unless the reading is optional."""
 
     def once(self, reading: str, call: Callable[..., Any], *arguments: Any, optional: bool = False) -> Any:
-        """It is `get` for an answer that never changes."""
+        """It is `get` for an answer that never changes. At the driver's start it may take many seconds."""
 
     def report(self, reading: str, problem: Problem) -> None:
         """It tells the user why a reading is missing although its call has succeeded."""
