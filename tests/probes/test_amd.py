@@ -176,6 +176,7 @@ def test_an_nvidia_machine_stays_one(machine, monkeypatch, model, state):
     machine.card(0, 0x0E, model)
     machine.node(1, 0, 0x0E, model)
     monkeypatch.setattr(reader_module, "_DEADLINE", 0.2)
+    monkeypatch.setattr(reader_module, "START_PATIENCE", 0.2)
     release = threading.Event()
 
     class Driver:
