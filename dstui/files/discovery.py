@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from dstui.common.errors import InputError, reason
+from dstui.common.patterns import lazy_pattern
 from dstui.files.decoding import looks_like_text
 from dstui.files.dump_files import is_dump
 from dstui.rundir.run_directory import is_run_directory
 
-_LOG_NAME = re.compile(
+_LOG_NAME = lazy_pattern(
     r"\.(?:log|out|err|[oe]\d+)(?:[._-]|$)|^(?:std(?:out|err)|logs?|dmesg)(?:[._-]|$)", re.IGNORECASE
 )
-_NEVER_A_LOG = re.compile(
+_NEVER_A_LOG = lazy_pattern(
     r"\.(?:pyc?|ipynb|sh|sbatch|slurm|jsonl?|ya?ml|toml|cfg|ini|md|rst|html?|css|js|[ct]sv|cu|cc|cpp|c|h|lock|jinja"
     r"|pth?|bin|safetensors|ckpt|pkl|npy|npz|arrow|parquet|model|so|whl|zip|tar|png|jpe?g|pdf|wandb|saved)(?:\.gz)?$"
     r"|^(?:vocab|merges|requirements|readme|license|makefile|dockerfile|hostfile|latest$|events\.out\.tfevents)",

@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from dstui.common.frozen import frozen
+from dstui.common.patterns import lazy_pattern
 from dstui.job.command import as_count
 from dstui.job.shapes import FAMILIES, Shape
 
-_SIZE_IN_NAME = re.compile(
+_SIZE_IN_NAME = lazy_pattern(
     r"(?<![a-z\d.])(?:(\d{1,2})x)?(\d{1,4}(?:[._]\d{1,2})?)([bm])(\d?)(?![a-z\d]|[-_]?tok)", re.IGNORECASE
 )
 _TWO_MATRIX_MLP = (

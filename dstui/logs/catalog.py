@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import get_args
 
@@ -14,6 +14,8 @@ from dstui.logs.signature_file import read_signatures
 
 _ROLES = get_args(Role)
 _LONGEST_LINE = 4_000  # a regex sees no more than this, so that no line can make it slow
+_ZEROS = str.maketrans("123456789", "0" * 9)
+_LONGEST_CACHED = 500  # characters
 
 
 class Catalog:
@@ -24,10 +26,14 @@ class Catalog:
         own = [_in_place_of(kept.pop(signature.id, None), signature) for signature in own]
         self.signatures = [*sorted(own, key=_precedence), *sorted(kept.values(), key=_precedence)]
         self._literals = [(literal, signature) for signature in self.signatures for literal in signature.literal]
+        self._shapes = [literal.translate(_ZEROS) for literal, _ in self._literals]
+        # Ranks and retries repeat a message with other numbers.
+        self._cached_possible_in = lru_cache(maxsize=512)(self._possible_in)
 
     def match(self, text: str, raised: bool = True) -> tuple[Signature | None, dict[str, str]]:
         """`raised` says that the text is an exception or the rest of its message."""
-        for literal, signature in self._literals:
+        is_short = len(text) <= _LONGEST_CACHED
+        for literal, signature in self._cached_possible_in(text.translate(_ZEROS)) if is_short else self._literals:
             if literal not in text or (signature.counts == IN_AN_EXCEPTION and not raised):
                 continue
             if raised and signature.is_layout:
@@ -38,6 +44,10 @@ class Catalog:
             if found := re.search(signature.regex, text[start : start + _LONGEST_LINE]):
                 return signature, {name: value for name, value in found.groupdict().items() if value is not None}
         return None, {}
+
+    def _possible_in(self, shape: str) -> list[tuple[str, Signature]]:
+        """A text's shape has 0 for every digit."""
+        return [entry for entry, part in zip(self._literals, self._shapes, strict=True) if part in shape]
 
     def failed_examples(self, signature: Signature) -> list[str]:
         problems = [] if signature.examples else ["it has no examples"]

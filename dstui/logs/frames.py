@@ -1,30 +1,29 @@
 """This module recognises the single lines of a traceback: frames, quoted source, and the exception."""
 
-import re
-
 from dstui.common.clues import Frame
+from dstui.common.patterns import lazy_pattern
 
 HEADER = "Traceback (most recent call last)"
 BOX = ("│", "╭", "╰", "❱")
 # A line that starts so is no further line of an exception's message.
-OWN_LINE = re.compile(
+OWN_LINE = lazy_pattern(
     r"\[?\d{4}-\d\d-\d\d|\[?[IWEF]\d{3,4} |\[[IWEF] |pdsh@|\d{1,3}%\||={5}|-{5}|[\w.-]{1,255}:\d+:\d+ \[|srun"
     r"|slurmstepd|wandb"
 )
 
 _FRAMES = (
-    re.compile(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (<[\w ]+>|\w+))?'),
-    re.compile(r"^│ (\S{1,500}):(\d{1,9}) in(?: (<[\w ]+>|\w+))? *│?$"),  # rich
-    re.compile(r"^File (\S{1,500}):(\d{1,9})(?:, in (?:\w+\.)*(\w+))?"),  # IPython
+    lazy_pattern(r'File "([^"]{1,500})", line (\d{1,9})(?:, in (<[\w ]+>|\w+))?'),
+    lazy_pattern(r"^│ (\S{1,500}):(\d{1,9}) in(?: (<[\w ]+>|\w+))? *│?$"),  # rich
+    lazy_pattern(r"^File (\S{1,500}):(\d{1,9})(?:, in (?:\w+\.)*(\w+))?"),  # IPython
 )
 _NAME = r"(?:[A-Za-z_]\w{0,80}\.(?:<locals>\.)?){0,12}[A-Za-z_]\w{0,80}"
-_EXCEPTION = re.compile(rf"(?:\| )?({_NAME})(?:\([\w()]+\))?(?:: ?(.*)|$)")
-_ERROR_NAME = re.compile(r"(?:\wError|Exception|\.(?:[Ee]rror|timeout|gaierror)|Interrupt|SystemExit)$")
-_CLASS_NAME = re.compile(r"(?:\.[A-Z]\w*[a-z]\w*|^(?:[A-Z][a-z0-9]+){2,})(?<!Warning)$")
-_GLUED = re.compile(r"(?:(?<=it/s\])|(?<=s/it\])|(?<=[)^]))[ ]*(?=(?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{1,60}Error: )")
-_TITLE_TAG = re.compile(r"\[(?i:bug|question|help|issue)\]:? *`?|`(?=[\w.]{1,120}: )")  # of a pasted report
-_AFTER_LOG_PREFIX = re.compile(r"(?:\]:?| -| \|) (?=[\w.]{1,120}(?:Error|Exception)(?::|$))")
-_CODE = re.compile(
+_EXCEPTION = lazy_pattern(rf"(?:\| )?({_NAME})(?:\([\w()]+\))?(?:: ?(.*)|$)")
+_ERROR_NAME = lazy_pattern(r"(?:\wError|Exception|\.(?:[Ee]rror|timeout|gaierror)|Interrupt|SystemExit)$")
+_CLASS_NAME = lazy_pattern(r"(?:\.[A-Z]\w*[a-z]\w*|^(?:[A-Z][a-z0-9]+){2,})(?<!Warning)$")
+_GLUED = lazy_pattern(r"(?:(?<=it/s\])|(?<=s/it\])|(?<=[)^]))[ ]*(?=(?:[a-z_]\w{0,40}\.){0,8}[A-Z]\w{1,60}Error: )")
+_TITLE_TAG = lazy_pattern(r"\[(?i:bug|question|help|issue)\]:? *`?|`(?=[\w.]{1,120}: )")  # of a pasted report
+_AFTER_LOG_PREFIX = lazy_pattern(r"(?:\]:?| -| \|) (?=[\w.]{1,120}(?:Error|Exception)(?::|$))")
+_CODE = lazy_pattern(
     r"^(?:(?:raise|except|assert|if|elif|return|with|for|import|from|print|-+>|\d+ )\b|[\w.\[\], ]+[=(]|[\"'#]|f\")"
 )
 

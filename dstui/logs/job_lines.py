@@ -3,6 +3,7 @@
 import re
 
 from dstui.common.clues import Clue, Location, Notice, PrintedConfig, Saving, Stated
+from dstui.common.patterns import lazy_pattern
 from dstui.job.config import MICRO, STEPS
 from dstui.job.framework import STATED_NUMBER, Statement
 from dstui.job.frameworks import from_all
@@ -29,10 +30,10 @@ _DONE_TEXTS = (
     *("raining done", "raining is done", "inished training", "inished Training", "Training time", "otal training time"),
     *("End training", "wandb: Find logs at"),
 )
-_DONE = re.compile(
+_DONE = lazy_pattern(
     r"(?i)training (?:complete|finished|(?:is )?done|time:? \d)|(?:finished|end) training|wandb: find logs"
 )
-_OF_A_PART = re.compile(r"(?i)(?:epoch|fold|stage|round|step)\W{0,3}\d")
+_OF_A_PART = lazy_pattern(r"(?i)(?:epoch|fold|stage|round|step)\W{0,3}\d")
 _SAVING = (
     "aving model checkpoint",
     "aving checkpoint",
@@ -44,13 +45,13 @@ _READY = "is ready now"
 _SAVED = ("aved checkpoint", _READY, "heckpoint saved", *from_all(lambda framework: framework.saved_texts))
 _SAVING_OR_SAVED = (*_SAVING, *_SAVED)
 _STEP_LABELS = ("checkpoint-", "global_step", "step[ _=-]?", *from_all(lambda framework: framework.saved_step_patterns))
-_SAVED_STEP = re.compile(rf"(?:{'|'.join(_STEP_LABELS)})(\d{{1,12}})\b")
-_SAVED_PATH = re.compile(r"(?:\bto|checkpoint:|\bin) (?![\d.]+ ?(?:s|sec|seconds|ms)\b)(\S{1,500})")
+_SAVED_STEP = lazy_pattern(rf"(?:{'|'.join(_STEP_LABELS)})(\d{{1,12}})\b")
+_SAVED_PATH = lazy_pattern(r"(?:\bto|checkpoint:|\bin) (?![\d.]+ ?(?:s|sec|seconds|ms)\b)(\S{1,500})")
 END_LITERALS = (*(text for text, _ in _FINISHED), *from_all(lambda framework: framework.summary_texts))
 _NOTICE_TEXTS = (*(text for text, _ in (*_FINISHED, *_LAUNCHES, *_STARTS)), *_DONE_TEXTS)
-_HAS_A_NOTICE = re.compile("|".join(map(re.escape, _NOTICE_TEXTS)))
+_HAS_A_NOTICE = lazy_pattern("|".join(map(re.escape, _NOTICE_TEXTS)))
 LITERALS = (_CONFIG, *END_LITERALS, *_NOTICE_TEXTS, *_SAVING_OR_SAVED, *(one.literal for one in _STATEMENTS))
-_OF_JSON = re.compile(r'["{}\]]|\[$|[-\d][\d.e+-]*,?$|(?:true|false|null),?$')
+_OF_JSON = lazy_pattern(r'["{}\]]|\[$|[-\d][\d.e+-]*,?$|(?:true|false|null),?$')
 _LONGEST_CONFIG = 600  # lines, with other ranks' lines between them
 
 

@@ -29,6 +29,7 @@ _NATIVE_LITERALS = ("what():", "with exception", "NCCL WARN")
 _HEADER = b"Traceback (most"
 _STRIDE = 1 << 20
 _SEARCH_STRIDE = 512
+_COUNTED_AT_ONCE = 1 << 17
 _FLOOD = 3_000  # occurrences of one literal
 _TAIL = 1 << 18
 _FIRST_CLUES = 2_000
@@ -215,7 +216,8 @@ class LogParser:
         piece = _clipped(block[start:end])
         raw = decode(piece)
         text = plain(raw)
-        self._keep(*self._tracebacks.abandon(before_line=self._line))
+        if self._tracebacks.reading:
+            self._keep(*self._tracebacks.abandon(before_line=self._line))
         stripped = text.strip()
         readings = readings_in(raw) if HINT.search(piece) else []
         for reading in readings:
@@ -290,7 +292,7 @@ def _line_feeds(block: bytes, start: int, end: int) -> int:
     """`replace` beats `count` unless lines are very short. Parts this small cost no page faults."""
     if end - start < _LONGEST or block.count(b"\n", start, start + 2048) > 32:
         return block.count(b"\n", start, end)
-    parts = (block[at : min(end, at + _LONGEST)] for at in range(start, end, _LONGEST))
+    parts = (block[at : min(end, at + _COUNTED_AT_ONCE)] for at in range(start, end, _COUNTED_AT_ONCE))
     return end - start - sum(len(part.replace(b"\n", b"")) for part in parts)
 
 

@@ -1,19 +1,18 @@
 """An exception's message can go on for many lines, which often hold its remedy. This module finds them."""
 
-import re
-
 from dstui.common.clues import Error, Location, ParsedLog
+from dstui.common.patterns import lazy_pattern
 from dstui.common.text import decode, plain
 from dstui.logs.frames import HEADER, OWN_LINE
 from dstui.logs.prefixes import split_speakers
 
 _MOST_LINES = 16
 _MOST_BYTES = 1 << 14
-_OTHER_OUTPUT = re.compile(
+_OTHER_OUTPUT = lazy_pattern(
     r'File "|During handling of|The above exception|Exception (?:ignored|raised from)|frame #|terminate called'
     r"|(?:ERROR|WARNING|INFO)[: ]|\S{1,300}: \w{0,40}Warning: |Set the environment variable HYDRA|.{0,80}\d%\|"
 )
-_GOES_ON_AFTER_A_GAP = re.compile(r"(?i)install|please|you (?:can|should|may|need)|\btry\b|make sure|\bto fix\b")
+_GOES_ON_AFTER_A_GAP = lazy_pattern(r"(?i)install|please|you (?:can|should|may|need)|\btry\b|make sure|\bto fix\b")
 
 
 def whole_message(log: ParsedLog, error: Error) -> str:

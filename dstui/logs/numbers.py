@@ -1,8 +1,7 @@
 """This module reads the numbers beside the step and the loss: the learning rate, the pace and so on."""
 
-import re
-
 from dstui.common.clues import Progress
+from dstui.common.patterns import lazy_pattern
 from dstui.job.framework import NumberName
 from dstui.job.frameworks import from_all
 from dstui.logs.losses import NUMBER
@@ -17,13 +16,13 @@ _LABELS: dict[NumberName, str] = {
 }
 # A framework's own label comes later, and so wins.
 _PATTERNS = [
-    (name, re.compile(f"(?:{label}){NUMBER}"))
+    (name, lazy_pattern(f"(?:{label}){NUMBER}"))
     for name, label in (*_LABELS.items(), *from_all(lambda framework: framework.number_patterns.items()))
 ]
-_WITHOUT_A_STEP = re.compile(
+_WITHOUT_A_STEP = lazy_pattern(
     "|".join(["OVERFLOW!", "Overflow detected", *from_all(lambda framework: framework.stepless_patterns)])
 )
-_RATE = re.compile(r"\d+\.?\d*")
+_RATE = lazy_pattern(r"\d+\.?\d*")
 
 
 def has_numbers_without_a_step(text: str) -> bool:

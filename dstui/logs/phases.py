@@ -3,6 +3,7 @@
 import re
 from typing import Final, Literal
 
+from dstui.common.patterns import lazy_pattern
 from dstui.job.frameworks import from_all
 
 Phase = Literal[
@@ -57,9 +58,9 @@ _ENDINGS = (
     *from_all(lambda framework: framework.phase_end_patterns),
     *map(re.escape, from_all(lambda framework: framework.saved_texts)),
 )
-_ENDING = re.compile("|".join(_ENDINGS))
+_ENDING = lazy_pattern("|".join(_ENDINGS))
 _PATTERNS = [
-    (phase, re.compile("|".join([pattern, *_FRAMEWORKS_ANNOUNCEMENTS.get(phase, [])])))
+    (phase, lazy_pattern("|".join([pattern, *_FRAMEWORKS_ANNOUNCEMENTS.get(phase, [])])))
     for phase, pattern in _ANNOUNCEMENTS
 ]
 

@@ -1,12 +1,12 @@
 """Launchers and log collectors put prefixes before a line. This module takes them off, and reads who and when."""
 
-import re
 from datetime import datetime
+from typing import NamedTuple
 
 from dstui.common.clues import YEARLESS
-from dstui.common.frozen import frozen
+from dstui.common.patterns import lazy_pattern
 
-_PREFIX = re.compile(
+_PREFIX = lazy_pattern(
     r"\s{0,400}(?:"
     r"\[rank(?P<rank>\d{1,6})\]:"
     r"|\[default(?P<local>\d{1,4})\]:"
@@ -25,17 +25,16 @@ _PREFIX = re.compile(
     r")"
 )
 _MOST_PREFIXES = 8
-_GLUED_RANK = re.compile(r"(?<!\]:)(?=\[(?:rank|default)\d{1,6}\]:)")
-_STAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)[ T_](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
-_GLOG_STAMP = re.compile(r"(?<![A-Za-z])[IWEF]()(\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{1,9})")
+_GLUED_RANK = lazy_pattern(r"(?<!\]:)(?=\[(?:rank|default)\d{1,6}\]:)")
+_STAMP = lazy_pattern(r"(\d{4})-(\d\d)-(\d\d)[ T_](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,9}))?")
+_GLOG_STAMP = lazy_pattern(r"(?<![A-Za-z])[IWEF]()(\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{1,9})")
 # These look like pdsh's host prefix, and are part of the message.
-_PROGRAMS = re.compile(
+_PROGRAMS = lazy_pattern(
     r"srun|slurmstepd|sbatch|wandb|nohup|usage|s?sh|bash|ninja|warning|error|fatal|libgomp|nvcc|ld|pdsh|python3?"
 )
 
 
-@frozen
-class Speaker:
+class Speaker(NamedTuple):
     """A speaker is whoever printed a line, as far as its prefixes show."""
 
     host: str | None = None
@@ -52,7 +51,8 @@ def split_speakers(text: str) -> list[tuple[Speaker, str]]:
     # The host, the task and the pid stand at the line's start, and hold for the parts that are glued on.
     line_host: str | None = None
     of_the_line: dict[str, int] = {}
-    segments = _GLUED_RANK.split(text) if "]:" in text else [text]
+    is_glued = text.find("[rank", 1) > 0 or text.find("[default", 1) > 0
+    segments = _GLUED_RANK.split(text) if is_glued else [text]
     for segment in segments:
         host, numbers, end = _read_prefixes(segment)
         numbers = of_the_line | numbers
@@ -95,6 +95,8 @@ def _read_prefixes(text: str) -> tuple[str | None, dict[str, int], int]:
 
 def stamp_in(text: str) -> datetime | None:
     """It returns the time that the text's author printed."""
+    if text.count(":") < 2:
+        return None
     found = _STAMP.search(text)
     glog = _GLOG_STAMP.search(text)
     if glog and (not found or glog.start() < found.start()):

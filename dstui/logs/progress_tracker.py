@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dstui.common.clues import Progress
+from dstui.common.patterns import lazy_pattern
 from dstui.common.text import decode, plain
 from dstui.logs import phases, skimming
 from dstui.logs.learning.lines import LearningLines
@@ -17,12 +18,12 @@ from dstui.logs.step_lines import HINT, Reading, readings_in
 from dstui.logs.tokens import TokenMeter
 from dstui.records.dead_run import DeadRun
 
-_PIECE = re.compile(rb"[^\r\n]+")
-_OVERFLOW_OR_STAGE = re.compile(rb"OVERFLOW!|Overflow|tage|hase|TAGE|HASE")
-_ANY_BAR = re.compile(r"\d%\|[^|]{0,400}\| *([\d.]{1,12}[kMG]?/[\d.]{1,12})")
+_PIECE = lazy_pattern(rb"[^\r\n]+")
+_OVERFLOW_OR_STAGE = lazy_pattern(rb"OVERFLOW!|Overflow|tage|hase|TAGE|HASE")
+_ANY_BAR = lazy_pattern(r"\d%\|[^|]{0,400}\| *([\d.]{1,12}[kMG]?/[\d.]{1,12})")
 _CLOSELY = 1 << 15  # of a large read, so much of the end is read piece by piece
 _MOST_PIECES = 200
-_ANY_COUNTER = re.compile(
+_ANY_COUNTER = lazy_pattern(
     r"(\b(?:step|batch|iter(?:ation)?|episode|sample|shard)[ :=]{1,3}\d{1,12}|\d{1,12}it(?= \[))", re.IGNORECASE
 )
 _MOST_POINTS = 2_000

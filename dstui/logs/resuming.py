@@ -38,7 +38,7 @@ def first_step_in(data: bytes, total: int | None) -> int | None:
 def loads_in(data: bytes) -> list[tuple[str, int | None]]:
     """It returns each path that the job says it resumes from, with the iteration if the line names one."""
     found: list[tuple[str, int | None]] = []
-    for text in _LOADS:
+    for text in filter(data.__contains__, _LOADS):  # which is several times faster than the regex
         for rest in re.findall(text + rb"([^\r\n]{1,700})", data)[-_MOST_LOADS:]:
             line = plain(decode(rest))
             if path := re.match(_PATH, line):

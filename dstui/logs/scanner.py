@@ -1,11 +1,14 @@
 """The scanner finds the few lines of a block that deserve a closer look."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 _ZEROS = bytes.maketrans(b"\r0123456789", b"\n" + b"0" * 10)
 _WORTH_COMPILING = 8 << 20  # bytes of log
 _LONGEST_CACHED = 1024  # bytes of shapes
+# hyperscan's shortest literal sets its stride. With three bytes it is two, which is the fastest on logs by a third.
+_SETS_THE_STRIDE = b"\xff\xfe\xfd"
 
 
 class Scanner:
@@ -55,22 +58,30 @@ class _Hyperscan:
     def __init__(self, literals: frozenset[bytes]) -> None:
         import hyperscan
 
-        # A literal of a single byte would halve the database's speed, so it is left out.
-        self._single_bytes = [literal for literal in literals if len(literal) == 1]
-        self._longer = sorted(literal for literal in literals if len(literal) > 1)
+        self._short = [literal for literal in literals if len(literal) < len(_SETS_THE_STRIDE)]
+        self._longer = sorted(literals.difference(self._short))
+        self._starts = [*map(_start_of, self._longer), _SETS_THE_STRIDE]
         self._database = hyperscan.Database()
-        self._database.compile(self._longer, ids=list(range(len(self._longer))), literal=True)
+        self._database.compile(self._starts, ids=list(range(len(self._starts))), literal=True)
 
     def matches(self, block: bytes) -> list[tuple[int, bytes]]:
-        found = _occurrences(block, self._single_bytes)
-        literals = self._longer
+        # One byte is ruled out many times faster than two.
+        found = _occurrences(block, (literal for literal in self._short if literal[0] in block))
+        literals, starts = self._longer, self._starts
 
         def on_match(index: int, _start: int, end: int, _flags: int, _context: object) -> None:
-            literal = literals[index]
-            found.append((end - len(literal), literal))
+            position = end - len(starts[index])
+            if index < len(literals) and block.startswith(literals[index], position):
+                found.append((position, literals[index]))
 
         self._database.scan(block, on_match)
         return sorted(found)
+
+
+def _start_of(literal: bytes) -> bytes:
+    """A literal that ends in many spaces would make hyperscan look closely at every bar and every padded column."""
+    padding = re.search(rb"\S   ", literal)
+    return literal[: padding.end()] if padding else literal
 
 
 @lru_cache(maxsize=2)

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from dstui.common.patterns import lazy_pattern
 from dstui.common.text import plain
 from dstui.job.flags import as_count
 from dstui.job.frameworks import from_all
@@ -49,36 +50,36 @@ BATCH_TEXTS = from_all(lambda framework: framework.batch_texts)
 _USUAL_HINTS = ("/s", "s/", "tep", "TEP", "iter", "Iter", "oss", "OSS", "poch")
 _OTHER_HINTS = [line.text for line in _OWN_LINES if not any(hint in line.text for hint in _USUAL_HINTS)]
 # Every line that has a reading holds one of these.
-HINT = re.compile("|".join(map(re.escape, [*_USUAL_HINTS, *_OTHER_HINTS, *BATCH_TEXTS])).encode())
-_OWN_TEXTS = re.compile("|".join(re.escape(line.text) for line in _OWN_LINES))
+HINT = lazy_pattern("|".join(map(re.escape, [*_USUAL_HINTS, *_OTHER_HINTS, *BATCH_TEXTS])).encode())
+_OWN_TEXTS = lazy_pattern("|".join(re.escape(line.text) for line in _OWN_LINES))
 
 _UNIT = r"(?:it|iter|step|batch)(?:e?s)?"
 _TIME = r"(?:\d{1,6}:)?\d\d:\d\d"
-BAR = re.compile(
+BAR = lazy_pattern(
     r"(?:\|[^|]{0,400}\| *(?P<count>\d{1,12})/(?:(?P<size>\d{1,12})|\?)|(?<![\w/.])(?P<endless>\d{1,12})it)"
     rf" \[(?:(?P<spent>{_TIME})(?:<(?P<left>{_TIME}))?)?[^\],]{{0,40}}, *(?:\?|(?P<rate>[\d.]{{1,12}})) ?"
     rf"(?P<unit>{_UNIT}/s|s/{_UNIT})(?:[^\[\]]|\[[^\[\]]{{0,200}}\]){{0,600}}\]?"
 )
-_BEFORE_THE_TITLE = re.compile(r"^.*(?:\||\[(?:rank|default)\d+\]:|pid=\d+[^()]{0,40}\)|it/s\]|s/it\])")
-_TRAINING_TITLE = re.compile(r"train|epoch|episode|step|iter|loss", re.IGNORECASE)
-_PHASE_TITLE = re.compile(
+_BEFORE_THE_TITLE = lazy_pattern(r"^.*(?:\||\[(?:rank|default)\d+\]:|pid=\d+[^()]{0,40}\)|it/s\]|s/it\])")
+_TRAINING_TITLE = lazy_pattern(r"train|epoch|episode|step|iter|loss", re.IGNORECASE)
+_PHASE_TITLE = lazy_pattern(
     r"load|eval|valid|\bval\b|test|split|\bmap\b|tokeniz|sav|predict|sanity|dataset|generat|infer", re.IGNORECASE
 )
-_EPOCHS_TITLE = re.compile(r"(?:train(?:ing)? |total )?epoch(?:s|es)?", re.IGNORECASE)
+_EPOCHS_TITLE = lazy_pattern(r"(?:train(?:ing)? |total )?epoch(?:s|es)?", re.IGNORECASE)
 
 _COUNT = r"(\d{1,3}(?:,\d{3}){1,3}\b|\d{1,12})"
 _COUNTED = rf"""['"]?[ :=]{{1,20}}['"\[(]? {{0,12}}{_COUNT}(?: ?(?:/|of) *{_COUNT})?\b(?!\.\d)"""
-_GLOBAL_STEP = re.compile(rf"(?:[Gg]lobal[_ ]?[Ss]tep(?:/max_steps)?|Acc_iter|num_updates){_COUNTED}")
-_STEP = re.compile(rf"\b(?:([Bb]atch(?:_idx)?)|[Ss]tep|STEP|[Ss]teps(?=:)|[Ii]ter(?:ation)?){_COUNTED}")
-_BARE_STEP = re.compile(r"\s{0,20}(?:[Ss]tep|[Ii]ter(?:ation)?):? ?(\d{1,12})/(\d{2,12})(?:\s*$| val_)")
-_UNNAMED_STEP = re.compile(r"\[?(\d{1,12})/(\d{2,12})\]?[ :,|]{1,3}[\w/ ]{0,9}[Ll]oss")
-_EPOCH = re.compile(
+_GLOBAL_STEP = lazy_pattern(rf"(?:[Gg]lobal[_ ]?[Ss]tep(?:/max_steps)?|Acc_iter|num_updates){_COUNTED}")
+_STEP = lazy_pattern(rf"\b(?:([Bb]atch(?:_idx)?)|[Ss]tep|STEP|[Ss]teps(?=:)|[Ii]ter(?:ation)?){_COUNTED}")
+_BARE_STEP = lazy_pattern(r"\s{0,20}(?:[Ss]tep|[Ii]ter(?:ation)?):? ?(\d{1,12})/(\d{2,12})(?:\s*$| val_)")
+_UNNAMED_STEP = lazy_pattern(r"\[?(\d{1,12})/(\d{2,12})\]?[ :,|]{1,3}[\w/ ]{0,9}[Ll]oss")
+_EPOCH = lazy_pattern(
     r"(?:\b(?:[Ee]poch|EPOCH|Episode)(?:\(train\))?|\bTrain:)['\"]?[ :=\[#]{0,8}"
     r"(\d{1,6})(?:\]? ?/ ?(\d{1,6}))?\b(?!\.\d)"
 )
-_AFTER_THE_EPOCH = re.compile(r"[\]:, ]{0,9}[\[(] {0,12}(\d{1,12})/ {0,12}(\d{1,12})")
-_ENGINE = re.compile(r"(?:micro_step=(\d{1,12})/global_)?step=(\d{1,12}), (?:skipped|RunningAvg)")
-_RECORD = re.compile(r"""\{['"]\w""")
+_AFTER_THE_EPOCH = lazy_pattern(r"[\]:, ]{0,9}[\[(] {0,12}(\d{1,12})/ {0,12}(\d{1,12})")
+_ENGINE = lazy_pattern(r"(?:micro_step=(\d{1,12})/global_)?step=(\d{1,12}), (?:skipped|RunningAvg)")
+_RECORD = lazy_pattern(r"""\{['"]\w""")
 _LONGEST = 3_000
 
 

@@ -3,18 +3,19 @@
 import re
 
 from dstui.common.clues import Progress
+from dstui.common.patterns import lazy_pattern
 
 _DIGITS = r"(\d{1,3}(?:,\d{3}){1,6}(?:\.\d{1,9})?|\d{1,18}(?:\.\d{1,18})?(?:[eE]\+?\d\d?)?)([kKMB]?)(?!\w|[.,]\d)"
 _VALUE = rf"['\"]?\s*[:=]\s*['\"]?{_DIGITS}"
 _START = r"(?<![\w/])(?:train/)?"
 _UNIT = r"tok(?:ens)?(?:/s(?:ec(?:ond)?)?|[_ ]per[_ ]sec(?:ond)?)"
-_TOTAL = re.compile(
+_TOTAL = lazy_pattern(
     rf"{_START}(?:num_input_tokens_seen|num_tokens|total_tokens|tokens[_ ]seen|consumed[_ ]tokens|tokens/total){_VALUE}"
 )
-_RATE = re.compile(rf"(?i:{_START}{_UNIT}){_VALUE}")
-_RATE_BEFORE_ITS_UNIT = re.compile(rf"[|,(] *{_DIGITS} {_UNIT}\b(?![/:=]| +(?:\d|per))")
+_RATE = lazy_pattern(rf"(?i:{_START}{_UNIT}){_VALUE}")
+_RATE_BEFORE_ITS_UNIT = lazy_pattern(rf"[|,(] *{_DIGITS} {_UNIT}\b(?![/:=]| +(?:\d|per))")
 # "tgs" is Megatron-DeepSpeed's, and "tps" torchtitan's.
-_RATE_OF_A_GPU = re.compile(
+_RATE_OF_A_GPU = lazy_pattern(
     rf"(?i:{_START}(?:{_UNIT}(?:/|[_ ]per[_ ])(?:gpu|device)|tokens per gpu per second \(tgs\)|tps(?=.*mfu))){_VALUE}"
 )
 _MULTIPLES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9}

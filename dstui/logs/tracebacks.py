@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dstui.common.clues import AS_A_HINT, AT_ANY_LEVEL, Error, Frame, Location
 from dstui.common.frozen import frozen
@@ -196,7 +197,7 @@ class Tracebacks:
 
     def _exception(self, speaker: Speaker, name: str, message: str, at: Location) -> Error:
         signature, fields = self._catalog.match(f"{name}: {message}" if message else name)
-        error = replace(_said_by(speaker, at), exception=name, message=message, signature=signature, fields=fields)
+        error = _said_by(speaker, at, exception=name, message=message, signature=signature, fields=fields)
         if current := self._open.get(speaker):
             error = current.ending_in(error)
             current.copies -= 1
@@ -224,8 +225,7 @@ class Tracebacks:
             signature, fields = self._catalog.match(f"{message.last_text} {content}")
         if not signature:
             return None
-        line = replace(_said_by(speaker, at), message=content, signature=signature, fields=fields)
-        return replace(line, continues=message.error.at)
+        return _said_by(speaker, at, message=content, signature=signature, fields=fields, continues=message.error.at)
 
     def _lone_line(self, speaker: Speaker, content: str, at: Location) -> Error | None:
         # A C++ exception is printed after "what():", or by the watchdog that caught it.
@@ -235,9 +235,9 @@ class Tracebacks:
             return None
         always_counts = is_native or signature.counts in (AT_ANY_LEVEL, AS_A_HINT)
         handled = not always_counts and bool(_RECOVERY.search(content))
-        return replace(_said_by(speaker, at), message=content, signature=signature, fields=fields, handled=handled)
+        return _said_by(speaker, at, message=content, signature=signature, fields=fields, handled=handled)
 
 
-def _said_by(speaker: Speaker, at: Location) -> Error:
+def _said_by(speaker: Speaker, at: Location, **what: Any) -> Error:
     mpi_rank = speaker.task if speaker.under_mpi else None
-    return Error(at, speaker.rank, speaker.local_rank, pid=speaker.pid, mpi_rank=mpi_rank)
+    return Error(at, speaker.rank, speaker.local_rank, pid=speaker.pid, mpi_rank=mpi_rank, **what)

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 
 from dstui.common.frozen import frozen
+from dstui.common.patterns import lazy_pattern
 from dstui.common.text import decode, plain
 from dstui.logs.scanner import Scanner
 
 _NARROWEST = 40
 _WIDEST = 400
-_COLLECTOR = re.compile(r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |[\w.-]{1,63}[-_]\d{1,4} +\| )?")
-_FRESH_LINE = re.compile(
+_COLLECTOR = lazy_pattern(r"(?:\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |[\w.-]{1,63}[-_]\d{1,4} +\| )?")
+_FRESH_LINE = lazy_pattern(
     r'^(?:\S{1,60}: )?(?: *Traceback \(most| {2,3}File "|\[(?:rank|default)\d+\]:|\[\d{4}-\d\d-\d\d |[IWE]\d{4} \d\d:'
     r"|(?:[a-z_]\w*\.)*[A-Z]\w+(?:Error|Exception)(?::|$)|During handling|(?:WARNING|ERROR|INFO):\w"
     r"|[│╭╰]|  (?:time|host|rank|exitcode) +:)"

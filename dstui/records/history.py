@@ -1,6 +1,7 @@
 """This module keeps a gauge's past in bounded memory."""
 
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 BUCKETS = 512
 
@@ -17,8 +18,10 @@ class History:
         while (index := self._index(time)) >= BUCKETS:
             self.highs = [highest(self.highs[i : i + 2]) for i in range(0, len(self.highs), 2)]
             self.stretch *= 2
-        self.highs.extend([None] * (index + 1 - len(self.highs)))
-        for covered in range(min(index, self._index(time - span) + 1), index + 1):
+        if index >= len(self.highs):
+            self.highs += [None] * (index + 1 - len(self.highs))
+        first = min(index, self._index(time - span) + 1) if span > self.stretch else index
+        for covered in range(first, index + 1):
             if (known := self.highs[covered]) is None or known < value:
                 self.highs[covered] = value
 
@@ -26,7 +29,7 @@ class History:
         return highest(self.highs)
 
     def _index(self, time: float) -> int:
-        return max(0, int((time - self.origin) / self.stretch))
+        return int((time - self.origin) / self.stretch) if time > self.origin else 0
 
 
 @dataclass
@@ -45,7 +48,7 @@ class MeanHistory:
         if (missing := index + 1 - len(self._sums)) > 0:
             self._sums += [0] * missing
             self._weights += [0] * missing
-        first = min(index, self.index(time - span) + 1) if span else index
+        first = min(index, self.index(time - span) + 1) if span > self.stretch else index
         weight = (span or 1) / (index + 1 - first)
         for covered in range(first, index + 1):
             self._sums[covered] += value * weight
@@ -60,11 +63,11 @@ class MeanHistory:
         return sum(self._sums) / (sum(self._weights) or 1)
 
     def index(self, time: float) -> int:
-        return max(0, int((time - self.origin) / self.stretch))
+        return int((time - self.origin) / self.stretch) if time > self.origin else 0
 
 
 def _in_pairs(values: list[float]) -> list[float]:
-    return [sum(values[i : i + 2]) for i in range(0, len(values), 2)]
+    return [one + other for one, other in zip_longest(values[::2], values[1::2], fillvalue=0)]
 
 
 def highest(values: list[int | None] | tuple[int | None, ...]) -> int | None:

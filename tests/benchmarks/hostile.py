@@ -10,6 +10,7 @@ import shutil
 import time
 
 import dstui
+from dstui.common.patterns import LazyPattern
 from dstui.logs import catalog
 from dstui.report.redaction import Redactor
 from tests.benchmarks.reading import ENDING
@@ -61,7 +62,8 @@ def regexes(_):
         for one in (value.values() if isinstance(value, dict) else value)
         for item in (one if isinstance(one, tuple) else [one])
     ]
-    patterns = {value for value in values if isinstance(value, re.Pattern) and isinstance(value.pattern, str)}
+    patterns = {value for value in values if isinstance(value, re.Pattern | LazyPattern)}
+    patterns = {re.compile(one.pattern, one.flags) for one in patterns if isinstance(one.pattern, str)}
     patterns |= {re.compile(one.regex) for one in catalog.bundled().signatures if one.regex}
     gc.disable()
     worst = []

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from dstui.common.causes import CAUSE_IDS
-from dstui.diagnose.causes.registry import CAUSES
+from dstui.diagnose.causes.registry import CAUSES, explainer_of
 from dstui.logs import catalog
 from tests.support.harness import ROOT
 from tests.support.logs import diagnosis_of, kills, traceback
@@ -35,6 +35,7 @@ def test_the_code_and_the_page_of_causes_know_the_same_causes():
     page = (ROOT / "docs" / "causes.md").read_text()
     assert re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE) == list(CAUSE_IDS)
     assert set(CAUSES) == set(CAUSE_IDS)
+    assert [explainer_of(cause).__name__ for cause in CAUSES] == list(CAUSES)
     assert {signature.cause for signature in SIGNATURES} - {None} == set(CAUSE_IDS) - {"unknown"}
 
 

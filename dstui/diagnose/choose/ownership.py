@@ -82,7 +82,8 @@ def _reached(verdict: Verdict, hosts: Sequence[HostVerdict], total: int | None) 
 
 
 def divide(found: Iterable[CheckpointOnDisk], lineage: Sequence[Work]) -> Checkpoints:
-    found = list(found)
+    if not (found := list(found)):
+        return Checkpoints()
     lineage = [replace(work, losses=tuple(map(_without_repeats, work.losses))) for work in lineage]
     lineage = [_placed(work, found) for work in lineage]
     own, others = [], []

@@ -10,7 +10,7 @@ from dstui.diagnose.causes.collectives import collective_evidence
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.known import recognise
-from dstui.diagnose.causes.registry import CAUSES
+from dstui.diagnose.causes.registry import explainer_of
 from dstui.diagnose.causes.signature import fixes_with_the_signatures, summary_by_signature
 from dstui.diagnose.causes.standstill import quoted_stacks
 from dstui.diagnose.ending import Ending
@@ -25,7 +25,7 @@ _DEEPSPEEDS_REPORT = "exits with return code"
 
 def explain_ending(context: Context, shelf: KnownErrors | None) -> Explanation:
     failure = context.failure
-    own = CAUSES[failure.cause](context)
+    own = explainer_of(failure.cause)(context)
     stated, fixes = _what_the_log_states(context), fixes_with_the_signatures(context, own)
     if known := recognise(context, shelf):
         stated.insert(1, known.evidence)

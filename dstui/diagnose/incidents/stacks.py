@@ -6,17 +6,18 @@ from typing import Literal
 
 from dstui.common.clues import Frame
 from dstui.common.frozen import frozen
+from dstui.common.patterns import lazy_pattern
 from dstui.records.watch import Stack
 
-_COLLECTIVE = re.compile(
+_COLLECTIVE = lazy_pattern(
     r"(?:all_?reduce|all_?gather|all_to_all|reduce_scatter|broadcast|(?:monitored_)?barrier|reduce|gather|scatter|i?recv|i?send|wait)(?:_\w+)?"
 )
 GATHER = "ZeRO-3's all_gather"
-_SETS_UP = re.compile(r"_verify_param_shape_across_processes|_sync_params_and_buffers|_new_process_group_helper")
-_SAVES = re.compile(
+_SETS_UP = lazy_pattern(r"_verify_param_shape_across_processes|_sync_params_and_buffers|_new_process_group_helper")
+_SAVES = lazy_pattern(
     r"_?save(?:_(?:checkpoint|state|model|pretrained|16bit_model|fp16_model))?|_zero3_consolidated\w+|get_state_dict"
 )
-_GENERATES = re.compile("generate")
+_GENERATES = lazy_pattern("generate")
 _COMMUNICATES = ("torch/distributed/", "deepspeed/comm/")
 _WAITS_UNSEEN = ("torch/autograd/graph.py", "torch/autograd/__init__.py", "torch/nn/parallel/distributed.py")
 _ENTRIES = ("<module>", "main")

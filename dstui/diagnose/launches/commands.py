@@ -4,6 +4,7 @@ import posixpath
 import re
 
 from dstui.common.clues import Launched, Spawned
+from dstui.common.patterns import lazy_pattern
 from dstui.diagnose.launches.launch import Launch
 from dstui.job.command import JobCommand, shell_line
 from dstui.job.command_lines import is_python, launcher_in, module_in, script_words, without_interpreter
@@ -15,12 +16,12 @@ from dstui.job.splitting import script_behind_a_prefix
 from dstui.records.recording import CONSOLE_NAME, Process, Recording
 
 # What a second try may change and still be the same work.
-_RETRY_FLAGS = re.compile(
+_RETRY_FLAGS = lazy_pattern(
     r"batch|accum|zero|offload|checkpointing|resume|load_(?:ckpt|checkpoint)|workers|port$|config|^--deepspeed$"
     r"|fp16|bf16|dtype|seq_len|length|attempt|retry|timeout|local[-_]rank"
 )
-_TRY_NUMBER = re.compile(r"(?:attempt|retry|try|run)[-_.]?\d*|[\d:T_-]{8,}")
-_STEP_NAME = re.compile(r"(?:step|stage|phase)[-_]?\d+", re.IGNORECASE)
+_TRY_NUMBER = lazy_pattern(r"(?:attempt|retry|try|run)[-_.]?\d*|[\d:T_-]{8,}")
+_STEP_NAME = lazy_pattern(r"(?:step|stage|phase)[-_]?\d+", re.IGNORECASE)
 
 
 def command_of(launch: Launch, recording: Recording | None, runner: Process | None = None) -> JobCommand | None:

@@ -12,19 +12,20 @@ from posixpath import basename
 
 from dstui.common.clues import Error, Killing, Launched, Layout, ParsedLog, Spawned, WorkerFailed, WorkerSucceeded
 from dstui.common.frozen import frozen
+from dstui.common.patterns import lazy_pattern
 
-_SLURM_FILE = re.compile(r"slurm[-_.]([1-9]\d{2,11})(?:[-_.].*)?\.(?:out|err)(?:\.gz)?")
-_PBS_FILE = re.compile(r"^.+\.[oe]([1-9]\d{2,11})(?:[.-]\d{1,6})?(?:\.gz)?")
-_NUMBERED_OUTPUT = re.compile(r"^(?P<start>.*?[-_.])(?P<job>[1-9]\d{0,11})(?P<task>_\d{1,4})?\.(?:out|err)(?:\.gz)?")
-_PRINTED_JOB = re.compile(r"(?:\b(?:JOB|STEP) |(?i:job[ _]?id|StepId)\W{1,4}|slurmd?/job0*)(\d{1,12})")
+_SLURM_FILE = lazy_pattern(r"slurm[-_.]([1-9]\d{2,11})(?:[-_.].*)?\.(?:out|err)(?:\.gz)?")
+_PBS_FILE = lazy_pattern(r"^.+\.[oe]([1-9]\d{2,11})(?:[.-]\d{1,6})?(?:\.gz)?")
+_NUMBERED_OUTPUT = lazy_pattern(r"^(?P<start>.*?[-_.])(?P<job>[1-9]\d{0,11})(?P<task>_\d{1,4})?\.(?:out|err)(?:\.gz)?")
+_PRINTED_JOB = lazy_pattern(r"(?:\b(?:JOB|STEP) |(?i:job[ _]?id|StepId)\W{1,4}|slurmd?/job0*)(\d{1,12})")
 
-_LAUNCHERS_FILE = re.compile(r"(?:^|/)(?:\d{14}_rank(\d{1,6})\.log|rank\.(\d{1,6})/std(?:out|err))(?:\.gz)?$")
-_RANK = re.compile(r"rank[-_.]?(\d{1,6})(?![a-z\d])")
-_BARE_RANK = re.compile(r"(?:global[-_]?)?rank[-_.]?\d+(?:\.[a-z]+)*")
-_ANOTHER_KIND = re.compile(r"(?:lora|dora|low|adapter|galore|svd)[-_.]?$")  # before "rank"
-_OF_A_NODE = re.compile(r"(?:node|machine|group)[-_.]?$")  # before "rank"
-_OF_AN_ADAPTER = re.compile(r"lora|dora|adapter|alpha|peft")
-_NODE = re.compile(r"(?:node|host|machine|worker)[-_.]?(\d+)")
+_LAUNCHERS_FILE = lazy_pattern(r"(?:^|/)(?:\d{14}_rank(\d{1,6})\.log|rank\.(\d{1,6})/std(?:out|err))(?:\.gz)?$")
+_RANK = lazy_pattern(r"rank[-_.]?(\d{1,6})(?![a-z\d])")
+_BARE_RANK = lazy_pattern(r"(?:global[-_]?)?rank[-_.]?\d+(?:\.[a-z]+)*")
+_ANOTHER_KIND = lazy_pattern(r"(?:lora|dora|low|adapter|galore|svd)[-_.]?$")  # before "rank"
+_OF_A_NODE = lazy_pattern(r"(?:node|machine|group)[-_.]?$")  # before "rank"
+_OF_AN_ADAPTER = lazy_pattern(r"lora|dora|adapter|alpha|peft")
+_NODE = lazy_pattern(r"(?:node|host|machine|worker)[-_.]?(\d+)")
 
 
 def job_ids(logs: Sequence[ParsedLog]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from dstui.common.causes import Cause
 from dstui.common.clues import Error, Role, Signature
@@ -116,25 +117,30 @@ def placed(error: Error) -> Error:
     """The error gets a signature made from where it came from, if that says more than its message."""
     if not error.frames:
         return error
-    places = [f"{frame.path}:{frame.function} {frame.source}" for frame in error.frames]
+    places = tuple(f"{frame.path}:{frame.function} {frame.source}" for frame in error.frames)
     if _comes_from_other_code(error, places):
         error = replace(error, signature=None, fields={})
     said = f"{error.exception}: {error.message}" if error.exception else ""
     for origin in _ORIGINS:
-        if not _may_correct(origin, error.signature) or not re.search(origin.exception, said):
+        if not _may_correct(origin, error.signature) or (origin.exception and not re.search(origin.exception, said)):
             continue
-        if any(re.search(origin.frames, place) for place in places[-origin.innermost :]):
+        if _is_among(origin.frames, places[-origin.innermost :]):
             return replace(error, signature=_signature_of(origin, error))
     return error
 
 
-def _comes_from_other_code(error: Error, places: list[str]) -> bool:
+@lru_cache(maxsize=256)  # ranks and retries repeat a traceback
+def _is_among(pattern: str, places: tuple[str, ...]) -> bool:
+    return any(re.search(pattern, place) for place in places)
+
+
+def _comes_from_other_code(error: Error, places: tuple[str, ...]) -> bool:
     """Python's own errors mean their signature's cause only where they come from its code."""
     if not error.signature or not error.exception:
         return False
     for exception, frames in error.signature.only_from:
         if error.exception.endswith(exception):
-            return not any(re.search(frames, place) for place in places[-_FRAMES_OF_ONLY_FROM:])
+            return not _is_among(frames, places[-_FRAMES_OF_ONLY_FROM:])
     return False
 
 
