@@ -187,6 +187,8 @@ def _free_gpus_hint(plan: Plan, least: int) -> str:
     ]
     if len(free) < least or any(one.slices for one in usable):
         return ""
+    if plan.gpu_vendor.name == "amd" and "ROCR_VISIBLE_DEVICES" in plan.job.variables:  # it renumbers the GPUs
+        return ""
     devices = ",".join(free[: _wanted(plan)])
     order = "" if plan.knows_numbers else f"{_BUS_ORDER} and "
     if not _under_deepspeed(plan):

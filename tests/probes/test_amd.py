@@ -213,6 +213,19 @@ def test_readings_that_fail_are_no_fault(machine, refuse, number):
     assert set(gpu.missing) == {"utilisation", "temperature", "power"}
 
 
+def test_firmware_that_does_not_answer_is_not_called_healthy(machine, refuse):
+    refuse(machine.card(0, 0x03, "mi210") / "hwmon", errno.ETIME)
+    assert check().status == "warn"
+
+
+def test_free_gpus_are_offered_only_where_their_numbers_hold(machine, monkeypatch):
+    machine.card(0, 0x10, "mi210", used=40 * GIB)
+    machine.card(1, 0x11, "mi210")
+    assert "HIP_VISIBLE_DEVICES=1" in check().fixes[0].detail
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0")
+    assert "VISIBLE_DEVICES" not in check().fixes[0].detail
+
+
 def test_a_lost_card_keeps_its_number(machine):
     four_cards(machine)
     reader = GpuReader([amd.VENDOR])

@@ -36,6 +36,7 @@ _IN_AMDS_TERMS = (
     (r"\bPYTORCH_CUDA_ALLOC_CONF\b", "PYTORCH_HIP_ALLOC_CONF"),
     (r"\bnvcc of torch's CUDA version", "hipcc of torch's ROCm version"),
     (r"\bninja and nvcc\. It runs on Ampere GPUs and newer", "ninja and hipcc"),
+    (r"\bCUDA may renumber", "ROCm may renumber"),
     (r"g\+\+ and nvcc\b", "g++ and hipcc"),
     (r"\btorch\.version\.cuda\b", "torch.version.hip"),
 )

@@ -13,8 +13,7 @@ from pathlib import Path
 from dstui.common.frozen import frozen
 from dstui.common.words import GIB
 from dstui.job.launchers.base import devices_in
-from dstui.probes import procfs
-from dstui.probes.gpu.vendor import Calls, Problem, Vendor
+from dstui.probes.gpu.vendor import Calls, Problem, Vendor, gpu_process
 from dstui.records.events import Gpu, GpuProcess
 
 DRM = Path("/sys/class/drm")
@@ -26,7 +25,7 @@ _ERRORS_PAUSE = 5.0  # seconds; each count is a question to the card's firmware
 _LARGEST_CARVE_OUT = 2 * GIB  # a firmware's usual setting for an integrated GPU, and less than any card of ROCm's has
 _LEAST_SIMDS = 48  # an integrated GPU with fewer is for the display: a Radeon 890M has 32, and a Radeon 8060S 80
 _NVIDIA = "0x10de"  # as a PCI vendor
-_ASLEEP = Problem("other", "asleep")
+_ASLEEP = Problem("other", "the card is asleep")
 
 
 class _NoCardError(Exception):
@@ -68,6 +67,8 @@ class Amdgpu:
             return Problem("lost", "the GPU is lost")
         if isinstance(error, OSError) and error.errno in (errno.EPERM, errno.EBUSY):
             return Problem("other", "asleep or being reset")
+        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ETIME, errno.ETIMEDOUT, errno.EREMOTEIO):
+            return Problem("query_failed", "its firmware does not answer")
         return Problem("other", "not supported")
 
     def read(self, index: int, calls: Calls) -> Gpu:
@@ -220,15 +221,8 @@ def _processes(node: Path) -> tuple[GpuProcess, ...]:
     for pid in sorted(int(entry) for entry in os.listdir(KFD / "proc") if entry.isdecimal()):
         with suppress(OSError):  # it has ended, or may not use this GPU
             if memory := _number(KFD / f"proc/{pid}/{name}"):
-                users.append(_process(pid, memory))
+                users.append(gpu_process(pid, memory))
     return tuple(users)
-
-
-def _process(pid: int, memory: int) -> GpuProcess:
-    found = procfs.stat(pid)
-    if not found:
-        return GpuProcess(pid, memory)
-    return GpuProcess(pid, memory, procfs.owner(pid), found.name, found.id.born)
 
 
 def _sensor(card: Path, unit: int, *names: str) -> int:

@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dstui.common.words import KIB
-from dstui.probes import procfs
-from dstui.probes.gpu.vendor import Calls, Problem, Vendor
+from dstui.probes.gpu.vendor import Calls, Problem, Vendor, gpu_process
 from dstui.records.events import Gpu, GpuProcess, GpuSlice, Rate
 from dstui.records.rates import NVLINK, PCIE, Counters, rate_between
 
@@ -304,11 +303,7 @@ class Nvml:
 
 
 def _process(pid: int, memory: int) -> GpuProcess:
-    held = None if memory == _NOT_AVAILABLE else memory
-    found = procfs.stat(pid)
-    if not found:
-        return GpuProcess(pid, held)
-    return GpuProcess(pid, held, procfs.owner(pid), found.name, found.id.born)
+    return gpu_process(pid, None if memory == _NOT_AVAILABLE else memory)
 
 
 def _throttles(clock_reasons: int) -> tuple[str, ...]:

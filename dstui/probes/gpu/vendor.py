@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from dstui.common.frozen import frozen
-from dstui.records.events import Gpu, GpuProblemKind
+from dstui.probes import procfs
+from dstui.records.events import Gpu, GpuProblemKind, GpuProcess
 
 
 @frozen
@@ -65,3 +66,10 @@ class Vendor:
     errors_command: str
     container_advice: str = ""
     partition_prefixes: tuple[str, ...] = ()  # of the device names that mean a part of a GPU
+
+
+def gpu_process(pid: int, memory: int | None) -> GpuProcess:
+    found = procfs.stat(pid)
+    if not found:
+        return GpuProcess(pid, memory)
+    return GpuProcess(pid, memory, procfs.owner(pid), found.name, found.id.born)

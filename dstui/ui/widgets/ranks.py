@@ -139,7 +139,8 @@ def _in_words(row: RankRow) -> Content:
     if host := one_line(row.host or ""):
         facts.append(host)
     look = MARKS[row.mark]
-    return Content.styled(f"{look.in_table}rank {row.rank}: {row.state}  {', '.join(facts)} ", look.style)
+    name = "process" if row.rank is None else f"rank {row.rank}"
+    return Content.styled(f"{look.in_table}{name}: {row.state}  {', '.join(facts)} ", look.style)
 
 
 def _per_row(width: int) -> int:
