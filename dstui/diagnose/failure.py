@@ -103,7 +103,7 @@ class Failure:
     rival_errors: tuple[Error, ...] = ()
     standstill: Standstill | None = None
     collectives: Collectives | None = None
-    # A silent host, a lost link and Slurm's account explain another failure, through which they were noticed.
+    # A silent host, a lost link, a GPU's fault and Slurm's account explain the failure through which they were noticed.
     noticed: "Failure | None" = None
 
     @property

@@ -60,6 +60,11 @@ SLURM_NODE_FAILURE = 600.0  # Slurm waits some minutes for a node
 SLURM_WARNING = 120.0  # it sends SIGTERM ahead of a limit, and notices an OOM kill late
 SLURM_AT_ONCE = 3.0
 
+# When a GPU's fault explains a failure
+GPU_FAULT_SEEN_LATE = 15.0  # a driver in trouble answers slowly, and waits 6 s for its firmware before it gives up
+GPU_FAULT_TO_AN_ERROR = 300.0  # the next CUDA call fails, which a save or a slow loader can put off
+STEPS_AFTER_A_GPU_FAULT = 10.0  # steps that are printed later than this show that the job has survived it
+
 # Gauges
 READING_BEFORE = 6.0  # the samples that count for the peak at a failure
 READING_AFTER = 10.0  # a rank's death comes seconds after its traceback, and has readings of its own

@@ -37,13 +37,17 @@ def shm(plan: Plan) -> Outcome:
     gib, why = wanted_size(total, plan.ranks, plan.job.workers, plan.memory[1] if plan.memory else None)
     fixes = shm_fixes(plan.environment, False, total, gib, why)
     least = ranks * _FEWEST_CHANNELS * NCCL_CHANNEL if ranks > 1 else 0
+    if free < least and _must_go_through_shm(plan.job):
+        return Outcome(FAIL, f"{has}. As it is set up, NCCL needs at least {size(least)} for {ranks} ranks.", fixes)
     if free < least:
-        return Outcome(
-            FAIL,
-            f"{has}. Without direct links between the GPUs, NCCL needs at least {size(least)} for {ranks} ranks.",
-            fixes,
-        )
+        unless = "Unless the GPUs have direct links, or NCCL takes host memory from CUDA 12.6 or later"
+        return Outcome(WARN, f"{has}. {unless}, it needs at least {size(least)} for {ranks} ranks.", fixes)
     return Outcome(WARN, f"{has}. NCCL and DataLoader workers can fill that, and a rank then dies of SIGBUS.", fixes)
+
+
+def _must_go_through_shm(job: JobConfig) -> bool:
+    has_no_other_way = job.variable("NCCL_P2P_DISABLE") == "1" and job.variable("NCCL_CUMEM_HOST_ENABLE") == "0"
+    return has_no_other_way and job.variable("NCCL_SHM_DISABLE") != "1"
 
 
 def host_memory(plan: Plan) -> Outcome:

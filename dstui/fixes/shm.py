@@ -110,7 +110,10 @@ def shm_stopgaps(job: JobConfig, loader: bool, nccl: bool, certain: bool) -> lis
     elif loader:
         fixes.append(Fix(title, f"{detail} Set num_workers=0. Loading gets slower.", effect=SPEED))
     if nccl:
-        detail = "Its traffic then takes a slower route, over sockets or InfiniBand. This does nothing for DataLoaders."
-        fix = Fix("Until then, keep NCCL out of /dev/shm", detail, effect=SPEED)
+        detail = (
+            "Its traffic then takes a slower route, over sockets or InfiniBand. NCCL still keeps some tens of MiB "
+            "there, so this may not be enough. It does nothing for DataLoaders."
+        )
+        fix = Fix("Until then, have NCCL use less /dev/shm", detail, effect=SPEED)
         fixes.insert(0, with_variables(fix, job, NCCL_SHM_DISABLE="1"))
     return fixes

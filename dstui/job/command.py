@@ -115,6 +115,15 @@ class JobCommand:
             return self.with_doubt(_setting(flag, value), str(error))
         return replace(self, launcher=self.launcher[: len(self.launcher) - len(old.words)] + new.words)
 
+    def without_launcher_flag(self, flag: str) -> "JobCommand":
+        """The flag takes one value."""
+        old = self.launcher_flags
+        try:
+            new = old.without(flag, 1)
+        except UnclearEditError as error:
+            return self.with_doubt(f"drop {flag}", str(error))
+        return replace(self, launcher=self.launcher[: len(self.launcher) - len(old.words)] + new.words)
+
     def with_doubt(self, action: str, why: str) -> "JobCommand":
         return replace(self, doubt=self.doubt or f"dstui cannot {action}: {why}")
 

@@ -9,6 +9,7 @@ from typing import get_args
 
 from dstui.common.causes import CONFIDENCES
 from dstui.common.clues import IN_AN_EXCEPTION, Role, Signature
+from dstui.common.xids import with_xid_codes
 from dstui.logs.prefixes import split_speakers
 from dstui.logs.signature_file import read_signatures
 
@@ -85,4 +86,12 @@ def _precedence(signature: Signature) -> tuple[bool, int, int]:
 @cache
 def bundled() -> Catalog:
     files = sorted((Path(__file__).parent / "signatures").glob("*.toml"))
-    return Catalog(signature for path in files for signature in read_signatures(path))
+    return Catalog(_with_xid_codes(signature) for path in files for signature in read_signatures(path))
+
+
+def _with_xid_codes(signature: Signature) -> Signature:
+    return (
+        replace(signature, regex=with_xid_codes(signature.regex))
+        if signature.regex and "Xids)" in signature.regex
+        else signature
+    )

@@ -6,6 +6,7 @@ from dstui.common.frozen import frozen
 
 _SIZE = r"(\d{1,12}(?:\.\d{1,4})?) ?(bytes|[KMGT]iB)"
 _ROUNDING = 1.01
+_UNKNOWN = 1 << 63  # under WSL, NVML gives the largest number for a process's memory, and torch prints it
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 
 
@@ -39,7 +40,8 @@ def read_oom(text: str) -> OomMessage:
     text = text[start : start + 4000]
     gpu = re.search(r"[GN]PU (\d{1,4})(?:;| has)", text)
     allocated = _size(text, "# already allocated", "# is allocated by PyTorch")
-    processes = re.findall(rf"Process (\d{{1,9}}) has {_SIZE} memory in use", text)
+    listed = re.findall(rf"Process (\d{{1,9}}) has {_SIZE} memory in use", text)
+    processes = [(int(pid), _bytes(number, unit)) for pid, number, unit in listed]
     return OomMessage(
         gpu=int(gpu[1]) if gpu else None,
         wanted=_size(text, "Tried to allocate #"),
@@ -49,10 +51,10 @@ def read_oom(text: str) -> OomMessage:
         cached=_cached(text, allocated),
         own=_size(text, "this process has #"),
         allowed=_size(text, "# allowed"),
-        processes=tuple((int(pid), _bytes(number, unit)) for pid, number, unit in processes),
+        processes=tuple((pid, size) for pid, size in processes if size < _UNKNOWN),
         has_expandable_segments="total capacity;" not in text or "expandable_segments" in text,
         platform=platform[1] if platform else "HIP" if is_hip else "CUDA",
-        is_outside_torch=not re.search(r"out of memory(?:\.| \()|OutOfMemoryError", text),
+        is_outside_torch=not re.search(r"out of memory(?:\.| \()|OutOfMemoryError|CUDACachingAllocator", text),
         is_from_collectives=is_from_collectives,
     )
 
@@ -68,7 +70,8 @@ def _size(text: str, *wordings: str) -> int | None:
     """The first wording that occurs counts. In each, `#` stands for the size."""
     for wording in wordings:
         if found := re.search(wording.replace("#", _SIZE), text):
-            return _bytes(found[1], found[2])
+            size = _bytes(found[1], found[2])
+            return size if size < _UNKNOWN else None
     return None
 
 

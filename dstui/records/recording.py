@@ -12,6 +12,7 @@ from datetime import datetime, timedelta, timezone
 
 from dstui.records import events
 from dstui.records.gauges import CPU, GAUGES, gpu_gauge
+from dstui.records.gpu_signs import GpuSigns
 from dstui.records.history import History, MeanHistory
 from dstui.records.machine import Port
 
@@ -111,6 +112,7 @@ class Recording:
         self._power_limits: deque[events.PowerLimits] = deque(maxlen=1000)
         self.first_gpu_users: set[int] = set()  # of a job that dstui started: they were there before it
         self._has_read_gpus = False
+        self.gpu_signs = GpuSigns()
         self.oom_kills: deque[events.OomKill] = deque(maxlen=1000)
         self.kernel_lines: deque[events.KernelLine] = deque(maxlen=1000)
         self.logs: dict[int, RecordedLog] = {}
@@ -281,6 +283,7 @@ class Recording:
 
     def _add_sample(self, sample: events.Sample) -> None:
         self._add_to_histories(sample)
+        self.gpu_signs.add(sample)
         if sample.span:
             return
         index = bisect_left(self.samples, sample.time, key=lambda known: known.time)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from dstui.common.clues import Clue, Launched, ParsedLog
 from dstui.diagnose.choose.host_rules import labels_of
 from dstui.diagnose.evidence import Contact
+from dstui.records.gpu_signs import may_show_a_fault
 from dstui.records.watch import Linked
 from dstui.rundir.event_file import Detail
 from dstui.rundir.jobs import JobFinder
@@ -15,6 +16,7 @@ from dstui.rundir.liveness import is_local, quiet_for
 from dstui.rundir.run_directory import Attempt
 from dstui.session.host_session import HostSession, SharedLogs
 
+_MOST_UNWELL = 16
 _MOST_READ_CLOSELY = 4  # hosts, which are kept in memory with all their samples
 _CluesByHost = dict[tuple[str, str], list[Clue]]  # by the log's name and pdsh's label
 
@@ -27,6 +29,7 @@ class OtherHosts:
         self._found: list[Attempt] = []
         self._over_ssh: dict[Attempt, str] = {}  # with their hosts
         self._read_closely: list[HostSession] = []
+        self._unwell: set[HostSession] = set()
         self._search_due = 0.0
 
     @property
@@ -61,13 +64,24 @@ class OtherHosts:
 
     def read_closely(self, session: HostSession) -> bool:
         """It reads all of a host's samples, and returns whether that is news."""
-        if session is self._home or session in self._read_closely:
+        if session is self._home or session in self._read_closely or session in self._unwell:
             return False
         self._read_closely.append(session)
         session.read_in(Detail.ALL)
         if len(self._read_closely) > _MOST_READ_CLOSELY:
             self._read_closely.pop(0).read_in(Detail.LATEST)
         return True
+
+    def read_the_unwell(self) -> bool:
+        """Only all of a host's samples show when its GPU's fault began. It returns whether there is news."""
+        unwell = [session for session in self.sessions if _has_an_unwell_gpu(session) and session not in self._unwell]
+        unwell = unwell[: _MOST_UNWELL - len(self._unwell)]
+        for session in unwell:
+            if session in self._read_closely:
+                self._read_closely.remove(session)
+            session.read_in(Detail.ALL)
+        self._unwell.update(unwell)
+        return bool(unwell)
 
     def _find(self) -> bool:
         home = self._home
@@ -125,3 +139,8 @@ def _clues_by_host(logs: tuple[ParsedLog, ...]) -> _CluesByHost:
 
 def _part_of(log: ParsedLog, host: str, clues: _CluesByHost) -> ParsedLog:
     return replace(log, log=None, clues=tuple(clue for label in labels_of(host) for clue in clues[log.name, label]))
+
+
+def _has_an_unwell_gpu(session: HostSession) -> bool:
+    samples = session.recording.samples if session.recording else []
+    return any(may_show_a_fault(gpu) for sample in samples[-1:] for gpu in sample.gpus)

@@ -230,6 +230,8 @@ class Session:
         # Only the hosts that matter are read with all their samples, which can sharpen their verdicts.
         if verdict.order and self.other_hosts.read_closely(self.session_of(verdict.order.first)):
             verdict = self._decide()
+        if verdict.order and self.other_hosts.read_the_unwell():
+            verdict = self._decide()
         if verdict.hosts and self.other_hosts.read_closely(self._shown_for(verdict)):
             verdict = self._decide()
         self._forget()

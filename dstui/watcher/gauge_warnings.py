@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from dstui.common import words
 from dstui.common.frozen import frozen
+from dstui.common.xids import xid_of
 from dstui.logs import phases
 from dstui.probes.gpu.registry import VENDORS
 from dstui.records.events import Gpu, Sample
@@ -13,7 +14,6 @@ from dstui.watcher.trend import MINUTES_WINDOW, Forecast, Trend
 from dstui.watcher.warning_board import WarningBoard
 
 _THROTTLED = 10  # samples in a row
-_HARMLESS_XIDS = (43, 45, 63)
 _DISK_ADVICE = "Free space, or keep fewer checkpoints."
 _FAULT_ADVICE = "Save a checkpoint now, and report it to whoever runs the machine."
 
@@ -92,13 +92,21 @@ class GaugeWarnings:
                 f"{source} counts them since the driver was loaded.",
                 _FAULT_ADVICE,
             )
-        if xids := [str(xid) for xid in gpu.xids if xid not in _HARMLESS_XIDS]:
+        if xids := [str(code) for code in gpu.xids if xid_of(code).kind in ("hardware", "unclear")]:
             self._board.warn(
                 f"xid:{gpu.index}",
                 f"GPU {gpu.index} reported Xid {words.listing(xids)}.",
                 f"{source} saw it during this run.",
                 _FAULT_ADVICE,
             )
+        if gpu.remap_failed:
+            text = f"GPU {gpu.index} has faulty memory that it could not replace."
+            self._board.warn(f"ecc:{gpu.index}", text, f"{source} reports it. No reset mends that.", _FAULT_ADVICE)
+        if gpu.problem == "faulty":
+            text = f"GPU {gpu.index} answers with an error."
+            self._board.warn(f"faulty:{gpu.index}", text, f"{source} says: {gpu.fault}.", _FAULT_ADVICE)
+        elif not gpu.problem:
+            self._board.clear(f"faulty:{gpu.index}")
         if gpu.problem == "lost":
             self._board.warn(
                 f"lost:{gpu.index}",

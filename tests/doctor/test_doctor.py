@@ -23,11 +23,16 @@ def checks(lab, *command, before=()):
     return found
 
 
-@pytest.mark.parametrize(("size", "status"), [("64m", "fail"), ("256m", "warn"), ("8g", "ok")])
+@pytest.mark.parametrize(("size", "status"), [("64m", "warn"), ("256m", "warn"), ("8g", "ok")])
 def test_shm_for_eight_ranks(lab, size, status):
     check = checks(lab, *EIGHT, before=with_tmpfs([], size))["shm"]
     assert check["status"] == status
     assert bool(check["fixes"]) == (status != "ok")
+
+
+def test_shm_fails_only_where_nccl_has_no_other_way(lab):
+    command = ("env", "NCCL_P2P_DISABLE=1", "NCCL_CUMEM_HOST_ENABLE=0", *EIGHT)
+    assert checks(lab, *command, before=with_tmpfs([], "64m"))["shm"]["status"] == "fail"
 
 
 def test_a_taken_port_names_its_holder_and_the_fix_passes(lab):

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from itertools import dropwhile
 
 from dstui.common.words import GIB, MIB
 from dstui.probes import procfs
@@ -48,7 +49,7 @@ class Simulation:
                     events.ProcessId(pid, 1),
                     "rank",
                     3999,
-                    ("python", *COMMAND[1:]),
+                    ("python", *dropwhile(lambda word: not word.endswith(".py"), COMMAND)),
                     device=str(number),
                     **identity,
                 )

@@ -56,7 +56,7 @@ def test_a_warning_is_cleared_when_the_growth_ends():
 def test_an_unwell_gpu_of_the_job():
     events = []
     warnings = GaugeWarnings(WarningBoard(events.append))
-    unwell = (Gpu(0, throttles=("heat",), ecc_errors=1, xids=(43, 79)), Gpu(1, ecc_errors=5))
+    unwell = (Gpu(0, throttles=("heat",), ecc_errors=1, xids=(13, 31, 43, 79, 121)), Gpu(1, ecc_errors=5))
     for second in range(60):
         warnings.add(Sample(second, gpus=unwell if second < 30 else (Gpu(0),)), None, True, {"0"})
     assert [getattr(event, "text", event.kind) for event in events] == [

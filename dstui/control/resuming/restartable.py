@@ -11,6 +11,7 @@ from dstui.diagnose.choose.cause import is_short_of_memory
 from dstui.diagnose.describe.dead_run import sign_of
 from dstui.diagnose.ending import Ending
 from dstui.diagnose.failure import Failure
+from dstui.diagnose.incidents.incident import GpuFault
 from dstui.fixes.dead_run import from_before
 from dstui.records.checkpoints import CheckpointOnDisk
 from dstui.records.dead_run import DeadRun
@@ -65,6 +66,8 @@ def why_it_would_recur(session: Session, checkpoint: CheckpointOnDisk | None) ->
     failure = session.verdict().failure
     assert failure
     cause = failure.cause
+    if isinstance(fault := failure.incident, GpuFault) and _looks_well_and_is_not(fault):
+        return f"{fault.name} on {fault.recording.started.host} needs a {fault.remedy}; `dstui diagnose` has a fix"
     if cause in _PASSING or cause == "terminated" or _is_a_kill_of_unknown_origin(failure):
         return None
     if cause in _PASSING_IN_TRAINING:
@@ -84,6 +87,11 @@ def failure_mark(session: Session) -> str | None:
     ending = verdict.failure.ending
     kind = (ending.error and ending.error.exception) or ending.signal if ending else None
     return f"{verdict.failure.cause} {kind} {verdict.step}"
+
+
+def _looks_well_and_is_not(fault: GpuFault) -> bool:
+    """The look just before the start would show a GPU that is lost or answers with errors, but no Xid of the past."""
+    return fault.remedy != "restart" and all(sign.kind in ("xid", "ecc") for sign in fault.signs)
 
 
 def _why_not_a_dead_run(session: Session, dead: DeadRun, has_diverged: bool) -> str:

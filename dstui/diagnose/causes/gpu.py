@@ -1,15 +1,23 @@
 """This module explains GPUs that are broken, misused or not there."""
 
 import re
+from dataclasses import replace
 
+from dstui.common.xids import Remedy, xid_of
+from dstui.diagnose import thresholds
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.exception import search_for_it
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.remedy import own_remedy
 from dstui.fixes.change import with_variables
-from dstui.job.launchers import launcher_of
-from dstui.records.diagnosis import RESULT, SPEED, Alternative, Fix
+from dstui.fixes.without_gpu import without_the_gpu
+from dstui.records.diagnosis import RESULT, SPEED, Alternative, EvidenceLine, Fix
 
+_REMEDIES: dict[Remedy, str] = {
+    "restart": "The error was contained, so starting the job again is enough.",
+    "reset": "It needs a reset.",
+    "reboot": "The machine needs a reboot. Until then CUDA may renumber the other GPUs, or not start at all.",
+}
 # What a kernel's assertion says, and what was out of range.
 _ASSERTIONS = (
     (
@@ -41,21 +49,20 @@ _ANY_INDEX = Fix(
 
 
 def gpu_hardware(context: Context) -> Explanation:
-    xid, pci = context.field("xid"), context.field("pci")
-    remedy = {"79": "It needs a reboot.", "94": "Starting the job again is enough."}.get(xid or "", "It needs a reset.")
-    errors = "rocm-smi --showrasinfo" if context.around.is_amd else "nvidia-smi -q -d ECC,ROW_REMAPPER"
-    report = Fix(
-        "Find the GPU, and report it to whoever runs the machine",
-        f"{remedy} No change to the training helps.",
-        f"{_kernel_log(context)}; {errors}",
-    )
-    is_deepspeeds = context.job.command and launcher_of(context.job.command) == "deepspeed"
-    how = "deepspeed's --exclude HOST:GPU" if is_deepspeeds else _devices_variable(context)
-    detail = f"Leave it out with {how}, or take another node. Fewer ranks make a smaller global batch."
+    code, pci = context.number("xid"), context.field("pci")
+    remedy = "reboot" if re.search("fallen off|is lost", context.message) else xid_of(code or 0).remedy
+    fixes = [mend_it(remedy), without_the_gpu("Resume without it", context.job, None)]
     subject = f"The GPU at {pci}" if pci else "A GPU"
-    code = f" (Xid {xid})" if xid else ""
-    return context.stated(
-        f"{subject} had a hardware fault{code}", [report, Fix("Resume without it", detail, effect=RESULT)]
+    return context.stated(f"{subject} had a hardware fault{f' (Xid {code})' if code else ''}", fixes)
+
+
+def mend_it(remedy: Remedy, gpu: str | None = None, uuid: str | None = None) -> Fix:
+    title = f"Report {gpu}" if gpu else "Find the GPU, and report it"
+    which = f" Its UUID is {uuid}." if uuid else ""
+    return Fix(
+        f"{title} to whoever runs the machine",
+        f"{_REMEDIES[remedy]} No change to the training helps.{which}",
+        "sudo dmesg -T | grep -i xid; nvidia-smi -q -d ECC,ROW_REMAPPER",
     )
 
 
@@ -64,7 +71,43 @@ def cuda_kernel_error(context: Context) -> Explanation:
         Alternative("gpu_hardware", "A failing GPU gives such errors too."),
         Alternative("gpu_oom", "So do CUDA's libraries when memory is nearly full."),
     )
-    return context.stated("A GPU kernel failed", _for_the_kernel(context), *alternatives)
+    if _is_nccls_and_unexplained(context):
+        return context.stated("A CUDA call of NCCL's failed", _for_nccls_set_up(context))
+    explanation = context.stated("A GPU kernel failed", _for_the_kernel(context), *alternatives)
+    return replace(explanation, evidence=_applications_xids(context))
+
+
+def _is_nccls_and_unexplained(context: Context) -> bool:
+    is_bare = context.signature_id in ("cuda-error", "nccl-cuda-error") and "unhandled cuda error" in context.message
+    return is_bare and not context.ending.step and not context.around.is_amd
+
+
+def _for_nccls_set_up(context: Context) -> list[Fix]:
+    show = Fix("See which of NCCL's calls failed", "The first NCCL WARN line names the source file and CUDA's error.")
+    detail = (
+        "The usual faults are in NVLink SHARP, after a restart of the fabric manager, in peer access, and in host "
+        "memory. If this runs, take the variables away one by one."
+    )
+    plain = Fix("Let NCCL do without its fastest paths", detail, effect=SPEED)
+    off = dict.fromkeys(("NCCL_NVLS_ENABLE", "NCCL_CUMEM_HOST_ENABLE"), "0") | {"NCCL_P2P_DISABLE": "1"}
+    fixes = [with_variables(plain, context.job, **off), with_variables(show, context.job, NCCL_DEBUG="INFO")]
+    return fixes if context.signature_id == "nccl-set-up" else fixes[::-1]
+
+
+def _applications_xids(context: Context) -> list[EvidenceLine]:
+    recording, time = context.ending.host.recording, context.ending.time
+    if not recording or time is None:
+        return []
+    near = [sign for sign in recording.gpu_signs.all if abs(sign.time - time) <= thresholds.GPU_FAULT_SEEN_LATE]
+    return [
+        context.measured(
+            f"The driver reported Xid {sign.number} for GPU {sign.index}: {xid_of(sign.number).means}. That is "
+            "usually the application's fault.",
+            sign.time,
+        )
+        for sign in near
+        if sign.kind == "xid" and xid_of(sign.number).kind == "application"
+    ][:2]
 
 
 def _for_the_kernel(context: Context) -> list[Fix]:
@@ -87,6 +130,8 @@ def _for_the_kernel(context: Context) -> list[Fix]:
 
 
 def gpu_unavailable(context: Context) -> Explanation:
+    if context.signature_id == "nccl-set-up":
+        return context.stated("NCCL could not set up its links between the GPUs", _for_nccls_set_up(context))
     return context.stated("The job could not use a GPU", _for_the_missing_gpu(context))
 
 

@@ -34,7 +34,7 @@ class Neighbours:
 
 def neighbours(context: Context, message: OomMessage) -> Neighbours | None:
     total = message.total or max((gpu.total or 0 for gpu in context.ending.last_sample.gpus), default=0)
-    others = _recorded(context) or _listed(message)
+    others = _recorded(context, message) or _listed(message)
     held = sum(other.memory or 0 for other in others) if others else _unaccounted(message, total)
     if not total or held < thresholds.GPU_NEIGHBOUR_NOTABLE * total:
         return None
@@ -116,18 +116,24 @@ def _known(context: Context, message: OomMessage, others: list[GpuProcess], held
     return note, [fix, *(_if_they_are_ranks(context) if message.gpu == 0 else [])]
 
 
-def _recorded(context: Context) -> list[GpuProcess]:
+def _recorded(context: Context, message: OomMessage) -> list[GpuProcess]:
     """NVML may give the host's pids in a container. Then only what was there before the job counts as another's."""
-    recording = context.ending.host.recording
+    recording, gpus = context.ending.host.recording, context.ending.last_sample.gpus
     culprits = [rank for rank in context.ending.launch.ranks if rank.seen.rank in context.ranks]
-    for gpu in context.ending.last_sample.gpus:
-        users = list(gpu.processes or ())
-        others = [user for user in users if not _is_among(user, culprits)]
-        if len(others) < len(users):
-            return others
-        if recording and _was_given_to(culprits, gpu):
-            return [user for user in users if user.pid in recording.first_gpu_users]
-    return []
+    quoted = [rank for rank in culprits if context.error and rank.seen.rank == context.error.rank] or culprits
+    if full := _where_they_hold_it(quoted, gpus, message):
+        return [user for user in full.processes or () if not _is_among(user, quoted)]
+    given = next((gpu for gpu in gpus if _was_given_to(quoted, gpu)), None)
+    if not given or not recording:
+        return []
+    return [user for user in given.processes or () if user.pid in recording.first_gpu_users]
+
+
+def _where_they_hold_it(ranks: list[Process], gpus: tuple[Gpu, ...], message: OomMessage) -> Gpu | None:
+    """A rank often has a small context on GPU 0. Its GPU is where it holds most, unless torch names another amount."""
+    held = [(user.memory or 0, gpu) for gpu in gpus for user in gpu.processes or () if _is_among(user, ranks)]
+    held.sort(key=lambda one: (abs(one[0] - message.own) if message.own else -one[0], not _was_given_to(ranks, one[1])))
+    return held[0][1] if held else None
 
 
 def _is_among(user: GpuProcess, ranks: list[Process]) -> bool:

@@ -4,6 +4,7 @@ import re
 
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
+from dstui.diagnose.causes.shm import NOT_FOR_WANT_OF_SPACE, nccls_segment
 from dstui.fixes.change import with_variables
 from dstui.fixes.port import another_port
 from dstui.job.command import quoted
@@ -65,6 +66,8 @@ def _for_the_rendezvous(context: Context) -> list[Fix]:
 
 
 def network_error(context: Context) -> Explanation:
+    if context.signature_id in NOT_FOR_WANT_OF_SPACE:
+        return nccls_segment(context)
     shm = Alternative("shm_exhausted", "A small /dev/shm also gives NCCL system errors.")
     others = [_DEAD_PEER, shm] if context.around.may_use_nccl else [_DEAD_PEER]
     return context.stated("Communication between the ranks failed", _for_the_network(context), *others)

@@ -1,5 +1,6 @@
 """This module settles an ending's cause, and how sure that is."""
 
+import re
 import signal
 from collections.abc import Callable
 
@@ -15,6 +16,8 @@ _BUGS = ("KeyError", "IndexError", "NameError", "UnboundLocalError", "ZeroDivisi
 _BY_SIGNAL: dict[int | None, Cause] = {None: "unknown", signal.SIGBUS: "shm_exhausted", signal.SIGKILL: "host_oom"}
 _NEED_NO_SECOND_OPINION = ("scheduler_kill", "gpu_hardware")
 _MOST_RIVALS = 2
+_NCCLS_SEGMENTS = ("nccl-shm-unexplained", "nccl-shm-segment", "nccl-shm-extend")
+_REGISTRATION_FAILED = rb"(?:shmutils|os/linux)\.cc:\d+[^\n]{0,40} NCCL WARN Cuda failure"
 
 
 def cause_of(ending: Ending) -> Settled:
@@ -89,11 +92,25 @@ def _shm(ending: Ending) -> Settled:
     usage = ending.reading(SHM)
     if usage and usage.peak_fraction >= thresholds.SHM_FULL:
         return "shm_exhausted", "certain"
+    if ending.error and ending.error.signature and ending.error.signature.id in _NCCLS_SEGMENTS:
+        return _nccls_segment(ending, ending.error)
     if ending.error or not usage:
         return "shm_exhausted", _signatures_confidence(ending)
     if usage.total - usage.peak > thresholds.SHM_FILLS_UNSEEN:
         return "native_crash", "likely"
     return "shm_exhausted", "possible" if usage.peak_fraction < thresholds.SHM_HALF_EMPTY else "likely"
+
+
+def _nccls_segment(ending: Ending, error: Error) -> Settled:
+    """NCCL speaks of the segment after any failure there, such as CUDA's refusal to register it."""
+    usage, size = ending.reading(SHM), int(error.fields.get("size", "0")[:18])
+    is_roomy = usage is not None and usage.total - usage.peak - size > thresholds.SHM_FILLS_UNSEEN
+    ids = {other.signature.id for other in (error, *ending.errors) if other.signature and other.cause == error.cause}
+    if ids != {"nccl-shm-unexplained"}:  # a line says that there was no space
+        return "shm_exhausted", "possible" if is_roomy else "certain"
+    if is_roomy or any(re.search(_REGISTRATION_FAILED, log.tail) for log in ending.launch.logs):
+        return "network_error", "likely"
+    return "shm_exhausted", "certain" if usage and size > usage.total - usage.peak else "likely"
 
 
 def _host_memory(ending: Ending) -> Settled:

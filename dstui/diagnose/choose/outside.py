@@ -104,10 +104,10 @@ def _explains(
     stalled = since + min(lasted, thresholds.SILENT_WHILE_RUNNING)
     if hung := first.evidence.watch.hung:
         return hung.since <= stalled
-    return not any(_went_on(other.evidence, log, stalled) for other in hosts for log in other.evidence.logs)
+    return not any(went_on(other.evidence, log, stalled) for other in hosts for log in other.evidence.logs)
 
 
-def _went_on(host: HostEvidence, log: ParsedLog, time: float) -> bool:
+def went_on(host: HostEvidence, log: ParsedLog, time: float) -> bool:
     recorded = host.recorded_log(log.name)
     if not recorded or not log.progress.step:
         return False

@@ -9,6 +9,7 @@ from dstui.diagnose.describe.attempts import about_the_attempts, explain_startin
 from dstui.diagnose.describe.checkpoints import checkpoint_notes
 from dstui.diagnose.describe.collectives import collective_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
+from dstui.diagnose.describe.gpu_fault import explain_gpu_fault
 from dstui.diagnose.describe.health import explain_health
 from dstui.diagnose.describe.on_host import explain_on_host
 from dstui.diagnose.describe.ranks import suspect
@@ -17,7 +18,7 @@ from dstui.diagnose.describe.slurm import explain_account
 from dstui.diagnose.describe.stuck import explain_stuck, explain_stuck_before
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
-from dstui.diagnose.incidents.incident import LinkDown, SilentHost
+from dstui.diagnose.incidents.incident import GpuFault, LinkDown, SilentHost
 from dstui.diagnose.verdict import HostOrder, HostVerdict, Saves, Verdict
 from dstui.job.config import JobConfig
 from dstui.records.dead_run import DEAD_RUN
@@ -91,6 +92,8 @@ def _explain(failure: Failure | None, verdict: Verdict, evidence: Evidence) -> E
     if isinstance(incident, Accounted):
         return explain_account(_explain(failure.noticed, verdict, evidence), failure, incident)
     own = explain_on_host(failure.chain[-1], evidence, dstui_command(verdict))
+    if isinstance(incident, GpuFault):
+        return explain_gpu_fault(own, failure, verdict, evidence.job or JobConfig())
     if not order:
         return own
     if isinstance(incident, SilentHost):

@@ -35,7 +35,7 @@ def explain_ending(context: Context, shelf: KnownErrors | None) -> Explanation:
         _with_the_process(summary_by_signature(context) or own.summary, context),
         fixes,
         evidence,
-        [*map(_rival, failure.rival_errors), *own.alternatives],
+        [*map(_rival, failure.rival_errors), *own.alternatives, *_if_memory_is_unified(context)],
         [other for other in _ruled_out(context.ending) if other.cause != failure.cause],
     )
 
@@ -135,10 +135,21 @@ def _rival(error: Error) -> Alternative:
     return Alternative(cause, f"The log also shows {cause} at {error.at.file}:{error.at.line}.")
 
 
+def _has_unified_memory(ending: Ending) -> bool:
+    return any(gpu.is_unified for gpu in ending.last_sample.gpus)
+
+
+def _if_memory_is_unified(context: Context) -> list[Alternative]:
+    if context.failure.cause != "host_oom" or not _has_unified_memory(context.ending):
+        return []
+    why = "This GPU's memory is the host's, so tensors may have filled it. A smaller batch helps; offload does not."
+    return [Alternative("gpu_oom", why)]
+
+
 def _ruled_out(ending: Ending) -> list[Alternative]:
     found = []
     memory, shm = ending.reading(MEMORY), ending.reading(SHM)
-    if ending.signal == signal.SIGKILL and not ending.error:
+    if ending.signal == signal.SIGKILL and not ending.error and not _has_unified_memory(ending):
         found.append(Alternative("gpu_oom", "GPU memory (running out of it raises an exception, never SIGKILL)"))
     elif memory and (peak := _gpu_peak(ending)) < thresholds.ROOMY:
         found.append(Alternative("gpu_oom", f"GPU memory (peak {peak:.0%})"))

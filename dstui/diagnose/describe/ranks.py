@@ -3,7 +3,7 @@
 from dstui.common import words
 from dstui.diagnose.ending import Ending
 from dstui.diagnose.failure import Blame, Failure, Inference, Sign, Suspicion
-from dstui.diagnose.incidents.incident import SilentHost
+from dstui.diagnose.incidents.incident import GpuFault, SilentHost
 from dstui.job.command_lines import local_rank_in
 from dstui.records.diagnosis import Suspect
 from dstui.records.watch import Accounted
@@ -38,6 +38,8 @@ def suspect(suspicion: Suspicion) -> Suspect:
 
 
 def rank_notes(failure: Failure, ending: Ending) -> list[str]:
+    if isinstance(failure.incident, GpuFault):
+        return _about_the_victims(Blame(failure.ranks), ending)
     blame = failure.blame
     # Where Slurm has ended the job, no rank was a victim of another.
     has_a_culprit = not (isinstance(failure.incident, Accounted) and failure.cause == "scheduler_kill")

@@ -2,8 +2,10 @@
 
 from dstui.common.clues import Error, WorkerFailed
 from dstui.common.frozen import frozen
+from dstui.common.xids import Remedy, read_xid_line, xid_of
 from dstui.diagnose.evidence import Contact
-from dstui.records.events import StopAsked
+from dstui.records.events import KernelLine, Sample, StopAsked
+from dstui.records.gpu_signs import SignKind
 from dstui.records.recording import Process, Recording
 from dstui.records.watch import Accounted, Hung
 
@@ -35,6 +37,39 @@ class LinkDown:
         return self.recording.started.host
 
 
+@frozen
+class GpuFault:
+    """The driver or the kernel has reported a fault of a GPU."""
+
+    recording: Recording
+    time: float
+    kind: SignKind
+    number: int
+    before: Sample
+    index: int | None  # None where only the kernel has named it, by its address
+    processes: tuple[Process, ...]  # the job's that were on it
+    line: KernelLine | None = None
+    signs: "tuple[GpuFault, ...]" = ()  # of a chosen fault: all that its GPU has shown
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return tuple(sorted(process.seen.rank for process in self.processes if process.seen.rank is not None))
+
+    @property
+    def name(self) -> str:
+        read = read_xid_line(self.line.text) if self.line else None
+        return f"the GPU at {read.pci}" if read and self.index is None else f"GPU {self.index}"
+
+    @property
+    def remedy(self) -> Remedy:
+        """An ECC error that the driver has contained needs no reset."""
+        signs = self.signs or (self,)
+        by_xids = {xid_of(sign.number).remedy for sign in signs if sign.kind == "xid"}
+        if "reboot" in by_xids or any(sign.kind == "lost" for sign in signs):
+            return "reboot"
+        return "restart" if by_xids == {"restart"} else "reset"
+
+
 Incident = (
     Error  # an exception or a known line, which may be a GPU's fault or a scheduler's kill
     | Process  # a death that the recorder saw
@@ -43,5 +78,6 @@ Incident = (
     | Hung
     | SilentHost
     | LinkDown
+    | GpuFault
     | Accounted  # an ending in Slurm's account
 )
