@@ -7,9 +7,9 @@ from dataclasses import replace
 from dstui.common.frozen import frozen
 from dstui.fixes.change import changed, with_variables
 from dstui.job.command import JobCommand, as_count
+from dstui.job.command_lines import is_python
 from dstui.job.config import TOTAL, JobConfig
 from dstui.job.edits import with_config_value
-from dstui.job.command_lines import is_python
 from dstui.job.environment import is_env, with_assignments
 from dstui.job.launchers import launcher_of
 from dstui.job.launchers.deepspeed import selected_slots
@@ -58,33 +58,34 @@ def _with_ranks(job: JobConfig, ranks: int) -> JobConfig:
 
 def _on_the_devices(fix: Fix, before: JobConfig, after: JobConfig, seats: Seats) -> Fix | None:
     """It returns None where dstui does not know how the ranks are given their GPUs."""
-    if not before.command:
+    if not before.command or before.variable("ROCR_VISIBLE_DEVICES"):  # that one renumbers the GPUs
         return None
     if not launcher_of(before.command) and before.world_size in (None, 1):
         return with_variables(fix, before, **{_DEVICES: ",".join(seats.kept)})
-    command = _edited(before.command, seats, before.nodes > 1)
+    command = _edited(before.command, seats, before)
     return changed(fix, before, replace(after, command=command)) if command else None
 
 
-def _edited(command: JobCommand, seats: Seats, spans_nodes: bool) -> JobCommand | None:
-    launcher, devices = launcher_of(command), ",".join(seats.kept)
+def _edited(command: JobCommand, seats: Seats, job: JobConfig) -> JobCommand | None:
+    launcher, devices, spans_nodes = launcher_of(command), ",".join(seats.kept), job.nodes > 1
     if launcher == "deepspeed":
         return _for_deepspeed(command, seats, spans_nodes)
     if spans_nodes:
         return None
     if launcher == "torchrun":
-        return _seeing(command.with_launcher_flag("--nproc_per_node", len(seats.kept)), devices)
+        variable = "HIP_VISIBLE_DEVICES" if job.on_rocm and job.variable(_DEVICES) is None else _DEVICES
+        return _seeing(command.with_launcher_flag("--nproc_per_node", len(seats.kept)), variable, devices)
     if launcher == "accelerate" and (len(seats.kept) > 1 or not command.launcher_flags.has("--multi_gpu")):
         return command.with_launcher_flag("--num_processes", len(seats.kept)).with_launcher_flag("--gpu_ids", devices)
     return None
 
 
-def _seeing(command: JobCommand, devices: str) -> JobCommand | None:
+def _seeing(command: JobCommand, variable: str, devices: str) -> JobCommand | None:
     """A variable would not get through a wrapper such as `docker run`, and srun sets this one itself."""
     program = posixpath.basename(command.launcher[0])
     if program != "torchrun" and not is_env(command.launcher) and not is_python(program):
         return None
-    return replace(command, launcher=with_assignments(command.argv, {_DEVICES: devices})[: -len(command.script)])
+    return replace(command, launcher=with_assignments(command.argv, {variable: devices})[: -len(command.script)])
 
 
 def _for_deepspeed(command: JobCommand, seats: Seats, spans_nodes: bool) -> JobCommand | None:

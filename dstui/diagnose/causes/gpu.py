@@ -78,7 +78,8 @@ def cuda_kernel_error(context: Context) -> Explanation:
 
 
 def _is_nccls_and_unexplained(context: Context) -> bool:
-    is_bare = context.signature_id in ("cuda-error", "nccl-cuda-error") and "unhandled cuda error" in context.message
+    is_nccls = re.search("unhandled cuda error|ncclUnhandledCudaError|Cuda failure", context.message)
+    is_bare = bool(is_nccls) and context.signature_id in ("cuda-error", "nccl-cuda-error")
     return is_bare and not context.ending.step and not context.around.is_amd
 
 

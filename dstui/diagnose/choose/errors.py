@@ -52,6 +52,7 @@ class ErrorChoice:
             _is_whole,
             _cannot_be_a_victims,
             _is_known_or_was_not_caught,
+            _is_no_bare_warning_of_nccls,
             self._is_known_or_in_the_launchers_log,
             self._is_no_later_entry_of_the_report,
         )
@@ -263,6 +264,11 @@ def _was_caught(error: Error) -> bool:
 
 def _is_known_or_was_not_caught(error: Error) -> bool:
     return bool(error.signature) or not _was_caught(error)
+
+
+def _is_no_bare_warning_of_nccls(error: Error) -> bool:
+    """NCCL goes on after some of its CUDA calls have failed, and raises after the others."""
+    return not (error.is_vague and error.cause == "cuda_kernel_error" and "NCCL WARN" in error.at.text)
 
 
 def _is_specific(error: Error) -> bool:
