@@ -3,7 +3,7 @@ TRIALS ?= 300
 BIN := .venv/bin
 ENVIRONMENTS ?= trl llamafactory swift axolotl
 
-.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume test-profile campaign bench screenshot lint install
+.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume test-profile test-gpu test-gpu-rehearsal campaign bench screenshot lint install
 
 demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
@@ -29,6 +29,15 @@ test-resume: install .venv-jobs/.installed
 test-profile: install .venv-jobs/.installed
 	$(BIN)/pytest tests/profiled --require-torch $(if $(ONLY),-k "$(ONLY)")
 
+# It looks for a free GPU before it installs anything.
+test-gpu:
+	@$(PYTHON) tests/gpu/cards.py
+	@$(MAKE) --no-print-directory install $(if $(GPU_PYTHON),,.venv-gpu/.installed)
+	$(BIN)/pytest -v tests/gpu --jobs-python="$(or $(GPU_PYTHON),.venv-gpu/bin/python)" $(if $(ONLY),-k "$(ONLY)")
+
+test-gpu-rehearsal: install .venv-jobs/.installed
+	$(BIN)/pytest -v tests/gpu --rehearsal --jobs-python=.venv-jobs/bin/python $(if $(ONLY),-k "$(ONLY)")
+
 campaign: install
 	$(BIN)/python -m tests.campaign $(TRIALS) $(SEED)
 
@@ -53,10 +62,10 @@ install: .venv/.installed
 
 # The real jobs of the tests have an environment of their own, so torch never enters dstui's.
 # torch comes first, because DeepSpeed's build imports it.
-.venv-jobs/.installed: tests/jobs/requirements.txt
-	$(PYTHON) -m venv .venv-jobs
-	.venv-jobs/bin/python -m pip install --quiet $$(grep '^torch==' $<)
-	DS_ACCELERATOR=cpu .venv-jobs/bin/python -m pip install --quiet --requirement $<
+.venv-jobs/.installed .venv-gpu/.installed: tests/jobs/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $$(grep '^torch==' $<)
+	DS_ACCELERATOR=cpu $(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 # nvitop is the peer of the benchmarks, and no dependency of dstui.
