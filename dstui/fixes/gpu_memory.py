@@ -217,7 +217,10 @@ def is_fragmented(message: OomMessage) -> bool:
     if not message.wanted or not message.total or message.counts_released_memory:
         return False
     cached = message.cached or 0
-    return cached + (message.free or 0) >= message.wanted and cached >= _FRAGMENTED * message.total
+    room = cached + (message.free or 0)
+    if message.allowed and message.allocated is not None:  # the process has set itself a limit
+        room = min(room, message.allowed - message.allocated)
+    return room >= message.wanted and cached >= _FRAGMENTED * message.total
 
 
 def _allocator_settings(job: JobConfig, names: tuple[str, ...]) -> str:

@@ -1,11 +1,13 @@
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
-from dstui.logs.oom_message import read_oom
+from dstui.fixes.gpu_memory import is_fragmented
+from dstui.logs.oom_message import OomMessage, read_oom
 
 GIB = 1 << 30
 LLAMA_7B = {"hidden_size": 4096, "num_hidden_layers": 32, "vocab_size": 32000, "intermediate_size": 11008}
@@ -209,3 +211,9 @@ def test_no_workers_means_no_prefetching(diagnosed):
     error = "RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error."
     fix = diagnosed("t.py --dataloader_num_workers 4 --dataloader_prefetch_factor 2", error).diagnose().fixes[2]
     assert fix.command.endswith("t.py --dataloader_num_workers 0")
+
+
+def test_the_cards_free_memory_is_no_room_beyond_the_processs_own_limit():
+    message = OomMessage(wanted=6 << 30, total=16 << 30, free=8 << 30, allocated=5 << 30, cached=3 << 30)
+    assert is_fragmented(message)
+    assert not is_fragmented(replace(message, allowed=8 << 30))
