@@ -13,7 +13,7 @@ _ESCAPE = re.compile(
 
 def plain(text: str) -> str:
     """It removes every escape sequence and control character, except tab, carriage return and line feed."""
-    return _ESCAPE.sub("", text)
+    return text if text.isprintable() else _ESCAPE.sub("", text)
 
 
 def coloured(text: str) -> str:

@@ -18,6 +18,7 @@ from dstui.logs.signature_file import fixes_in
 FOLDER = Path(__file__).parent / "known"
 _HEADING = "[[error]]\n"
 _LITERALS = re.compile(r"\nliteral = (.*)")
+_JSON = json.JSONDecoder()
 
 
 class _Entry(NamedTuple):
@@ -51,7 +52,7 @@ def _entry(text: str) -> _Entry:
     """The literals stand on one line, in a form that is JSON too."""
     found = _LITERALS.search(text)
     assert found, text
-    literals, _ = json.JSONDecoder().raw_decode(found[1])
+    literals, _ = _JSON.raw_decode(found[1])
     return _Entry(literals, "log" if '\nwhere = "log"' in text else "message", _HEADING + text)
 
 

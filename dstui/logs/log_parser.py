@@ -83,7 +83,9 @@ class LogParser:
             self._most_to_come = max(self._most_to_come, to_come)
             block = self._pending + part
             self._offset += len(part)
-            self._tail = part[-_TAIL:] if len(part) >= _TAIL else (self._tail + part)[-_TAIL:]
+            tail = part if len(part) >= _TAIL else self._tail + part
+            # Cutting it is a copy, which can wait while more is to come.
+            self._tail = tail if tail is part and to_come >= _TAIL else tail[-_TAIL:]
             end = piece_start(block, 0, len(block))
             self._read_block(block, end, self._offset - len(block), hurry=to_come >= _STRIDE // 2)
             self._pending = _clipped(block[end:])
@@ -124,7 +126,7 @@ class LogParser:
             progress=self._runs.progress,
             last_line=last_line,
             unterminated=bool(self._pending.strip()),
-            tail=self._tail,
+            tail=self._tail[-_TAIL:],
             size=self._offset,
             progress_at=self._runs.progress_at,
             steps=tuple(self._runs.steps),

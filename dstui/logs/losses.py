@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from dstui.common.patterns import lazy_pattern
 from dstui.job.frameworks import from_all
 
 NUMBER = (
@@ -24,7 +25,7 @@ _NOT_THE_TRAININGS = _OF_AN_EVALUATION | _OF_A_SIDE_TERM | _OF_A_SETTING
 _QUALIFIERS = _NOT_THE_TRAININGS | {name.split()[0] for name in _BEST_NAMES} - {"loss", "step", "batch"}
 UNKNOWN_NAME = len(_BEST_NAMES)
 
-_EVALUATION = re.compile(
+_EVALUATION = lazy_pattern(
     r"(?<![\w/.-])(?:eval(?:uation|uating)?|val(?:id|idate|idation|idating)?|test(?:ing)?)(?![\w/.=-])"
     r"(?! (?:\w+ )?(?:loss|acc|ppl|bpb))",
     re.IGNORECASE,
@@ -55,7 +56,11 @@ def all_losses_in(text: str) -> tuple[str, ...]:
 
 def _is_evaluation(text: str, end: int) -> bool:
     """The text before `end` announces an evaluation, and no training after it."""
-    words = list(_EVALUATION.finditer(text, max(0, end - 120), end + 12))
+    start = max(0, end - 120)
+    near = text[start:end].lower()
+    if "val" not in near and "test" not in near:
+        return False
+    words = list(_EVALUATION.finditer(text, start, end + 12))
     before = [word for word in words if word.end() <= end]
     return bool(before) and "rain" not in text[before[-1].end() : end]
 

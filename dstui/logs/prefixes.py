@@ -47,13 +47,15 @@ class Speaker(NamedTuple):
 
 def split_speakers(text: str) -> list[tuple[Speaker, str]]:
     """It returns the line's parts, each without its prefixes. One rank's output is often glued to another's."""
+    if text.find("[rank", 1) < 0 and text.find("[default", 1) < 0:
+        host, numbers, end = _read_prefixes(text)
+        content = text[end:].strip()
+        return [(_speaker(host, numbers), content)] if content else []
     parts: list[tuple[Speaker, str]] = []
     # The host, the task and the pid stand at the line's start, and hold for the parts that are glued on.
     line_host: str | None = None
     of_the_line: dict[str, int] = {}
-    is_glued = text.find("[rank", 1) > 0 or text.find("[default", 1) > 0
-    segments = _GLUED_RANK.split(text) if is_glued else [text]
-    for segment in segments:
+    for segment in _GLUED_RANK.split(text):
         host, numbers, end = _read_prefixes(segment)
         numbers = of_the_line | numbers
         if not parts:

@@ -55,7 +55,10 @@ def rows_of(block: Block, width: int) -> int:
 def _rows_of_one(paragraph: Paragraph, width: int) -> int:
     if paragraph.style == "table":
         return 1
-    return max(1, len(wrap(paragraph.label + paragraph.text, width, break_on_hyphens=False)))
+    text = paragraph.label + paragraph.text
+    if width == 1:  # before the first layout, where wrapping letter by letter would delay the first screen
+        return max(1, len(text))
+    return max(1, len(wrap(text, width, break_on_hyphens=False)))
 
 
 def indent_of(paragraph: Paragraph) -> int:

@@ -87,7 +87,7 @@ def _explained(error: Error, continuations: _Continuations) -> Error:
     readings = _readings_of(error, continuations)
     if readings[-1].role == "harmless" and readings[-1].signature and readings[-1].signature.own:
         return readings[-1]
-    last = placed(error)
+    last = readings[-1] if error.at not in continuations else placed(error)
     best = _best_reading(readings, last)
     if last.role == "harmless" and last is not error:  # by its frames
         return last
