@@ -4,7 +4,7 @@ import pytest
 
 from dstui.common.words import GIB
 from dstui.control.resuming.restartable import why_it_would_recur
-from dstui.records.events import GpuProcess, KernelLine
+from dstui.records.events import GpuProcess, GpuSlice, KernelLine
 from dstui.records.watch import Hung, StoppingHang
 from dstui.rundir.event_file import append_event
 from dstui.session.session import Session
@@ -175,6 +175,15 @@ def test_a_stray_context_is_not_the_gpu_that_ran_out(lab):
     raises(job.train(20), message=logs.CUDA_OOM)
     found = opened(lab).diagnose()
     assert found.cause == "gpu_oom" and not any("Rank 0" in line.note for line in found.evidence)
+
+
+@pytest.mark.parametrize(("pids", "is_blamed"), [([(4002, 77), ()], True), ([(4002,), (77,)], False)])
+def test_only_a_process_on_the_same_slice_is_a_neighbour(lab, pids, is_blamed):
+    job = Simulation(lab.run_dir, 4, 4)
+    slices = tuple(GpuSlice(f"MIG-{number}", pids=users) for number, users in enumerate(pids))
+    job.gpu_readings[2] = {"processes": (GpuProcess(4002, 9 * GIB), GpuProcess(77, 30 * GIB)), "slices": slices}
+    raises(job.train(20), message=logs.CUDA_OOM)
+    assert any("pid 77" in line.note for line in opened(lab).diagnose().evidence) == is_blamed
 
 
 @pytest.mark.parametrize("is_unified", [True, False])

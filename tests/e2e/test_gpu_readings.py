@@ -20,6 +20,7 @@ def sample_when(lab, condition):
 
 def test_every_reading_is_recorded_and_ranks_get_their_gpu(lab, gpus):
     gpus("100 81920 0 30 60 0", "40960 81920 97 61 310 0", "5 81920 0 30 60 0")
+    lab.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     lab.env["CUDA_VISIBLE_DEVICES"] = "GPU-00000002,0"
     lab.start(small_job(), ranks=2)
     gpus("100 81920 0 30 60 0", f"40960 81920 97 61 310 {lab.pid(1)} limit:400", "5 81920 0 30 60 0")
@@ -28,7 +29,7 @@ def test_every_reading_is_recorded_and_ranks_get_their_gpu(lab, gpus):
     latest = sample_when(lab, lambda s: s.gpus[1].processes and s.cpu is not None)
     assert 0 <= latest.cpu <= 100
     assert [lab.recording().power_limit(index, latest.time) for index in range(3)] == [None, 400, None]
-    assert not latest.gpus[0].missing
+    assert latest.in_bus_order and not latest.gpus[0].missing
     assert (gpu.processes[0].pid, gpu.processes[0].memory) == (lab.pid(1), 40960 * MIB)
     session = Session.open([lab.run_dir])
     session.poll()

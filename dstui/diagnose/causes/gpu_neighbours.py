@@ -9,7 +9,7 @@ from dstui.fixes.model_parts import smaller_engine
 from dstui.job.launchers import launcher_of
 from dstui.logs.oom_message import OomMessage
 from dstui.records.diagnosis import SPEED, Fix
-from dstui.records.events import Gpu, GpuProcess
+from dstui.records.events import Gpu, GpuProcess, Sample, usable_gpus
 from dstui.records.recording import Process
 
 # By torch's name for the platform: the command that lists a GPU's users, and the variable that chooses GPUs.
@@ -118,21 +118,22 @@ def _known(context: Context, message: OomMessage, others: list[GpuProcess], held
 
 def _recorded(context: Context, message: OomMessage) -> list[GpuProcess]:
     """NVML may give the host's pids in a container. Then only what was there before the job counts as another's."""
-    recording, gpus = context.ending.host.recording, context.ending.last_sample.gpus
+    recording, sample = context.ending.host.recording, context.ending.last_sample
     culprits = [rank for rank in context.ending.launch.ranks if rank.seen.rank in context.ranks]
     quoted = [rank for rank in culprits if context.error and rank.seen.rank == context.error.rank] or culprits
-    if full := _where_they_hold_it(quoted, gpus, message):
+    if full := _where_they_hold_it(quoted, sample, message):
         return [user for user in full.processes or () if not _is_among(user, quoted)]
-    given = next((gpu for gpu in gpus if _was_given_to(quoted, gpu)), None)
+    given = next(iter(_given_to(quoted, sample)), None)
     if not given or not recording:
         return []
     return [user for user in given.processes or () if user.pid in recording.first_gpu_users]
 
 
-def _where_they_hold_it(ranks: list[Process], gpus: tuple[Gpu, ...], message: OomMessage) -> Gpu | None:
+def _where_they_hold_it(ranks: list[Process], sample: Sample, message: OomMessage) -> Gpu | None:
     """A rank often has a small context on GPU 0. Its GPU is where it holds most, unless torch names another amount."""
+    gpus, given = usable_gpus(sample.gpus), _given_to(ranks, sample)  # another slice takes none of its memory
     held = [(user.memory or 0, gpu) for gpu in gpus for user in gpu.processes or () if _is_among(user, ranks)]
-    held.sort(key=lambda one: (abs(one[0] - message.own) if message.own else -one[0], not _was_given_to(ranks, one[1])))
+    held.sort(key=lambda one: (abs(one[0] - message.own) if message.own else -one[0], one[1] not in given))
     return held[0][1] if held else None
 
 
@@ -140,8 +141,8 @@ def _is_among(user: GpuProcess, ranks: list[Process]) -> bool:
     return any(rank.has_pid(user.pid) for rank in ranks)
 
 
-def _was_given_to(ranks: list[Process], gpu: Gpu) -> bool:
-    return any(rank.seen.device in (str(gpu.index), gpu.uuid) for rank in ranks)
+def _given_to(ranks: list[Process], sample: Sample) -> list[Gpu]:
+    return [gpu for rank in ranks if (gpu := sample.gpu_given_as(rank.seen.device))]
 
 
 def _listed(message: OomMessage) -> list[GpuProcess]:
