@@ -7,6 +7,7 @@ from dstui.common.xids import xid_of
 from dstui.records.events import Gpu, Sample
 
 SignKind = Literal["xid", "ecc", "lost", "faulty"]
+_WORKS = (None, "query_failed")
 _Key = tuple[int, SignKind, int]
 
 
@@ -24,7 +25,8 @@ class GpuSigns:
 
     def __init__(self) -> None:
         self._signs: dict[_Key, GpuSign] = {}
-        self._first_ecc_counts: dict[int, int] = {}  # of each GPU that has been seen to work
+        self._have_worked: set[int] = set()
+        self._first_ecc_counts: dict[int, int] = {}
         self._last_whole: Sample | None = None
         self._troubled: set[int] = set()
 
@@ -35,11 +37,13 @@ class GpuSigns:
     def add(self, sample: Sample) -> None:
         """A summary is stored before the samples that it stands for, so a sign's time can become earlier."""
         for gpu in sample.gpus:
+            if gpu.problem in _WORKS:
+                self._have_worked.add(gpu.index)
             if not gpu.problem:
                 self._first_ecc_counts.setdefault(gpu.index, gpu.ecc_errors)
             if gpu.xids or gpu.ecc_errors or gpu.problem or gpu.index in self._troubled:
                 self._add_signs(gpu, sample)
-        if sample.gpus and not any(gpu.problem and gpu.index in self._first_ecc_counts for gpu in sample.gpus):
+        if sample.gpus and not any(gpu.problem not in _WORKS and gpu.index in self._have_worked for gpu in sample.gpus):
             self._last_whole = sample
 
     def _add_signs(self, gpu: Gpu, sample: Sample) -> None:
@@ -48,16 +52,16 @@ class GpuSigns:
             if not known or sample.time < known.time:
                 before = known.before if known else self._last_whole or sample
                 self._signs[key] = GpuSign(*key, sample.time, before)
-        if gpu.problem:
+        if gpu.problem not in _WORKS:
             self._troubled.add(gpu.index)
         elif gpu.index in self._troubled:
             self._forget_passing_errors(gpu.index, sample.time)
 
     def _shown_by(self, gpu: Gpu) -> list[_Key]:
         keys: list[_Key] = [(gpu.index, "xid", code) for code in gpu.xids]
-        if gpu.index not in self._first_ecc_counts:
+        if gpu.index not in self._have_worked:
             return keys
-        if gpu.ecc_errors > self._first_ecc_counts[gpu.index]:
+        if gpu.ecc_errors > self._first_ecc_counts.get(gpu.index, gpu.ecc_errors):
             keys.append((gpu.index, "ecc", gpu.ecc_errors))
         if gpu.problem == "lost" or gpu.problem == "faulty":
             keys.append((gpu.index, gpu.problem, 0))

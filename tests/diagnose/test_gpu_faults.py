@@ -169,6 +169,20 @@ def test_the_command_without_the_gpu(lab, monkeypatch, launcher, fixed):
     assert opened(lab).diagnose().fixes[0].command.endswith(fixed)
 
 
+def test_a_job_with_one_gpu_moves_to_an_idle_one(lab):
+    job = Simulation(lab.run_dir, 1, 3)
+    job.gpu_readings[2] = {"used": 0, "processes": ()}
+    raises(breaks(job.train(20), 0, {"xids": (48,)}), rank=0)
+    assert opened(lab).diagnose().fixes[0].command.startswith("deepspeed --include localhost:2 main.py")
+
+
+def test_a_gpu_with_a_query_that_always_fails_can_still_be_lost(lab):
+    job = Simulation(lab.run_dir, 4, 4)
+    job.gpu_readings[2] = {"problem": "query_failed"}
+    raises(breaks(job.train(20), 2, LOST))
+    assert opened(lab).diagnose().cause == "gpu_hardware"
+
+
 def test_a_stray_context_is_not_the_gpu_that_ran_out(lab):
     job = Simulation(lab.run_dir, 4, 4)
     job.gpu_readings[0] = {"processes": (GpuProcess(4000, 70 * GIB), GpuProcess(4002, GIB // 2))}

@@ -17,6 +17,7 @@ from dstui.fixes.gpu_memory import gpu_memory_fixes, is_fragmented
 from dstui.fixes.model_states import Hardware, current_estimate, more_gpus
 from dstui.logs.oom_message import OomMessage, read_oom
 from dstui.records.diagnosis import EvidenceLine, Fix
+from dstui.records.events import usable_gpus
 from dstui.records.gauges import MEMORY
 
 _LISTED = re.compile(r"allocat|capaci?ty|memory in use")
@@ -56,7 +57,7 @@ def _summary(context: Context, error: Error) -> str:
 
 
 def _hardware(context: Context, message: OomMessage) -> Hardware:
-    recorded = [gpu.total for gpu in context.ending.last_sample.gpus if gpu.total]
+    recorded = [gpu.total for gpu in usable_gpus(context.ending.last_sample.gpus) if gpu.total]
     memory = context.ending.reading(MEMORY)
     return Hardware(message.total or min(recorded, default=None), memory.total if memory else None)
 

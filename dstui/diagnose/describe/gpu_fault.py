@@ -74,7 +74,8 @@ def _seats(fault: GpuFault, gpu: Gpu, verdict: Verdict) -> Seats | None:
     host = next((host for host in verdict.hosts if host.recording is fault.recording), None)
     launch = host.verdict.launch if host else verdict.launch
     name = host.links[-1].host if host and host.links else fault.recording.started.host
-    spare = next((str(other.index) for other in fault.before.gpus if other is not gpu and _is_idle(other)), None)
+    idle = [other for other in fault.before.gpus if other is not gpu and _is_idle(other)]
+    spare = next((str(one.index) for one in idle if fault.before.gpu_given_as(str(one.index)) is one), None)
     if not launch.ranks:
         used = {gpu_of(process, fault.before) for process in processes_of(fault.recording, launch)}
         return Seats(name, str(gpu.index), (), spare) if used <= {gpu.index, None} and gpu.index == 0 else None
