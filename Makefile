@@ -3,7 +3,7 @@ TRIALS ?= 300
 BIN := .venv/bin
 ENVIRONMENTS ?= trl llamafactory swift axolotl
 
-.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume test-profile test-gpu test-gpu-rehearsal campaign bench screenshot lint install
+.PHONY: demo test test-quick test-long test-frameworks test-fixes test-resume test-profile test-gpu test-gpu-rehearsal test-cgroup2 campaign bench screenshot lint install
 
 demo: install
 	@$(BIN)/dstui demo || [ $$? -eq 1 ]  # the demo's job is meant to fail
@@ -37,6 +37,9 @@ test-gpu:
 
 test-gpu-rehearsal: install .venv-jobs/.installed
 	$(BIN)/pytest -v tests/gpu --rehearsal --jobs-python=.venv-jobs/bin/python $(if $(ONLY),-k "$(ONLY)")
+
+test-cgroup2: install .vm/.unpacked
+	$(BIN)/pytest tests/cgroup2
 
 campaign: install
 	$(BIN)/python -m tests.campaign $(TRIALS) $(SEED)
@@ -82,4 +85,11 @@ install: .venv/.installed
 	$(PIP) $$(grep '^torch==' $<)
 	$(PIP) --requirement $<
 	$(foreach file,$(wildcard $(<:.txt=.no-deps.txt)),$(PIP) --no-deps --requirement $(file))
+	touch $@
+
+# Debian's kernel and busybox for the virtual machine. They are unpacked, so this machine's own boot is left alone.
+.vm/.unpacked:
+	mkdir -p .vm
+	cd .vm && apt-get download busybox-static $$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ {print $$2}')
+	cd .vm && for package in *.deb; do dpkg-deb --extract $$package . && rm $$package; done
 	touch $@

@@ -10,8 +10,10 @@ from dstui.common.frozen import frozen
 from dstui.diagnose import thresholds
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.incidents.incident import Incident
+from dstui.diagnose.launches.clients import client_of
 from dstui.diagnose.launches.errors import precedes
 from dstui.diagnose.launches.launch import Launch
+from dstui.job.clients import Client
 from dstui.logs.phases import TRAINING
 from dstui.logs.progress import may_be_preparation, phase_before, step_before
 from dstui.records.events import Disk, KernelLine, OomKill, Placed, Sample, StopAsked, Usage
@@ -130,9 +132,17 @@ class Ending:
         return TRAINING if self.step else None
 
     @cached_property
+    def client(self) -> Client | None:
+        """Behind one, the recorder's gauges and counters say nothing about the job."""
+        recording = self.host.recording
+        if not recording or (self.death and (self.death.status or 0) < 0):  # a client relays a signal as a status
+            return None
+        return client_of(self.launch, recording, self.time or recording.last_time)
+
+    @cached_property
     def lead_up(self) -> tuple[Sample, ...]:
         """These are the samples up to the moment."""
-        if not self.host.recording or self.time is None:
+        if not self.host.recording or self.time is None or self.client:
             return ()
         return tuple(self.host.recording.samples_before(self.time))
 
@@ -142,7 +152,7 @@ class Ending:
 
     @property
     def placed(self) -> Placed | None:
-        return self.host.recording.placed if self.host.recording else None
+        return self.host.recording.placed if self.host.recording and not self.client else None
 
     @property
     def full_disks(self) -> list[Disk]:
@@ -161,10 +171,14 @@ class Ending:
             return OomSigns()
         earliest = death.exit.time - thresholds.SLOW_DEATH
         latest = death.exit.time + thresholds.OOM_COUNTED_LATE
+        kills = tuple(kill for kill in recording.oom_kills if earliest <= kill.time <= latest)
+        if self.client:
+            is_here = self.client.runs_it_here
+            return OomSigns(kills=tuple(kill for kill in kills if is_here and kill.scope == "machine"))
         names_it = re.compile(rf"Kill(?:ed)? process {death.pid}\b").search
         return OomSigns(
             tuple(line for line in recording.kernel_lines if earliest <= line.time <= latest and names_it(line.text)),
-            tuple(kill for kill in recording.oom_kills if earliest <= kill.time <= latest),
+            kills,
             # A counter that was first read after the death cannot have moved.
             () if self.was_found_later else death.exit.oom_counters,
         )
@@ -202,7 +216,7 @@ class Ending:
     def reading(self, gauge: str) -> Usage | None:
         """It has the gauge's peak of the last seconds before the moment."""
         # The ranks of `dstui -- docker run ...` or ssh are no descendants of the command, and were not measured.
-        if self.time is None or (self.launch.reports and not self.launch.ranks):
+        if self.time is None or self.client or (self.launch.reports and not self.launch.ranks):
             return None
         known = self._readings(gauge, self.time)
         same_limit = (usage for usage in known if usage.total == known[-1].total)

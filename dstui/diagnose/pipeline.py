@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dstui.diagnose.choose.among_hosts import job_verdict
 from dstui.diagnose.choose.gpu_faults import with_gpu_faults
 from dstui.diagnose.choose.on_host import host_verdict
-from dstui.diagnose.choose.outside import with_slurms_account
+from dstui.diagnose.choose.outside import with_a_whole_kill, with_slurms_account
 from dstui.diagnose.describe.diagnosis import describe
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.verdict import HostVerdict, Verdict
@@ -24,6 +24,5 @@ def decide(evidence: Evidence, host_verdicts: Sequence[HostVerdict] | None = Non
     """A caller that follows hundreds of hosts passes the verdicts that it already has for them."""
     if host_verdicts is None:
         host_verdicts = [host_verdict(host) for host in evidence.hosts]
-    return with_slurms_account(
-        with_gpu_faults(job_verdict(host_verdicts, evidence.contacts, evidence.dumps)), evidence.account
-    )
+    verdict = with_gpu_faults(job_verdict(host_verdicts, evidence.contacts, evidence.dumps))
+    return with_slurms_account(with_a_whole_kill(verdict), evidence.account)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from dstui.common.errors import reason
 
 _BLOCK = 1 << 20
 _REMEMBERED = 256
+_TRUSTED = 2.0  # seconds for which a bare stat is believed
 
 
 class Replaced(Exception):
@@ -33,6 +35,7 @@ class Tail:
         self.problem: str | None = None
         self._state: _FileState | None = None
         self._last_bytes = b""
+        self._opened_at = time.monotonic()
 
     def limit(self, end: int | None) -> None:
         if end != self.end:
@@ -47,7 +50,7 @@ class Tail:
     def read(self, most: int | None = None) -> bytes:
         """It returns the next block, or nothing at the end."""
         try:
-            found = self.path.stat()
+            found = self._stat()
             state = (found.st_ino, found.st_size, found.st_mtime_ns)
             if not stat.S_ISREG(found.st_mode) or (state == self._state and not self.unread):
                 return b""
@@ -65,6 +68,15 @@ class Tail:
         end = min(found.st_size, self.end or found.st_size)
         self.unread = max(0, end - self.offset) if data else 0
         return data
+
+    def _stat(self) -> os.stat_result:
+        """NFS answers a bare stat from its cache for up to a minute, and asks the server when the file is opened."""
+        found, now = self.path.stat(), time.monotonic()
+        if now - self._opened_at < _TRUSTED or not stat.S_ISREG(found.st_mode):  # opening a pipe disturbs its writer
+            return found
+        self._opened_at = now
+        with self.path.open("rb", buffering=0) as file:
+            return os.fstat(file.fileno())
 
     def _read_on(self, size: int, found: os.stat_result) -> bytes:
         if self.end is not None:

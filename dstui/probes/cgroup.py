@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from dstui.common.frozen import frozen
 from dstui.probes import procfs
 
+_RECLAIMABLE = {
+    1: ("total_inactive_file", "total_active_file"),
+    2: ("inactive_file", "active_file", "slab_reclaimable"),
+}
+
 
 @frozen
 class Limit:
     folder: str
     bytes: int
+    is_soft: bool = False  # it is memory.high, above which the kernel slows the processes down and kills none
 
 
 @frozen
@@ -31,27 +37,31 @@ class Cgroup:
     version: int
 
     def limit(self) -> Limit | None:
-        """It returns the lowest limit of this cgroup and its ancestors. Of equal ones, the outermost fills first."""
-        limits = []
-        folder = self.folder
-        while folder.startswith(self.mount):
-            value = _number(f"{folder}/{'memory.max' if self.version == 2 else 'memory.limit_in_bytes'}")
-            if value is not None:
-                limits.append(Limit(folder, value))
-            folder = os.path.dirname(folder)
+        """It returns the lowest limit of this cgroup and its ancestors, whether that kills or only throttles."""
+        soft = [Limit(folder, value, is_soft=True) for folder, value in self._numbers("memory.high")]
+        return min(filter(None, [self.hard_limit(), *soft]), key=lambda limit: limit.bytes, default=None)
+
+    def hard_limit(self) -> Limit | None:
+        """It returns the lowest limit at which the kernel kills. Of equal ones, the outermost fills first."""
+        name = "memory.max" if self.version == 2 else "memory.limit_in_bytes"
+        limits = [Limit(folder, value) for folder, value in self._numbers(name)]
         # v1 also reports the limits of ancestors that a container cannot see.
-        inherited = procfs.counter(f"{self.folder}/memory.stat", "hierarchical_memory_limit")
-        hidden = [Limit(self.mount, inherited)] if inherited else []
-        return min([*reversed(limits), *hidden], key=lambda limit: limit.bytes, default=None)
+        if inherited := procfs.counter(f"{self.folder}/memory.stat", "hierarchical_memory_limit"):
+            limits.append(Limit(self.mount, inherited))
+        return min(limits, key=lambda limit: limit.bytes, default=None)
+
+    def oom_group(self, limit: Limit | None) -> str | None:
+        """It returns the cgroup that is killed whole at this limit. The kernel looks no higher than the full one."""
+        groups = [folder for folder, is_set in self._numbers("memory.oom.group") if is_set]
+        return next((folder for folder in groups if not limit or lies_in(folder, limit.folder)), None)
 
     def used(self, folder: str) -> int | None:
-        """It leaves out the page cache, which the kernel drops before it kills. tmpfs pages are not in that."""
+        """It leaves out the caches of pages and inodes, which the kernel drops before it kills. tmpfs is in neither."""
         current = _number(f"{folder}/{'memory.current' if self.version == 2 else 'memory.usage_in_bytes'}")
         if current is None:
             return None
         stat = procfs.counters(f"{folder}/memory.stat")
-        prefix = "" if self.version == 2 else "total_"
-        return max(0, current - stat.get(f"{prefix}inactive_file", 0) - stat.get(f"{prefix}active_file", 0))
+        return max(0, current - sum(stat.get(name, 0) for name in _RECLAIMABLE[self.version]))
 
     def oom_kills(self) -> int | None:
         name = "memory.events" if self.version == 2 else "memory.oom_control"
@@ -61,13 +71,26 @@ class Cgroup:
         """It returns the lowest CPU quota of this cgroup and its ancestors."""
         names = ("cpu.max",) if self.version == 2 else ("cpu.cfs_quota_us", "cpu.cfs_period_us")
         quotas = []
-        folder = self.folder
-        while folder.startswith(self.mount):
+        for folder in self._upwards():
             numbers = " ".join(procfs.read(f"{folder}/{name}") or "" for name in names).split()
             if len(numbers) == 2 and all(map(str.isdigit, numbers)):
                 quotas.append(Quota(folder, int(numbers[0]) / int(numbers[1])))
-            folder = os.path.dirname(folder)
         return min(quotas, key=lambda quota: quota.cores, default=None)
+
+    def _upwards(self) -> Iterator[str]:
+        folder = self.folder
+        while folder.startswith(self.mount):
+            yield folder
+            folder = os.path.dirname(folder)
+
+    def _numbers(self, name: str) -> list[tuple[str, int]]:
+        """It returns each folder in which this file has a number, the outermost first."""
+        found = [(folder, _number(f"{folder}/{name}")) for folder in self._upwards()]
+        return [(folder, value) for folder, value in reversed(found) if value is not None]
+
+
+def lies_in(folder: str, outer: str) -> bool:
+    return f"{folder}/".startswith(f"{outer}/")
 
 
 def cgroup_of(pid: int, proc: str = "/proc", controller: str = "memory") -> Cgroup | None:

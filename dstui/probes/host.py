@@ -2,18 +2,37 @@
 
 import glob
 import os
+from dataclasses import replace
 
 import psutil
 
 from dstui.probes import procfs
-from dstui.probes.cgroup import Cgroup, Limit
+from dstui.probes.cgroup import Cgroup, Limit, cgroup_of, lies_in
 from dstui.probes.outputs import file_id
-from dstui.records.events import EnvironmentKind, Load
+from dstui.records.events import EnvironmentKind, Load, Placed
 
 
 def binding_limit(cgroup: Cgroup | None) -> Limit | None:
     limit = cgroup.limit() if cgroup else None
     return limit if limit and limit.bytes < psutil.virtual_memory().total else None
+
+
+def with_memory_rules(placed: Placed, cgroup: Cgroup | None, limit: Limit | None) -> Placed:
+    """It adds what the kernel does when the job's memory is full."""
+    if not cgroup:
+        return placed
+    is_soft = bool(limit and limit.is_soft)
+    hard = cgroup.hard_limit() if is_soft else limit
+    group = cgroup.oom_group(hard)
+    at_stake, own = group or (hard.folder if hard else None), cgroup_of(os.getpid())
+    return replace(
+        placed,
+        cgroup=limit.folder if limit else None,
+        oom_group=bool(group) if cgroup.version == 2 else None,
+        recorder_outside=bool(at_stake and own and not lies_in(own.folder, at_stake)),
+        soft_limit=is_soft,
+        hard_limit=hard.bytes if hard and is_soft else None,
+    )
 
 
 def memory(cgroup: Cgroup | None, limit: Limit | None) -> tuple[int, int] | None:

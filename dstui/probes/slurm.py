@@ -11,13 +11,17 @@ from dataclasses import replace
 from dstui.records.watch import Accounted
 
 _TIMEOUT = 3.0
-_FIELDS = "JobIDRaw,State,Start,End,Timelimit,WorkDir"
+_FIELDS = "State,Start,End,Timelimit,WorkDir"
 _SLACK = 300  # seconds, for the clocks and for the time between SIGTERM and SIGKILL
 
 
 def account_of(job: str, moment: float) -> Accounted | None:
-    """It returns the run with this id that covers the moment: ids are reused, and a requeued job has several runs."""
-    if not re.fullmatch(r"[0-9]{1,12}", job):
+    """It returns the run with this id that covers the moment: ids are reused, and a requeued job has several runs.
+
+    An array's task has a number of its own, and also the name 1234_7. One task's number is the whole array's too, and
+    Slurm answers that with every task.
+    """
+    if not re.fullmatch(r"[0-9]{1,12}(?:_[0-9]{1,7})?", job):
         return None
     return _covering(_from_accounting(job, moment), moment) or _covering(_from_controller(job), moment)
 
@@ -37,7 +41,7 @@ def _from_accounting(job: str, moment: float) -> list[Accounted]:
         end = float(ended) if ended.isdecimal() else None
         if step == job:
             runs.append(Accounted(time.time(), job, state, float(began), end, limit, folder))
-        elif state == "OUT_OF_MEMORY" and end is not None and -5 < end - moment < 60:
+        elif step.startswith(f"{job}.") and state == "OUT_OF_MEMORY" and end is not None and -5 < end - moment < 60:
             a_step_ran_out_of_memory = True
     if a_step_ran_out_of_memory:
         return [_with_a_step_out_of_memory(run) for run in runs]
@@ -45,8 +49,9 @@ def _from_accounting(job: str, moment: float) -> list[Accounted]:
 
 
 def _accounting_rows(job: str) -> list[list[str]]:
-    """It returns a row of _FIELDS for each run and each step that has started."""
-    rows = [line.split("|", 5) for line in _run("sacct", "-j", job, "-DnP", "-o", _FIELDS).splitlines()]
+    """It returns the id and _FIELDS for each run and each step that has started."""
+    fields = f"{'JobID' if '_' in job else 'JobIDRaw'},{_FIELDS}"
+    rows = [line.split("|", 5) for line in _run("sacct", "-j", job, "-DnP", "-o", fields).splitlines()]
     return [row for row in rows if len(row) == 6 and row[2].isdecimal()]
 
 
@@ -58,7 +63,7 @@ def _with_a_step_out_of_memory(run: Accounted) -> Accounted:
 
 
 def _from_controller(job: str) -> list[Accounted]:
-    fields = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", _run("scontrol", "show", "job", job)))
+    fields = _controllers_record(job)
     if not fields.get("StartTime", "").isdecimal():
         return []
     state = fields.get("JobState", "")
@@ -69,6 +74,14 @@ def _from_controller(job: str) -> list[Accounted]:
     began = float(fields["StartTime"])
     limit = fields.get("TimeLimit", "")
     return [Accounted(time.time(), job, state, began, end, limit, fields.get("WorkDir", ""))]
+
+
+def _controllers_record(job: str) -> dict[str, str]:
+    for record in re.split(r"(?m)^(?=JobId=)", _run("scontrol", "show", "job", job)):
+        fields = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", record))
+        if job in (fields.get("JobId"), f"{fields.get('ArrayJobId')}_{fields.get('ArrayTaskId')}"):
+            return fields
+    return {}
 
 
 def _run(program: str, *arguments: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dstui.probes import clock, host, procfs
-from dstui.probes.cgroup import Cgroup, cgroup_of
+from dstui.probes.cgroup import Cgroup, Limit, cgroup_of
 from dstui.probes.gauges import PROBES, JobView
 from dstui.probes.kernel_log import KernelLog
 from dstui.records.events import EnvironmentKind, Event, KernelLine, OomKill, OomScope, Placed, Usage
@@ -68,7 +68,7 @@ class Pressure:
         self._lock = threading.RLock()
         self._gauges = {gauge.name: _GaugeReader(gauge) for gauge in GAUGES}
         self._job = JobView()
-        self._placed: tuple[EnvironmentKind, bool, str | None] | None = None
+        self._place: tuple[EnvironmentKind, bool, Cgroup | None, Limit | None] | None = None
         self._kills: dict[Cgroup | None, int | None] = {None: host.machine_oom_kills()}
         self._cgroups: dict[int, Cgroup | None] = {}
 
@@ -94,10 +94,10 @@ class Pressure:
                 return
             limit = host.binding_limit(cgroups[first])
             self._job = replace(self._job, cgroup=cgroups[first], limit=limit)
-            placed = (environment, own_shm, limit.folder if limit else None)
-            if placed != self._placed:
-                self._placed = placed
-                self._write(Placed(clock.now(), *placed))
+            place = (environment, own_shm, cgroups[first], limit)
+            if place != self._place:
+                self._place = place
+                self._write(host.with_memory_rules(Placed(clock.now(), environment, own_shm), cgroups[first], limit))
 
     def tick(self) -> None:
         with self._lock:

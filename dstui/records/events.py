@@ -306,6 +306,10 @@ class Placed(Event):
     environment: EnvironmentKind
     own_shm: bool = False  # a mount other than the recorder's
     cgroup: str | None = None  # the one whose limit binds; None for the machine's memory
+    oom_group: bool | None = None  # an OOM kill ends the whole cgroup; None on cgroup v1, which has no such setting
+    recorder_outside: bool = False  # of the cgroup that fills up, or that is killed whole
+    soft_limit: bool = False  # the limit that binds is memory.high, which throttles
+    hard_limit: int | None = None  # memory.max, beside a soft limit
 
 
 @frozen

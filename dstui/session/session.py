@@ -360,6 +360,8 @@ class Session:
             busy_ports = self.source.busy_ports() if failure.cause == "port_in_use" else ()
             evidence = replace(evidence, job=self.job(), known_errors=known_errors.bundled(), busy_ports=busy_ports)
             evidence = replace(evidence, changes=self._changes_since_a_good_run(verdict.source))
+        elif verdict.failure:
+            evidence = replace(evidence, job=self.job())
         elif verdict.outcome == "incomplete":
             evidence = replace(evidence, known_errors=known_errors.bundled())
         elif verdict.outcome == "running" and self.watch.stuck:

@@ -48,14 +48,16 @@ def _ask(session: HostSession, verdict: Verdict) -> Accounted | None:
 
 def _ask_by_file_name(session: HostSession) -> Accounted | None:
     """The number is the job's id only if Slurm ran such a job in the log's folder when the log was written."""
-    named = [(job, reader) for reader in session.readers if (job := possible_slurm_job(reader.source.name))]
+    named = [(ids, reader) for reader in session.readers if (ids := possible_slurm_job(reader.source.name))]
     if not named:
         return None
     from dstui.probes.slurm import account_of
 
     known = job_ids([reader.parsed() for _, reader in named])
-    job, reader = max(named, key=lambda pair: (pair[1].source.name in known, pair[0]))
-    account = account_of(str(job), reader.modified)
+    (job, task), reader = max(named, key=lambda pair: (pair[1].source.name in known, pair[0][0]))
+    if any(other == job and its_task != task for (other, its_task), _ in named):
+        return None  # the logs are of several tasks of an array, and each has an ending of its own
+    account = account_of(str(job) if task is None else f"{job}_{task}", reader.modified)
     if account and account.folder and reader.source.path.resolve().is_relative_to(os.path.realpath(account.folder)):
         return account
     return None

@@ -34,6 +34,7 @@ from dstui.watcher import thresholds
 from dstui.watcher.announcer import Announcer
 from dstui.watcher.checkpoint_watch import CheckpointWatch
 from dstui.watcher.collective_watch import CollectiveWatch
+from dstui.watcher.container_watch import ContainerWatch
 from dstui.watcher.course_watch import CourseWatch
 from dstui.watcher.gauge_warnings import GaugeWarnings
 from dstui.watcher.hangs import START_WARNING, HangWatch, Signs
@@ -69,6 +70,7 @@ class Watcher:
         self._slowdown = SlowdownWatch(self._write, lambda: self._other_hosts.whole())
         board = WarningBoard(self._slowdown.write, session.watch.warnings)
         self._gauges = GaugeWarnings(board)
+        self._container = ContainerWatch(board, attempt, recording)
         self._training = TrainingWarnings(board)
         self._loss_news = LossNews(board)
         self._checkpoints = CheckpointWatch(self._write, board, session.watch.checkpoint)
@@ -166,6 +168,7 @@ class Watcher:
         self._training.look_for_a_dead_run(tracker, self._session.dead_run_warning)
         self._news += self._loss_news.due(now, tracker)
         self._look_at_gauges(tracker)
+        self._container.look()
         if now >= self._diagnosis_due or self._news:
             self._diagnose(now)
             self._diagnosis_due = now + self._diagnosis_pause(tracker, took=time.monotonic() - now)

@@ -51,3 +51,21 @@ def test_the_lowest_cpu_quota_of_v2_binds(tmp_path):
     (inner.parent / "cpu.stat").write_text("usage_usec 9\nnr_periods 40\nnr_throttled 30\n")
     quota = Cgroup(str(inner), str(tmp_path), 2).quota()
     assert (quota.cores, quota.periods()) == (2.5, (40, 30))
+
+
+def test_v2_is_bound_by_memory_high_and_leaves_out_reclaimable_slab(tmp_path):
+    files = {"memory.max": "8000\n", "memory.high": "7500\n", "memory.current": "7000\n"}
+    for name, text in (files | {"memory.stat": "slab_reclaimable 5000\nslab_unreclaimable 100\n"}).items():
+        (tmp_path / name).write_text(text)
+    cgroup = Cgroup(str(tmp_path), str(tmp_path), 2)
+    assert (cgroup.limit(), cgroup.hard_limit().bytes) == (Limit(str(tmp_path), 7500, is_soft=True), 8000)
+    assert cgroup.used(str(tmp_path)) == 2000
+
+
+def test_an_oom_group_counts_only_up_to_the_cgroup_that_is_full(tmp_path):
+    (inner := tmp_path / "pod" / "job").mkdir(parents=True)
+    (inner / "memory.oom.group").write_text("0\n")
+    (inner.parent / "memory.oom.group").write_text("1\n")
+    cgroup = Cgroup(str(inner), str(tmp_path), 2)
+    assert cgroup.oom_group(Limit(str(inner), 1)) is None
+    assert cgroup.oom_group(Limit(str(tmp_path), 1)) == cgroup.oom_group(None) == str(inner.parent)

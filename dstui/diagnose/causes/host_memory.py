@@ -2,14 +2,15 @@
 
 import re
 import signal
+from dataclasses import replace
 
 from dstui.common import words
 from dstui.diagnose import thresholds
 from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.diagnose.causes.memory_clues import frames_of, place_of, with_echoes
+from dstui.fixes.containers import confirm_oom_kill, with_more_memory
 from dstui.fixes.host_memory import (
-    KERNEL_LOG_CHECK,
     loader_workers,
     loading_precision,
     loading_size,
@@ -26,11 +27,6 @@ from dstui.records.gauges import MEMORY
 _OTHER_SENDERS = (
     Alternative("terminated", "Somebody's `kill -9` leaves the same log."),
     Alternative("scheduler_kill", "So can a scheduler that enforces a limit."),
-)
-_CONFIRM = Fix(
-    "Confirm it in the kernel log",
-    "Run this on the job's host, outside any container. A line with the job's time confirms it.",
-    KERNEL_LOG_CHECK,
 )
 _GROWTH_ADVICE = (
     "Look for tensors or batches kept in a list, a loss summed without .item(), or a cache without a bound. Loader "
@@ -53,23 +49,29 @@ def host_oom(context: Context) -> Explanation:
     context = with_echoes(context)
     ending, job, is_proven = context.ending, context.job, context.failure.is_proven
     usage, placed, phase = ending.reading(MEMORY), ending.placed, _phase(context)
+    if usage and placed and placed.hard_limit:  # the gauge follows memory.high, at which nothing is killed
+        usage = replace(usage, total=placed.hard_limit)
     cgroup = placed.cgroup if placed and usage else None
     evidence = _what_the_kernel_says(context)
     if usage:
         limit = "its cgroup's limit" if cgroup else "the machine's memory"
         evidence.append(context.measured(f"Host memory last read {words.share(usage.peak, usage.total)}, {limit}."))
+    if client := ending.client:
+        evidence.append(EvidenceLine(f"The job ran behind {client.name}, where dstui cannot measure its memory."))
     room, rise = None if usage else _room_on_the_machine(context), _rise(context, usage, phase)
     notes = [*_what_the_job_needs(context, phase), *_who_held_it(context, usage), room, rise]
     evidence += [EvidenceLine(note) for note in notes if note]
-    more = more_memory(
+    in_the_command = with_more_memory(client, offload_size(job)) if client else None
+    more = in_the_command or more_memory(
         placed.environment if placed else None, usage.total if usage else None, cgroup, offload_size(job)
     )
     less = _less(context, phase, has_risen=bool(rise))
-    place = 0 if cgroup or room or not _points_somewhere(context, phase) else 1
+    place = 0 if cgroup or in_the_command or room or not _points_somewhere(context, phase) else 1
     fixes = [*less[:place], more, *less[place:]]
     if is_proven:
         return Explanation(_ran_out(context, usage, cgroup), fixes, evidence)
-    return Explanation(_seems_to_have_run_out(context), [*fixes[:3], _CONFIRM, *fixes[3:]], evidence, _OTHER_SENDERS)
+    confirm = confirm_oom_kill(client.name if client else None)
+    return Explanation(_seems_to_have_run_out(context), [*fixes[:3], confirm, *fixes[3:]], evidence, _OTHER_SENDERS)
 
 
 def _phase(context: Context) -> str | None:

@@ -6,6 +6,7 @@ from dstui.diagnose.causes.context import Context
 from dstui.diagnose.causes.crash import FULL_DISK
 from dstui.diagnose.causes.explanation import Explanation
 from dstui.fixes.change import with_variables
+from dstui.fixes.containers import memory_limit, shm_size, with_more_shm
 from dstui.fixes.shm import shm_fixes, shm_stopgaps, wanted_size
 from dstui.records.diagnosis import SPEED, Alternative, EvidenceLine, Fix
 from dstui.records.events import Usage
@@ -74,6 +75,9 @@ def _summary(context: Context, usage: Usage | None) -> str:
 
 def _more_room(context: Context, usage: Usage | None) -> list[Fix]:
     ending = context.ending
+    if (client := ending.client) and (had := shm_size(client)):
+        gib, why = wanted_size(had, ending.launch.local_size, context.job.workers, memory_limit(client))
+        return [with_more_shm(client, gib, why)]
     total, memory = usage.total if usage else None, ending.reading(MEMORY)
     gib, why = wanted_size(total, ending.launch.local_size, context.job.workers, memory.total if memory else None)
     if not usage or not ending.placed:

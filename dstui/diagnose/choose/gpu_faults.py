@@ -52,7 +52,8 @@ def _is_a_gpus_error(failure: Failure) -> bool:
 
 def _fitting(noticed: Failure, host: Host | None, verdict: Verdict) -> list[GpuFault]:
     own = host.verdict if host else verdict.source
-    if not own.evidence.recording:
+    client = own.ending.client if own.ending else None
+    if not own.evidence.recording or (client and not client.runs_it_here):
         return []
     ahead, error = 0.0, 0.0
     if host and verdict.order:

@@ -1,4 +1,4 @@
-"""The last round asks whether a silent host, a lost link or Slurm's account explains the chosen failure."""
+"""The last round asks whether a silent host, a lost link, a container's end or Slurm's account explains the job's."""
 
 import math
 import signal
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from dstui.common.causes import Cause
+from dstui.common.causes import Cause, Confidence
 from dstui.common.clues import ParsedLog
 from dstui.diagnose import thresholds
 from dstui.diagnose.evidence import HostEvidence
 from dstui.diagnose.failure import Failure
 from dstui.diagnose.incidents import silence
-from dstui.diagnose.incidents.incident import LinkDown, SilentHost
+from dstui.diagnose.incidents.incident import KilledWhole, LinkDown, SilentHost
+from dstui.diagnose.incidents.killed_whole import killed_whole
 from dstui.diagnose.verdict import Host, HostOrder, Verdict
 from dstui.logs.progress import step_before
 from dstui.records.watch import Accounted
@@ -33,6 +34,33 @@ def explained_by_silence(failure: Failure, order: HostOrder, hosts: Sequence[Hos
         host, outage = found
         return _link_was_down(failure, outage), replace(order, named=(host,))
     return None
+
+
+def with_a_whole_kill(verdict: Verdict) -> Verdict:
+    """A job that stops without a word may have been killed together with its recorder."""
+    if verdict.outcome != "incomplete":
+        return verdict
+    for host in [host.verdict for host in verdict.hosts] or [verdict.described]:
+        if host.outcome == "incomplete" and (kill := killed_whole(host.evidence)):
+            recording = kill.recording
+            failure = Failure(
+                kill,
+                host.evidence,
+                host.launch,
+                "host_oom",
+                _confidence_in(kill),
+                hosts=(recording.started.host,) if verdict.hosts else (),
+                time=recording.last_time,
+                moment=recording.moment(recording.last_time),
+                step=verdict.step,
+            )
+            return replace(verdict, failure=failure)
+    return verdict
+
+
+def _confidence_in(kill: KilledWhole) -> Confidence:
+    """Where the kernel is known to kill one process at a time, it takes a killer such as systemd-oomd."""
+    return "possible" if kill.placed.oom_group is False else "likely"
 
 
 def leaves_room_for_slurm(verdict: Verdict) -> bool:
@@ -121,11 +149,15 @@ def _fell_silent(noticed: Failure, order: HostOrder, silent: list[Host]) -> tupl
     host = min(silent, key=lambda host: host.recording.last_time - host.offset_from(order.first).seconds)
     cause: Cause = noticed.cause if noticed.is_hang else "peer_lost"
     is_alone = len(silent) == 1
+    kill = None if silence.is_cut(host.contact) else killed_whole(host.evidence)
+    confidence: Confidence = "likely"
+    if kill:
+        cause, confidence = "host_oom", _confidence_in(kill)
     failure = replace(
         noticed,
-        incident=SilentHost(host.recording, host.contact, host.ranks),
+        incident=SilentHost(host.recording, host.contact, host.ranks, kill),
         cause="node_unreachable" if silence.is_cut(host.contact) else cause,
-        confidence="likely" if is_alone else "possible",
+        confidence=confidence if is_alone else "possible",
         ranks=host.ranks if is_alone else (),
         suspicions=(),
         hosts=tuple(one.name for one in silent),
@@ -152,7 +184,7 @@ def _link_was_down(noticed: Failure, outage: LinkDown) -> Failure:
 
 
 def _failed_long_before(failure: Failure | None, account: Accounted) -> bool:
-    if not failure or not failure.moment or not account.ended:
+    if not failure or not failure.moment or not account.ended or isinstance(failure.incident, KilledWhole):
         return False
     return account.ended - failure.moment.timestamp() > _reach(failure, slurm_state(account))
 

@@ -11,6 +11,7 @@ from dstui.diagnose.describe.collectives import collective_notes
 from dstui.diagnose.describe.fixes import dstui_command, for_every_host, without_its_files
 from dstui.diagnose.describe.gpu_fault import explain_gpu_fault
 from dstui.diagnose.describe.health import explain_health
+from dstui.diagnose.describe.killed_whole import explain_whole_kill
 from dstui.diagnose.describe.on_host import explain_on_host
 from dstui.diagnose.describe.ranks import suspect
 from dstui.diagnose.describe.resuming import with_resuming
@@ -18,7 +19,7 @@ from dstui.diagnose.describe.slurm import explain_account
 from dstui.diagnose.describe.stuck import explain_stuck, explain_stuck_before
 from dstui.diagnose.evidence import Evidence
 from dstui.diagnose.failure import Failure
-from dstui.diagnose.incidents.incident import GpuFault, LinkDown, SilentHost
+from dstui.diagnose.incidents.incident import GpuFault, KilledWhole, LinkDown, SilentHost
 from dstui.diagnose.verdict import HostOrder, HostVerdict, Saves, Verdict
 from dstui.job.config import JobConfig
 from dstui.records.dead_run import DEAD_RUN
@@ -91,6 +92,9 @@ def _explain(failure: Failure | None, verdict: Verdict, evidence: Evidence) -> E
     incident, order = failure.incident, verdict.order
     if isinstance(incident, Accounted):
         return explain_account(_explain(failure.noticed, verdict, evidence), failure, incident)
+    kill = incident.kill if isinstance(incident, SilentHost) else incident
+    if isinstance(kill, KilledWhole):
+        return explain_whole_kill(failure, kill, evidence.job or JobConfig())
     own = explain_on_host(failure.chain[-1], evidence, dstui_command(verdict))
     if isinstance(incident, GpuFault):
         return explain_gpu_fault(own, failure, verdict, evidence.job or JobConfig())

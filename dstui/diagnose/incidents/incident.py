@@ -4,7 +4,7 @@ from dstui.common.clues import Error, WorkerFailed
 from dstui.common.frozen import frozen
 from dstui.common.xids import Remedy, read_xid_line, xid_of
 from dstui.diagnose.evidence import Contact
-from dstui.records.events import KernelLine, Sample, StopAsked
+from dstui.records.events import KernelLine, Placed, Sample, StopAsked
 from dstui.records.gpu_signs import SignKind
 from dstui.records.recording import Process, Recording
 from dstui.records.watch import Accounted, Hung
@@ -17,6 +17,7 @@ class SilentHost:
     recording: Recording
     contact: Contact
     ranks: tuple[int, ...]
+    kill: "KilledWhole | None" = None  # which explains the silence
 
     @property
     def name(self) -> str:
@@ -70,6 +71,17 @@ class GpuFault:
         return "restart" if by_xids == {"restart"} else "reset"
 
 
+@frozen
+class KilledWhole:
+    """A recording stops at the memory limit, as it does when the OOM killer ends a whole container."""
+
+    recording: Recording
+    placed: Placed
+    used: int
+    limit: int
+    rise: float  # bytes a second, at the end
+
+
 Incident = (
     Error  # an exception or a known line, which may be a GPU's fault or a scheduler's kill
     | Process  # a death that the recorder saw
@@ -79,5 +91,6 @@ Incident = (
     | SilentHost
     | LinkDown
     | GpuFault
+    | KilledWhole
     | Accounted  # an ending in Slurm's account
 )

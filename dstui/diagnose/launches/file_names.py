@@ -15,6 +15,7 @@ from dstui.common.frozen import frozen
 from dstui.common.patterns import lazy_pattern
 
 _SLURM_FILE = lazy_pattern(r"slurm[-_.]([1-9]\d{2,11})(?:[-_.].*)?\.(?:out|err)(?:\.gz)?")
+_SLURM_TASK_FILE = lazy_pattern(r"slurm-(?P<job>[1-9]\d{0,11})(?P<task>_\d{1,7})\.(?:out|err)(?:\.gz)?")
 _PBS_FILE = lazy_pattern(r"^.+\.[oe]([1-9]\d{2,11})(?:[.-]\d{1,6})?(?:\.gz)?")
 _NUMBERED_OUTPUT = lazy_pattern(r"^(?P<start>.*?[-_.])(?P<job>[1-9]\d{0,11})(?P<task>_\d{1,4})?\.(?:out|err)(?:\.gz)?")
 _PRINTED_JOB = lazy_pattern(r"(?:\b(?:JOB|STEP) |(?i:job[ _]?id|StepId)\W{1,4}|slurmd?/job0*)(\d{1,12})")
@@ -40,12 +41,12 @@ def job_ids(logs: Sequence[ParsedLog]) -> dict[str, int]:
     return ids
 
 
-def possible_slurm_job(name: str) -> int | None:
-    """It returns the id to ask Slurm about. An array task's name has none, since its number is the whole array's."""
-    found = _NUMBERED_OUTPUT.fullmatch(basename(name))
-    if not found or found["task"]:
+def possible_slurm_job(name: str) -> tuple[int, int | None] | None:
+    """It returns the job to ask Slurm about, and the task if that is an array."""
+    found = _SLURM_TASK_FILE.fullmatch(basename(name)) or _NUMBERED_OUTPUT.fullmatch(basename(name))
+    if not found:
         return None
-    return int(found["job"])
+    return int(found["job"]), int(found["task"][1:]) if found["task"] else None
 
 
 def _printed_jobs(log: ParsedLog) -> set[str]:

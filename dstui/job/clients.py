@@ -1,0 +1,79 @@
+"""A client asks a daemon or another machine to run the job, which is then out of the recorder's sight."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from dstui.common.frozen import frozen
+from dstui.common.patterns import lazy_pattern
+
+_ENGINES = ("docker", "podman", "nerdctl")
+_CLIENTS = (*_ENGINES, "docker-compose", "podman-compose", "kubectl", "oc", "ssh", "pdsh", "srun", "sbatch", "ray")
+_IN_FRONT = lazy_pattern(r"sudo|doas|env|nohup|nice|setsid|stdbuf|time|timeout|sshpass|(?:ba|da|z)?sh|python[\d.]*")
+# Every other option of `docker run` and `podman run` takes a value.
+_SWITCH = lazy_pattern(
+    r"-[ditPq]+|--(?:detach|interactive|tty|rm|rmi|init|privileged|publish-all|quiet|read-only|read-only-tmpfs|replace"
+    r"|no-healthcheck|no-hosts|oom-kill-disable|sig-proxy|disable-content-trust|env-host|http-proxy|use-api-socket)"
+)
+
+
+@frozen
+class Client:
+    argv: tuple[str, ...]
+    start: int  # where its name stands, after `sudo` and the like
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.argv[self.start])
+
+    @property
+    def runs_it_here(self) -> bool:
+        """An engine's container usually has this machine's kernel and GPUs."""
+        return self.name in _ENGINES
+
+    @property
+    def makes_a_container(self) -> bool:
+        return self._options_start is not None
+
+    def option(self, *names: str) -> str | None:
+        """It returns the value of an option of `run`, of which the last counts."""
+        values = [value for name, value, _ in self._options() if name in names]
+        return values[-1] if values else None
+
+    def with_option(self, names: Sequence[str], value: str) -> "Client":
+        """The option goes under its first name, where it stood or else right after `run`."""
+        assert self._options_start is not None
+        old = [place for name, _, places in self._options() if name in names for place in places]
+        place = old[0] if old else self._options_start
+        rest = (word for index, word in enumerate(self.argv) if index >= place and index not in old)
+        return Client((*self.argv[:place], f"{names[0]}={value}", *rest), self.start)
+
+    @property
+    def _options_start(self) -> int | None:
+        words = self.argv[self.start + 1 :]
+        verb = next((word for word in words if word in ("run", "exec", "start", "compose")), None)
+        return self.start + words.index("run") + 2 if self.name in _ENGINES and verb == "run" else None
+
+    def _options(self) -> Iterator[tuple[str, str, range]]:
+        """It yields each option before the image, with its value and the places of its words."""
+        index = self._options_start or len(self.argv)
+        while index < len(self.argv) and (word := self.argv[index]).startswith("-") and word != "--":
+            name, value = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:].lstrip("="))
+            length = 1 if value or "=" in word or _SWITCH.fullmatch(word) else 2
+            if re.fullmatch(r"-[ditPq]+[a-zA-Z]", word) and not _SWITCH.fullmatch(word):  # as in -itv A:B
+                name, length = f"-{word[-1]}", 2
+            if length == 2:
+                value = "".join(self.argv[index + 1 : index + 2])
+            yield name, value, range(index, index + length)
+            index += length
+
+
+def client_in(argv: Sequence[str]) -> Client | None:
+    for index, word in enumerate(argv):
+        name = posixpath.basename(word)
+        if name in _CLIENTS:
+            return Client(tuple(argv), index)
+        is_an_argument = index > 0 and (word.startswith("-") or "=" in word or word[:1].isdigit())
+        if not _IN_FRONT.fullmatch(name) and not is_an_argument:
+            return None
+    return None

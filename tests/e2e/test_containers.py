@@ -1,0 +1,84 @@
+"""Real jobs behind a client such as docker, and in a container that is killed whole and started again."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from tests.support.harness import DSTUI, sh, unshared, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def client(lab, name, script):
+    lab.write(f"bin/{name}", f"#!/bin/sh\necho 'step 1 loss 1.0'; sleep 1.2; {script}\n").chmod(0o755)
+    lab.env["PATH"] = f"{lab.folder}/bin:{lab.env['PATH']}"
+
+
+def commands(found):
+    return [fix["command"] for fix in found["fixes"]]
+
+
+@pytest.mark.parametrize("in_a_script", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_kill_behind_docker_is_mended_in_the_users_command(lab, in_a_script):
+    client(lab, "docker", "exit 137")
+    typed = "docker run --rm -m 3g image python -m train"
+    lab.run(sh(f"{typed}; exit $?") if in_a_script else shlex.split(typed))
+    found = lab.diagnosis()
+    assert (found["cause"], found["confidence"]) == ("host_oom", "likely")
+    assert commands(found)[0].endswith("docker run --rm --memory=6g image python -m train")
+    assert any("docker events" in (command or "") for command in commands(found))
+
+
+def test_a_bus_error_behind_podman_is_mended_in_the_users_command(lab):
+    client(lab, "podman", "exit 135")
+    lab.run(["podman", "run", "-it", "image", "python", "train.py"])
+    found = lab.diagnosis()
+    assert found["cause"] == "shm_exhausted"
+    assert commands(found)[0] == "podman run --shm-size=8g -it image python train.py"
+
+
+def test_this_machines_gauges_rule_nothing_out_behind_ssh(lab):
+    client(lab, "ssh", "exit 139")
+    lab.run(["ssh", "box", "python", "train.py"])
+    assert lab.diagnosis()["ruled_out"] == []
+
+
+def test_a_tunnel_beside_a_local_training_changes_nothing(lab):
+    client(lab, "ssh", "sleep 0.5")
+    lab.run(
+        sh(f"ssh -N box & {sys.executable} -c 'import os, time; time.sleep(1.2); os.kill(os.getpid(), 11)'; exit $?")
+    )
+    assert "host_oom" in json.dumps(lab.diagnosis()["ruled_out"])
+
+
+@pytest.mark.long
+def test_a_restarted_container_tells_that_it_was_killed_whole(lab, limited):
+    lab.env["KUBERNETES_SERVICE_HOST"] = "unused"
+    lab.write(
+        "train.py",
+        "import os, time\n"
+        "kept = b'x' * (int(os.environ['MIB']) << 20)\n"
+        "print('step 1 loss 1.0', flush=True)\n"
+        "while not os.path.exists('told'):\n"
+        "    time.sleep(0.1)\n",
+    )
+    notify = "cat >> notified; grep -q killed_before notified && sleep 2 && touch told"
+    dstui = [DSTUI, "--run-dir", "run", "--notify", notify, "--", sys.executable, "train.py"]
+    container = limited(2000, [*unshared("--pid", "--fork", "--mount-proc", "--kill-child"), *dstui])
+    lab.env["MIB"] = "1780"
+    first = lab.spawn(container)
+
+    def is_full():
+        samples = lab.recording().samples if lab.recording() else []
+        return samples and samples[-1].memory.peak_fraction > 0.9
+
+    wait_for(is_full)
+    first.kill()
+    first.wait()
+    lab.env["MIB"] = "1"
+    second = lab.spawn(container)
+    assert second.wait(120) == 0
+    assert "The attempt before this one did not finish. Host memory seems" in second.output.read_text()
+    assert "kubectl describe pod" in lab.read("notified")
