@@ -25,9 +25,16 @@ class Stat:
 
 
 def read(path: str) -> str | None:
+    """It makes no file object, which would double the system calls."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read())
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            blocks = []
+            while block := os.read(descriptor, 1 << 15):
+                blocks.append(block)
+            return os.fsdecode(b"".join(blocks))
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
 
@@ -56,7 +63,8 @@ def numbered(folder: str) -> list[int]:
 
 def counter(path: str, name: str) -> int | None:
     """It returns a value from a file of "name value" lines."""
-    return counters(path).get(name)
+    found = re.search(rf"\n{re.escape(name)}[ \t]+(\d+)[ \t]*\n", f"\n{read(path)}\n")
+    return int(found[1]) if found else None
 
 
 def counters(path: str) -> dict[str, int]:
@@ -155,6 +163,12 @@ def machine() -> str:
     """It is equal for two processes if they mean the same by a pid, and empty without /proc."""
     boot = (read("/proc/sys/kernel/random/boot_id") or "").strip()
     return f"{boot} {link('/proc/self/ns/pid') or ''}".strip()
+
+
+def newest_pid() -> int | None:
+    """It changes whenever a process or a thread is started, here or in a namespace below. gVisor does not tell it."""
+    last = head("/proc/loadavg", 128).rpartition(" ")[2].strip()
+    return int(last) or None if last.isdigit() else None
 
 
 def children_lookup() -> Callable[[int], list[int]]:

@@ -42,6 +42,8 @@ class DeathWatch(threading.Thread):
     def __init__(self, write: Callable[[Event], None], pressure: Pressure, wake: threading.Event) -> None:
         super().__init__(daemon=True)
         self.deaths: queue.SimpleQueue[Exited] = queue.SimpleQueue()
+        self.wakes_at_forks = False
+        self._newest_pid: int | None = None
         self._write = write
         self._pressure = pressure
         self._wake = wake
@@ -71,6 +73,15 @@ class DeathWatch(threading.Thread):
             if dead or next(self._rounds) % 20 == 0:
                 self._reap()
             self._pressure.tick()
+            if self.wakes_at_forks:
+                self._look_for_forks()
+
+    def _look_for_forks(self) -> None:
+        """This thread is awake anyway, and to wake costs more than to look."""
+        newest = procfs.newest_pid()
+        if newest is None or newest != self._newest_pid:
+            self._newest_pid = newest
+            self._wake.set()
 
     def _wait(self) -> set[int]:
         """It waits for a death or the next tick, and returns the pidfds of the dead."""

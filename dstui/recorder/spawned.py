@@ -64,6 +64,10 @@ class Spawned:
             family.undecided[process.id] = process
             family.due = min(family.due, time.monotonic() + _PAUSE)
 
+    @property
+    def is_deciding(self) -> bool:
+        return bool(self._young or self._families)
+
     def may_be_rank(self, process: ProcessId) -> bool:
         if process in self._young:
             return True

@@ -66,6 +66,7 @@ class Supervisor:
         self._traffic = TrafficSampler()
         self._new_process = self._new_role = self._last_needed = time.monotonic()
         self._scan_due = self._sample_due = self._search_due = 0.0
+        self._newest_pid: int | None = None
         self._focus: list[int] = []
         self._has_writers = False
         self._backgrounded = False
@@ -101,19 +102,34 @@ class Supervisor:
         self.events.write(replace(seen, time=clock.now()))
 
     def _pause(self) -> float:
-        if self._is_starting():
+        if self._is_starting() or self._expects_ranks():
             return 0.02
         if self._is_settled():
             return 0.25
         return 0.1
 
     def _is_starting(self) -> bool:
-        now = time.monotonic()
-        return now - self._new_role < 2 or (now - self._new_process < 60 and not self.tree.pids("rank"))
+        """Every step scans the tree then."""
+        return time.monotonic() - self._new_role < 2 or (self._may_get_ranks() and self.tree.has_undecided_processes)
+
+    def _may_get_ranks(self) -> bool:
+        return time.monotonic() - self._new_process < 60 and not self.tree.pids("rank")
+
+    def _expects_ranks(self) -> bool:
+        """A rank that cannot start may be gone within 30 ms. A program of the user's may be a launcher too."""
+        return self._may_get_ranks() and (not self._is_settled() or self.tree.has_a_launcher)
 
     def _is_settled(self) -> bool:
-        """The ranks have run for a while, and a death wakes this thread at once."""
-        return time.monotonic() - max(self._new_role, self._new_process) > 10 and bool(self.tree.pids("rank"))
+        """The processes have run for a while, and a death wakes this thread at once."""
+        return time.monotonic() - max(self._new_role, self._new_process) > 10
+
+    def _needs_a_scan(self, now: float) -> bool:
+        if self._is_starting() or now >= self._scan_due:
+            return True
+        if not self.deaths.wakes_at_forks:
+            return False
+        before, self._newest_pid = self._newest_pid, procfs.newest_pid()
+        return (before is None or before != self._newest_pid) and self.tree.has_other_children()
 
     def _step(self) -> bool:
         """It returns False when nothing is left to record."""
@@ -129,8 +145,9 @@ class Supervisor:
         if failed:
             self.logs.save()  # a retry may overwrite the log next
             self._journal.keep_recent()
-        if self._is_starting() or now >= self._scan_due:
+        if self._needs_a_scan(now):
             self._scan(now)
+        self.deaths.wakes_at_forks = self._may_get_ranks()
         if died or now >= self._sample_due:
             self._sample_due = now + 0.95
             self._sample()
@@ -173,7 +190,7 @@ class Supervisor:
             self._reserve.attempt = self.attempt
 
     def _scan(self, now: float) -> None:
-        self._scan_due = now + (5 if self._is_settled() else 0.5)
+        self._scan_due = now + (5 if self._is_settled() and self.tree.pids("rank") else 0.5)
         is_searching = bool(self._watched) and now >= self._search_due
         watched_logs = self._search_watched() if is_searching else None
         has_new_process = self._scan_processes(now)

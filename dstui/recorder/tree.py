@@ -11,6 +11,8 @@ from dstui.recorder.actors import Actors
 from dstui.recorder.spawned import Spawned
 from dstui.records.events import ProcessId, Role, Seen
 
+_YOUNG = 2.0  # seconds in which a new process may still turn into a launcher or a rank
+
 
 class Tree:
     def __init__(self, announce: Callable[[Seen], None], helpers: Iterable[ProcessId]) -> None:
@@ -22,12 +24,27 @@ class Tree:
         self.announced: set[ProcessId] = set()
         self._rank_numbers: set[int | None] = set()
         self._launching: set[int] = set()  # the pids that have given a child a rank's variables, as a launcher does
+        self._children: dict[int, list[int]] = {}  # as the last scan listed them
         self._spawned = Spawned(self._follow_spawned)
         self._actors = Actors(self._follow_actor)
 
     @property
     def has_seen_ranks(self) -> bool:
         return bool(self._rank_numbers)
+
+    @property
+    def has_a_launcher(self) -> bool:
+        return any(seen.role == "launcher" or launcher_in(seen.argv) for seen in self.followed.values())
+
+    @property
+    def has_undecided_processes(self) -> bool:
+        young = (one for one in self.processes if one.name != "sleep" and procfs.age(one.id) < _YOUNG)
+        return self._spawned.is_deciding or any(young)
+
+    def has_other_children(self) -> bool:
+        """It tells whether a process has come or gone since the last scan, for a fraction of a scan's cost."""
+        children = procfs.children_lookup()
+        return any(children(pid) != listed for pid, listed in self._children.items())
 
     def pids(self, *wanted_roles: str) -> list[int]:
         """The pids come in the order of the roles, and within a role the newest first."""
@@ -71,7 +88,13 @@ class Tree:
 
     def scan(self) -> bool:
         """It returns whether a new process has appeared."""
-        children = procfs.children_lookup()
+        lookup = procfs.children_lookup()
+        self._children = {}
+
+        def children(pid: int) -> list[int]:
+            self._children[pid] = lookup(pid)
+            return self._children[pid]
+
         self._roots = {root for root in self._roots if procfs.alive(root)}
         roots = sorted(self._roots, key=lambda root: (root.born, root.pid))
         before = {process.id for process in self.processes}

@@ -42,6 +42,19 @@ def test_ranks_are_found_when_the_shell_exports_their_variables_too(lab):
     assert failed(lab, viewer)["ranks"] == [0]
 
 
+@pytest.mark.slow
+def test_brief_ranks_are_seen_that_a_settled_program_starts(lab):
+    starts_ranks = """
+import os, subprocess, sys, time
+time.sleep(11)
+for rank in "0123":
+    variables = os.environ | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "4"}
+    subprocess.run([sys.executable, "-S", "-c", "import time; time.sleep(0.15)"], env=variables)
+"""
+    lab.run([sys.executable, "-c", starts_ranks])
+    assert [one.seen.rank for one in lab.recording().processes if one.seen.role == "rank"] == [0, 1, 2, 3]
+
+
 def test_a_rank_that_is_a_shell_script_is_followed_into_its_python(lab):
     viewer = lab.start([sys.executable, str(JOBS / "launcher.py"), "2", *sh(shlex.join(RANK) + "; exit 1")], ranks=2)
     lab.order(1, "segfault()")
