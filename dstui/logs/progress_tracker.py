@@ -4,10 +4,10 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 
 from dstui.common.clues import Progress
 from dstui.common.patterns import lazy_pattern
+from dstui.common.frozen import replace
 from dstui.common.text import decode, plain
 from dstui.logs import phases, skimming
 from dstui.logs.learning.lines import LearningLines
@@ -23,6 +23,8 @@ _OVERFLOW_OR_STAGE = lazy_pattern(rb"OVERFLOW!|Overflow|tage|hase|TAGE|HASE")
 _ANY_BAR = lazy_pattern(r"\d%\|[^|]{0,400}\| *([\d.]{1,12}[kMG]?/[\d.]{1,12})")
 _CLOSELY = 1 << 15  # of a large read, so much of the end is read piece by piece
 _MOST_PIECES = 200
+_SAMPLES = 150  # of what lies before those
+_LOUD_PIECES, _LOUD_SAMPLES = 30, 6
 _ANY_COUNTER = lazy_pattern(
     r"(\b(?:step|batch|iter(?:ation)?|episode|sample|shard)[ :=]{1,3}\d{1,12}|\d{1,12}it(?= \[))", re.IGNORECASE
 )
@@ -62,8 +64,11 @@ class ProgressTracker:
         self._count_closely(block, 0, end)
         self._adopt_the_count()
 
-    def feed(self, data: bytes, hurry: bool = False) -> None:
-        """With `hurry`, far more follows, and a few samples for the charts are enough."""
+    def feed(self, data: bytes, hurry: bool = False, is_loud: bool = False) -> None:
+        """With `hurry`, far more follows, and a few samples for the charts are enough.
+
+        With `is_loud` a running job prints so much that few pieces of each read will do.
+        """
         block = self._pending + data
         base = self._offset - len(self._pending)
         self._offset += len(data)
@@ -72,8 +77,8 @@ class ProgressTracker:
         if hurry:
             pieces = list(_samples(block, end, 4))
         else:
-            last = _last_pieces(block, end)
-            pieces = [*_samples(block, last[0].start() if last else end, 150), *last]
+            last = _last_pieces(block, end)[-_LOUD_PIECES if is_loud else 0 :]
+            pieces = [*_samples(block, last[0].start() if last else end, _LOUD_SAMPLES if is_loud else _SAMPLES), *last]
         position = 0
         for found in pieces:
             self._count_between(block, position, found.start(), closely=not hurry)

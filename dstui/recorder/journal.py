@@ -3,8 +3,8 @@
 import os
 from collections import defaultdict, deque
 from contextlib import suppress
-from dataclasses import replace
 
+from dstui.common.frozen import replace
 from dstui.records import rates
 from dstui.records.events import Event, Gpu, LogMark, PowerLimits, Rate, Sample, Usage, with_usages
 from dstui.records.gauges import CPU, GAUGES, gpu_gauge

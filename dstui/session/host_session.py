@@ -271,7 +271,7 @@ def _read_until(deadline: float, reader: LogReader) -> bool:
     blocks = reader.unread // (1 << 20) + 6  # with those of a saved copy's tail
     for _ in range(blocks):
         is_late = time.monotonic() >= deadline and not 0 < reader.unread < _SMALL_REST
-        if is_late or not reader.read():
+        if is_late or reader.is_at_the_end or not reader.read():
             break
     return True
 

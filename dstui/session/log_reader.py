@@ -14,6 +14,7 @@ from dstui.logs.catalog import Catalog
 from dstui.logs.learning.skim import dead_run_in
 from dstui.logs.log_parser import LogParser, unwrapped
 from dstui.logs.progress_tracker import ProgressTracker
+from dstui.logs.skimming import CLOSE_TO_THE_END, WHOLE_UP_TO
 from dstui.records.dead_run import DeadRun
 
 _NEAR_THE_END = 2 << 20  # bytes still to read, from which every line counts for the progress
@@ -21,6 +22,8 @@ _FAR_BEHIND = 24 << 20  # bytes still to read, from which a preview is worth it
 _PREVIEW = 1 << 17  # bytes of the log's end
 _PREVIEW_PAUSE = 2  # seconds
 _FIRST_READ = 1 << 14  # bytes
+# The end of a loud log is about to move on, so the steps of its last 2 KiB are enough. Every byte is still scanned.
+_SOON_TO_COME = CLOSE_TO_THE_END - 2048
 
 
 @frozen
@@ -47,6 +50,7 @@ class LogReader:
         self._parser = LogParser(source.name, self._catalog, self._bulk)
         self._tracker = ProgressTracker()
         self.pages = Pages(source)
+        self._has_caught_up = False
         self._parsed: ParsedLog | None = None
         self._preview: _Preview | None = None
         self._judged: tuple[int, DeadRun | None] = (0, None)  # with the size of the log at the time
@@ -85,6 +89,11 @@ class LogReader:
         return self._tail.unread
 
     @property
+    def is_at_the_end(self) -> bool:
+        """The last read has reached what was then the end. A saved copy has a tail beyond that."""
+        return self._has_caught_up and not self.unread and not self.source.copy
+
+    @property
     def offset(self) -> int:
         return self._tail.offset
 
@@ -118,6 +127,7 @@ class LogReader:
         if not data and self._go_on_with_the_copys_tail():
             return True
         self.feed(data)
+        self._has_caught_up |= not self.unread
         if self._for_screen and not self._decoder.transforms and data:
             self.pages.size = self.offset + self.unread
             self._look_ahead()
@@ -138,12 +148,17 @@ class LogReader:
         blocks = chain(filter(None, self._decoder.decode(data)) if data else (), [b""])
         for block, following in pairwise(blocks):
             to_come = self.unread + len(following)
-            self._parser.feed(block, to_come)
+            is_loud = self._is_loud(block)
+            self._parser.feed(block, max(to_come, _SOON_TO_COME) if is_loud else to_come)
             self._parsed = None
             if self._tracks_progress:
-                self._tracker.feed(block, hurry=to_come > _NEAR_THE_END)
+                self._tracker.feed(block, hurry=to_come > _NEAR_THE_END, is_loud=is_loud)
             if self._for_screen and self._decoder.transforms:
                 self.pages.spool(block)
+
+    def _is_loud(self, block: bytes) -> bool:
+        """A long log has grown by more since the last look than is ever read line by line."""
+        return self._has_caught_up and len(block) > CLOSE_TO_THE_END and self.offset > WHOLE_UP_TO
 
     def parsed(self) -> ParsedLog:
         if not self._parsed:

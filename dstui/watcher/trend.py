@@ -33,6 +33,8 @@ class _Bucket:
 class Trend:
     def __init__(self) -> None:
         self._buckets: dict[int, deque[_Bucket]] = {_FINE: deque(maxlen=62), _COARSE: deque(maxlen=362)}
+        # Only full buckets count, so a window shows no rise until the bucket of this number is full too.
+        self._without_a_rise: dict[int, float] = {}
         self._time = 0.0
         self.used = self.total = 0
         self._highest = self._came_down_from = 0
@@ -56,11 +58,14 @@ class Trend:
     def forget(self) -> None:
         for buckets in self._buckets.values():
             buckets.clear()
+        self._without_a_rise.clear()
         self._highest = self._came_down_from = 0
 
     def forecast(self, least_share: float = 0) -> Forecast | None:
         """`least_share` must be in use as well, for the forecasts from the last minutes."""
         for window, horizon, share in _WINDOWS:
+            if self._without_a_rise.get(window) == self._time // _width_in(window):
+                continue
             needed_share = max(share, least_share) if window <= MINUTES_WINDOW else share
             if self.used < needed_share * self.total:
                 continue
@@ -80,6 +85,7 @@ class Trend:
         parts = self._parts(window)
         floors = [min(part, key=lambda bucket: bucket.low) for part in parts]
         if not floors or not _rises_steadily(floors):
+            self._without_a_rise[window] = self._time // _width_in(window)
             return None
         first, last = floors[0], floors[-1]
         growth = (last.low - first.low) / (last.low_at - first.low_at)
@@ -92,7 +98,7 @@ class Trend:
         return Forecast(max(0, self.total - level) / growth, growth, window)
 
     def _parts(self, window: int) -> list[list[_Bucket]]:
-        width = _FINE if window <= _SHORT_WINDOW else _COARSE
+        width = _width_in(window)
         each = window // _PARTS // width
         newest = int(self._time // width)
         parts: list[list[_Bucket]] = [[] for _ in range(_PARTS)]
@@ -100,6 +106,10 @@ class Trend:
             if 0 <= (age := (newest - 1 - bucket.number) // each) < _PARTS:
                 parts[-1 - age].append(bucket)
         return parts if all(parts) else []
+
+
+def _width_in(window: int) -> int:
+    return _FINE if window <= _SHORT_WINDOW else _COARSE
 
 
 def _rises_steadily(floors: list[_Bucket]) -> bool:

@@ -99,8 +99,8 @@ def watch(lab, ranks, output):
     """It measures a job with the viewer from its 5th second on, and then without."""
     pane = Pane([DSTUI, "--run-dir", "run", "--", *(small_job(ranks) if ranks > 1 else RANK)], lab.folder)
     try:
+        lab.order(0, output)
         with nvitop_on_busy_gpus(lab, [lab.pid(rank) for rank in range(ranks)]) as nvitop:
-            lab.order(0, output)
             pane.read(5)
             started, watching = lab.recording().started, wait_for(lambda: read_watch(lab.attempt().watch).watching)
             helpers = {"recorder": started.recorder.pid, "GPUs": started.helpers[0], "watcher": watching.watcher.pid}

@@ -1,0 +1,41 @@
+"""Of a log that grows fast, the steps are read in places. What it is said to show stays the same."""
+
+from dstui.session.session import Session
+from tests.support import logs
+
+
+def steps(first, count, loss=None):
+    return "".join(f"step {step} loss {loss or 1 + 999 / step + step % 7 / 50} {'.' * 900}\n" for step in range(first, first + count))
+
+
+def test_a_loud_log_has_its_latest_step_and_the_diagnosis_of_one_read(tmp_path):
+    log = tmp_path / "train.log"
+    log.write_text(steps(1, 5000))
+    live = Session([log], tracks_progress=True)
+    live.poll()
+    with log.open("a") as file:
+        for first in range(5001, 7001, 500):
+            advances = live.tracker.advances
+            print(steps(first, 500), end="", file=file, flush=True)
+            live.poll()
+            assert live.tracker.progress.step == live.verdict().progress.step == first + 499
+            assert advances < live.tracker.advances < advances + 100
+        file.write(steps(7001, 500) + logs.traceback(logs.CUDA_OOM, 1, [("/work/train.py", "main")]))
+    live.poll()
+    whole = Session([log])
+    whole.poll()
+    assert (live.diagnose().cause, live.diagnose().step) == ("gpu_oom", 7500)
+    assert live.diagnose() == whole.diagnose()
+
+
+def test_a_loss_that_turns_to_nan_in_a_loud_log_is_a_dead_run(tmp_path):
+    log = tmp_path / "train.log"
+    log.write_text(steps(1, 5000))
+    live = Session([log], tracks_progress=True)
+    live.poll()
+    assert not live.tracker.dead_run
+    with log.open("a") as file:
+        for first in range(5001, 7001, 500):
+            print(steps(first, 500, "nan"), end="", file=file, flush=True)
+            live.poll()
+    assert live.tracker.dead_run.last_alive == 5000
