@@ -33,14 +33,14 @@ class Drawing:
             self._draw(labels, axis_rows)
         self._rows = [merged(cells) for cells in self._cells]
 
-    def rows(self, cursor: int | None = None) -> list[Row]:
-        """There are as many as the height, and each is as wide as the width."""
+    def rows(self, cursor: int | None = None, latest: str = "") -> list[Row]:
+        """There are as many as the height, and each is as wide as the width. `latest` replaces the chart's own."""
         rows = self._rows
         if cursor is not None and (x := self._cell_of(cursor)) is not None:
             rows = [*(self._with_cursor(cells, x) for cells in self._cells[: self._plot_height + 1])]
             rows += self._rows[len(rows) :]
         blank = [[(" " * self._width, "")]] * self._height
-        return [fitted(self._heading(cursor), self._width), *rows, *blank][: self._height]
+        return [fitted(self._heading(cursor, latest), self._width), *rows, *blank][: self._height]
 
     def step_at(self, x: int) -> int:
         """It is the step under that cell of a row."""
@@ -141,11 +141,11 @@ class Drawing:
                 free_from = own.stop + 1
         return labelled
 
-    def _heading(self, cursor: int | None) -> Row:
+    def _heading(self, cursor: int | None, latest: str) -> Row:
         """Its parts are in the order of their weight, and one that does not fit is left out whole."""
         chart, figure = self._chart, self._figure
         first = chart.lines[0]
-        parts = [] if first.marker else [_reading(first, cursor, chart.latest)]
+        parts = [] if first.marker else [_reading(first, cursor, latest or chart.latest)]
         parts += [[(warning, "warning")] for warning in figure.warnings]
         parts += [[(note, "axis")] for note in figure.notes]
         for index, line in enumerate(chart.lines):

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from dstui.common.clues import Progress
-from dstui.common.patterns import lazy_pattern
 from dstui.common.frozen import replace
+from dstui.common.patterns import lazy_pattern
 from dstui.common.text import decode, plain
 from dstui.logs import phases, skimming
 from dstui.logs.learning.lines import LearningLines

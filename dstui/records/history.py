@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import cast
 
 BUCKETS = 512
 
@@ -40,15 +41,18 @@ class MeanHistory:
     stretch: float = 1.0
     _sums: list[float] = field(default_factory=list)
     _weights: list[float] = field(default_factory=list)
+    _means: list[int | None] = field(default_factory=list, compare=False)  # of the first stretches, once asked for
 
     def add(self, time: float, value: int, span: float = 0) -> None:
         while (index := self.index(time)) >= BUCKETS:
             self._sums, self._weights = _in_pairs(self._sums), _in_pairs(self._weights)
             self.stretch *= 2
+            self._means.clear()
         if (missing := index + 1 - len(self._sums)) > 0:
             self._sums += [0] * missing
             self._weights += [0] * missing
         first = min(index, self.index(time - span) + 1) if span > self.stretch else index
+        del self._means[first:]
         weight = (span or 1) / (index + 1 - first)
         for covered in range(first, index + 1):
             self._sums[covered] += value * weight
@@ -56,8 +60,9 @@ class MeanHistory:
 
     def means(self, until: float | None = None) -> tuple[int | None, ...]:
         end = None if until is None else self.index(until) + 1
-        pairs = zip(self._sums[:end], self._weights[:end], strict=True)
-        return tuple(round(total / weight) if weight > 0 else None for total, weight in pairs)
+        pairs = zip(self._sums[len(self._means) :], self._weights[len(self._means) :], strict=True)
+        self._means += [round(total / weight) if weight > 0 else None for total, weight in pairs]
+        return tuple(self._means[:end])
 
     def mean(self) -> float:
         return sum(self._sums) / (sum(self._weights) or 1)
@@ -71,4 +76,5 @@ def _in_pairs(values: list[float]) -> list[float]:
 
 
 def highest(values: list[int | None] | tuple[int | None, ...]) -> int | None:
-    return max((value for value in values if value is not None), default=None)
+    known = set(values) - {None}
+    return max(cast(set[int], known), default=None)

@@ -52,6 +52,7 @@ from dstui.ui.widgets.footer import KeysFooter
 from dstui.views.snapshot import Snapshot
 
 _LEAVE_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
+_GATHERING = 0.01  # seconds in which the panes and the pager hand in their changes
 
 
 @frozen
@@ -126,6 +127,8 @@ class Monitor(Profiling):
         before = self.snapshot
         snapshot = self.snapshot = message.snapshot
         self._attention.show(snapshot)
+        if before and _is_routine(before, snapshot):
+            self._paint_in_one_frame()
         self.board.show(snapshot)
         self.board.log_pane.show(message.annotated)
         if self.curves_screen:
@@ -138,6 +141,17 @@ class Monitor(Profiling):
         has_ended = snapshot.is_done and (snapshot.diagnosis.outcome != "incomplete" or self._session.recording)
         if self._screen_options.exit_on_end and has_ended:
             self.exit("quit")
+
+    def _paint_in_one_frame(self) -> None:
+        """Textual would paint the first pane at once, and the others and the pager's page in further frames."""
+
+        def paint() -> None:
+            self._unpainted.close()
+            if self.screen_stack:
+                self.screen.check_idle()
+
+        self._unpainted.enter_context(self.batch_update())
+        self.call_later(lambda: asyncio.get_running_loop().call_later(_GATHERING, paint))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         snapshot = self.snapshot
@@ -325,6 +339,11 @@ class Monitor(Profiling):
             last_resort = threading.Timer(5, os._exit, [0])
             last_resort.daemon = True
             last_resort.start()
+
+
+def _is_routine(before: Snapshot, now: Snapshot) -> bool:
+    """A second has passed in a running job, and no key waits for the answer."""
+    return now.alive and before.elapsed != now.elapsed and not now.timeline.cursor
 
 
 def _offers(snapshot: Snapshot) -> tuple[object, ...]:

@@ -7,11 +7,14 @@ from typing import Any, TypeVar
 
 from rich.console import RenderableType
 from textual import events
+from textual._compositor import ChopsUpdate
 from textual.app import App
 from textual.driver import Driver
 from textual.filter import LineFilter
+from textual.screen import Screen
 
 from dstui.ui.ascii import Ascii, needs_ascii
+from dstui.ui.changes import Changes, Written
 from dstui.ui.input_queue import InputQueue
 from dstui.ui.terminal import TerminalDriver
 from dstui.ui.themes import WITHOUT_RGB, Themes
@@ -32,6 +35,7 @@ class ThemedApp(App[Result]):
         if not no_colour:
             os.environ.pop("NO_COLOR", None)  # an empty one does not count, but Textual would count it
         self._ascii = [Ascii()] if needs_ascii() else []
+        self._written = Written()
         super().__init__(ansi_color=no_colour or None)
         self.themes = themes
         for theme in themes.all.values():
@@ -70,8 +74,16 @@ class ThemedApp(App[Result]):
             self.input_queue.put(event)
             return
         if isinstance(event, events.Resize):
+            self._written.forget()
             event.size = event.size.with_width(max(_LEAST_WIDTH, event.size.width))
         await super().on_event(event)
+
+    def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
+        if isinstance(renderable, ChopsUpdate):
+            renderable = Changes(renderable, self._written)
+        elif renderable is not None:  # the whole screen
+            self._written.forget()
+        super()._display(screen, renderable)
 
     async def _handle_input(self, event: events.Event) -> None:
         if not self._exit:  # what follows `q` was meant for the shell

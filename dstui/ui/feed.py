@@ -15,6 +15,7 @@ from dstui.session.earlier_attempts import EarlierAttempts
 from dstui.session.session import Session
 from dstui.ui.pager.annotated import AnnotatedLogs, LogAnnotator
 from dstui.views.all_series import AllSeries
+from dstui.views.curves import RunningCurves
 from dstui.views.snapshot import Snapshot
 from dstui.views.take_snapshot import take_snapshot
 from dstui.views.whole_run import attempt_at, past_attempt
@@ -52,6 +53,7 @@ class Feed(threading.Thread):
         self._requested = threading.Event()
         self._earlier = EarlierAttempts(past_attempt)
         self._cursor_step: int | None = None
+        self._curves = RunningCurves()
         self._series = AllSeries()
         self.starts_an_attempt = False
 
@@ -117,8 +119,8 @@ class Feed(threading.Thread):
                 self._wait_for_news()
             # Lets the first screen be drawn, and later the keys in, while a long log is read.
             self._requested.wait(0.3 if is_first else 0.01)
-            if is_first:
-                gc.enable()  # the entry point has turned it off
+            if is_first and not gc.isenabled():
+                _collect_garbage_seldom()
             is_first = False
         if self._waker:
             self._waker.close()
@@ -154,7 +156,7 @@ class Feed(threading.Thread):
     def _show(self) -> None:
         session = self._session
         earlier = self._earlier.summaries
-        snapshot = take_snapshot(session, self._cursor, earlier)
+        snapshot = take_snapshot(session, self._cursor, earlier, self._curves)
         annotated = self._annotator.annotate(session)
         is_past = attempt_at(session, earlier, self._cursor) is not None
         step = snapshot.progress.step if is_past else self._step_at_the_cursor(annotated)
@@ -206,3 +208,10 @@ class Feed(threading.Thread):
         with suppress(OSError):
             self._waker = self._waker or Waker(self._wake)
             self._waker.watch(reader.source.path.parent for reader in self._session.readers[:64])
+
+
+def _collect_garbage_seldom() -> None:
+    """The entry point has turned that off. A frame makes thousands of objects, and the modules' own are never freed."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dstui.charts.chart import Steps, steps_of
 from dstui.charts.outline import outline_of
+from dstui.common.frozen import replace
 from dstui.records.diagnosis import Diagnosis
 from dstui.records.metrics import LOSS, Metrics, Series, StepMark
 from dstui.session.earlier_attempts import tracked_log
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dstui.session.metrics import MetricReader
 
 _LARGE_LOG = 1 << 26  # all its points are read only once the curves have been opened
+_LOUD = 1 << 15  # bytes a second; the same holds for a log that grows so fast
 _SLICE = 0.2  # seconds of reading, after which the keys get their turn
 _PAUSE = 10  # seconds between two looks while only the Training pane shows the series
 _UNTHINNED = 2000  # steps of which the tracker keeps each
@@ -29,9 +30,10 @@ class AllSeries:
         self.is_behind = False
         self._reader: MetricReader | None = None
         self._metrics = Metrics()
-        self._are_shown = self._were_shown = False
+        self._are_shown = self._were_shown = self._is_put_off = False
         self._state: object = None
         self._next_look = 0.0
+        self._joined: tuple[Series, Series, Series] | None = None  # the tracker's, the reader's, and both in one
 
     def want(self, are_shown: bool) -> None:
         """While the curves have the screen, all is read at once."""
@@ -43,7 +45,9 @@ class AllSeries:
         """It reads on for a moment, and returns whether there is something new to show."""
         from dstui.session.metrics import MetricReader
 
-        if not self._were_shown and has_a_large_log(session):
+        self._is_put_off = not self._were_shown and (has_a_large_log(session) or _has_a_loud_log(session))
+        if self._is_put_off:
+            self.is_behind, self._state = False, None
             return False
         self._reader = self._reader or MetricReader(session)
         was_behind, state = self.is_behind, (session.attempt, session.alive)
@@ -66,12 +70,18 @@ class AllSeries:
         if not is_past and (loss := metrics.series.get(LOSS)) and len(loss.values):
             others = tuple(curve for curve in curves if curve.series.name != LOSS)
             own = curves[0] if len(others) < len(curves) else Curve("Loss", loss, f"{loss.values[-1]:.4g}")
-            curves = (with_every_point(own, loss), *others)
+            curves = (self._with_every_point(own, loss), *others)
         else:
             curves = tuple(replace(curve, is_sample=_may_be_thinned(curve)) for curve in curves)
         metrics = metrics if is_past else with_the_failure(metrics, curves, snapshot.diagnosis)
         reads_series = self._are_shown and self.is_behind
         return replace(snapshot, curves=curves, metrics=metrics, cursor_step=step, reads_series=reads_series)
+
+    def _with_every_point(self, curve: Curve, whole: Series) -> Curve:
+        """The series stays the same object while its parts do, so that its outline is not made again."""
+        if not self._joined or self._joined[0] is not curve.series or self._joined[1] is not whole:
+            self._joined = curve.series, whole, with_every_point(curve, whole).series
+        return replace(curve, series=self._joined[2], is_by_step=True, is_sample=self._is_put_off)
 
     def log_name(self, session: Session) -> str | None:
         """It names the log that prints the steps."""
@@ -79,12 +89,12 @@ class AllSeries:
 
     def offset_of(self, session: Session, step: int) -> int | None:
         """It returns the end of that step's line, or of the next step's that is known."""
-        if self._reader and self._metrics.series:
+        if self._reader and self._metrics.series and not self._is_put_off:
             return self._reader.offset_of(step)
         return next((end for end, point in session.tracker.points if (point.step or 0) >= step), None)
 
     def step_before(self, session: Session, offset: int) -> int | None:
-        if self._reader and self._metrics.series:
+        if self._reader and self._metrics.series and not self._is_put_off:
             return self._reader.step_before(offset)
         return next((point.step for end, point in reversed(session.tracker.points) if end <= offset), None)
 
@@ -95,6 +105,14 @@ def _may_be_thinned(curve: Curve) -> bool:
 
 def has_a_large_log(session: Session) -> bool:
     return session.tracker.advanced_at + session.unread > _LARGE_LOG
+
+
+def _has_a_loud_log(session: Session) -> bool:
+    log = tracked_log(session)[1]
+    if not log or not session.recording or not session.alive:
+        return False
+    now = session.recording.last_time
+    return log.size_at(now) - log.size_at(now - _PAUSE) > _LOUD * _PAUSE
 
 
 def series_in(snapshot: Snapshot) -> dict[str, Series]:

@@ -1,11 +1,12 @@
 """This module gives the curves of the loss and the speed, from the points that the progress tracker keeps."""
 
+import time
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from dstui.common.clues import Progress
+from dstui.common.frozen import replace
 from dstui.records.metrics import LOSS, Series
 from dstui.session.earlier_attempts import joined, stretch_of
 from dstui.session.session import Session
@@ -14,6 +15,45 @@ from dstui.views.snapshot import Curve
 from dstui.views.whole_run import PastAttempt, attempt_at, points_until
 
 Values = list[tuple[int | None, float]]  # with their steps
+_GROWTH = 1.05  # of the number of steps, from which the curves of a running job are drawn again
+_LONGEST_PAUSE = 5.0  # seconds, after which they are in any case
+
+
+class RunningCurves:
+    """A further step hardly moves a long curve. So its points are kept for a moment, and only its number is new."""
+
+    def __init__(self) -> None:
+        self._curves: list[Curve] = []
+        self._state: object = None
+        self._advances = 0
+        self._made = 0.0
+
+    def of(self, session: Session, progress: Progress, earlier: Sequence[PastAttempt], at: float | None) -> list[Curve]:
+        tracker = session.tracker
+        state = (
+            tracker,
+            tracker.bad_losses > 0 and not tracker.good_losses,
+            session.diagnose().outcome,
+            len(earlier),
+            at,
+        )
+        is_recent = time.monotonic() - self._made < _LONGEST_PAUSE and tracker.advances < _GROWTH * self._advances
+        if is_recent and state == self._state and session.alive and at is None:
+            return [_with_the_latest(curve, progress) for curve in self._curves]
+        self._curves = curves_of(session, progress, earlier, at)
+        self._state, self._advances, self._made = state, tracker.advances, time.monotonic()
+        return self._curves
+
+
+def _with_the_latest(curve: Curve, progress: Progress) -> Curve:
+    name = curve.series.name
+    if name == LOSS and progress.loss is not None:
+        return replace(curve, latest=f"{progress.loss:.4g}")
+    if name == "samples/s" and progress.samples_per_second is not None:
+        return replace(curve, latest=f"{progress.samples_per_second:.4g} samples/s")
+    if name == "steps/s" and progress.steps_per_second:
+        return replace(curve, latest=pace_label(progress.steps_per_second))
+    return curve
 
 
 def curves_of(session: Session, progress: Progress, earlier: Sequence[PastAttempt], at: float | None) -> list[Curve]:

@@ -1,8 +1,7 @@
 """This module makes the gauges of a snapshot: live, or held at the moment of the failure."""
 
-from dataclasses import replace
-
 from dstui.common import words
+from dstui.common.frozen import replace
 from dstui.diagnose.failure import Failure
 from dstui.records.events import Gpu, Sample, Usage
 from dstui.records.gauges import GAUGES, MEMORY, GaugeKind, gpu_gauge

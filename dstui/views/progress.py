@@ -1,10 +1,10 @@
 """This module gives the training's progress, and works out the pace and the time left where no log prints them."""
 
 from bisect import bisect_right
-from dataclasses import replace
 
 from dstui.common import words
 from dstui.common.clues import Progress
+from dstui.common.frozen import replace
 from dstui.records.recording import RecordedLog
 from dstui.session.earlier_attempts import SHORTEST_SPAN, tracked_log
 from dstui.session.session import Session

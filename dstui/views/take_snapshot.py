@@ -10,7 +10,7 @@ from dstui.rundir.event_file import read_watch
 from dstui.rundir.liveness import is_over, is_watched, now_in
 from dstui.rundir.profile_files import profile_files
 from dstui.session.session import Session
-from dstui.views.curves import curves_of
+from dstui.views.curves import RunningCurves
 from dstui.views.dead_run import with_the_advice_as_a_fix
 from dstui.views.host_rows import host_rows
 from dstui.views.next_attempt import goes_on_from_a_checkpoint, may_follow, pause_of
@@ -25,7 +25,9 @@ _AT_THE_FAILURE = 0.002  # seconds between the cursor and the failure, which has
 _LONGEST_START = 600  # seconds
 
 
-def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[PastAttempt] = ()) -> Snapshot:
+def take_snapshot(
+    session: Session, at: float | None = None, earlier: Sequence[PastAttempt] = (), curves: RunningCurves | None = None
+) -> Snapshot:
     """It is of now, or of the failure. With `at` it is of that time."""
     diagnosis, ending = session.diagnose(), session.verdict().ending
     timeline = timeline_of(session, at, [moment for past in earlier for moment in past.moments])
@@ -44,7 +46,7 @@ def take_snapshot(session: Session, at: float | None = None, earlier: Sequence[P
         gauges_notes=tuple(shown.notes),
         rates=shown.rates,
         ranks=tuple(_with_the_other_hosts(shown.ranks, session, at)),
-        curves=tuple(curves_of(session, progress, earlier, at)),
+        curves=tuple((curves or RunningCurves()).of(session, progress, earlier, at)),
         timeline=timeline,
         notices=tuple(countdown(pause)) if pause else _notices(session, progress, elapsed),
         is_done=is_done,

@@ -5,7 +5,10 @@ from tests.support import logs
 
 
 def steps(first, count, loss=None):
-    return "".join(f"step {step} loss {loss or 1 + 999 / step + step % 7 / 50} {'.' * 900}\n" for step in range(first, first + count))
+    return "".join(
+        f"step {step} loss {loss or 1 + 999 / step + step % 7 / 50} {'.' * 900}\n"
+        for step in range(first, first + count)
+    )
 
 
 def test_a_loud_log_has_its_latest_step_and_the_diagnosis_of_one_read(tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from textual.content import Content
@@ -49,7 +50,7 @@ def colour_if_high(fraction: float) -> str:
 
 
 def level(fraction: float) -> str:
-    return LEVELS[min(len(LEVELS), max(1, math.ceil(fraction * len(LEVELS)))) - 1]
+    return LEVELS[-1] if fraction >= 1 else LEVELS[max(0, math.ceil(fraction * len(LEVELS)) - 1)]
 
 
 def joined(cells: Sequence[Cell]) -> Content:
@@ -104,6 +105,11 @@ def sparkline(curve: Curve, width: int) -> str:
 
 
 def content_of(row: Row) -> Content:
+    return _content_of(tuple(row))
+
+
+@lru_cache(maxsize=64)
+def _content_of(row: tuple[Cell, ...]) -> Content:
     return joined([(text, STYLES[role]) for text, role in row])
 
 

@@ -1,6 +1,7 @@
 """This module draws gauges as rows of a table. A narrow one drops columns, and utilisation last."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, get_args
 
 from textual.content import Content
@@ -110,6 +111,11 @@ def _cell(gauge: Gauge, column: Column, width: int) -> Content:
         case "detail":
             return Content.styled(one_line(gauge.detail).ljust(width), "$warning" if gauge.has_trouble else "dim")
     text, style = _number(gauge, column, width)
+    return _right_aligned(text, style, width)
+
+
+@lru_cache(maxsize=512)
+def _right_aligned(text: str, style: str, width: int) -> Content:
     return Content.assemble(" " * (width - len(text)), (text, style))
 
 

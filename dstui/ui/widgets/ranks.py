@@ -1,6 +1,7 @@
 """This pane shows the ranks as a table where all fit, and otherwise the ones that matter over a grid of all."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import ceil
 from typing import Literal, get_args
 
@@ -116,7 +117,7 @@ def _tables_side_by_side(ranks: Sequence[RankRow], width: int, height: int) -> l
 
 
 def _table(rows: Sequence[RankRow], all_ranks: Sequence[RankRow], width: int) -> list[Content]:
-    widths = _widths(all_ranks)
+    widths = dict(_widths(tuple(all_ranks)))
     for column in _DROPPED_FIRST:
         if sum(widths.values()) + len(widths) + 1 > width:
             del widths[column]
@@ -176,7 +177,8 @@ def _values(row: RankRow) -> dict[_Column, str]:
     return {column: "-" if value is None else str(value) for column, value in zip(_COLUMNS, values, strict=True)}
 
 
-def _widths(rows: Sequence[RankRow]) -> dict[_Column, int]:
+@lru_cache(maxsize=2)
+def _widths(rows: tuple[RankRow, ...]) -> dict[_Column, int]:
     values = [_values(row) for row in rows]
     least = {"memory": 8, "CPU": 4}
     return {column: max([least.get(column, len(column)), *(len(row[column]) for row in values)]) for column in _COLUMNS}

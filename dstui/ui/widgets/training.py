@@ -20,6 +20,7 @@ class TrainingPane(Canvas):
     def __init__(self, classes: str) -> None:
         super().__init__(classes=classes)
         self._shown: tuple[tuple[Curve, ...], Metrics, int | None] = (), Metrics(), None
+        self._drawings: dict[str, tuple[object, Drawing]] = {}  # by label, each with what it was made from
 
     def show(self, snapshot: Snapshot) -> None:
         progress = snapshot.progress
@@ -56,18 +57,21 @@ class TrainingPane(Canvas):
             return [_one_row(curve, width)]
         curves, metrics, cursor = self._shown
         steps = steps_of((one.series for one in curves if one.is_by_step), metrics.marks)
-        drawing = Drawing(_chart(curve, metrics), View(steps=steps if curve.is_by_step else None), width - 1, height)
-        return list(map(content_of, drawing.rows(cursor if curve.is_by_step else None)))
+        wanted = _chart(curve, metrics), View(steps=steps if curve.is_by_step else None), width - 1, height
+        if curve.label not in self._drawings or self._drawings[curve.label][0] != wanted:
+            self._drawings[curve.label] = wanted, Drawing(*wanted)
+        drawing = self._drawings[curve.label][1]
+        return list(map(content_of, drawing.rows(cursor if curve.is_by_step else None, curve.latest)))
 
 
 def _chart(curve: Curve, metrics: Metrics) -> Chart:
     lines = [Line(curve.series)]
     if not curve.is_by_step:
-        return Chart(f"{curve.label}, in log order", tuple(lines), (), curve.from_zero, curve.latest)
+        return Chart(f"{curve.label}, in log order", tuple(lines), (), curve.from_zero)
     if curve.series.name == LOSS and (evaluation := metrics.series.get(EVALUATION_LOSS)):
         lines.append(Line(evaluation, "eval", "o"))
     title = f"{curve.label}, a sample" if curve.is_sample else curve.label
-    return Chart(title, tuple(lines), metrics.marks, curve.from_zero, curve.latest)
+    return Chart(title, tuple(lines), metrics.marks, curve.from_zero)
 
 
 def _one_row(curve: Curve, width: int) -> Content:
