@@ -18,6 +18,12 @@ from tests.support.harness import is_running, small_job, wait_for
 
 RUNS = Path(__file__).with_name("format_1")
 VERDICTS = json.loads((RUNS / "verdicts.json").read_text())
+# The first release recorded the loss of the GPU, and still blamed a kernel.
+VERDICTS["lost_gpu"] |= {
+    "cause": "gpu_hardware",
+    "confidence": "certain",
+    "summary": "GPU 1 was lost under rank 1 at 10:53:17, step 8.",
+}
 FIRST_EVENTS = json.loads((RUNS / "events.json").read_text())
 # An event that is added to the format is added here. None is ever taken out.
 LATER_EVENTS = {
