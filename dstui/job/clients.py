@@ -3,12 +3,15 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from dstui.common.frozen import frozen
 from dstui.common.patterns import lazy_pattern
 
 _ENGINES = ("docker", "podman", "nerdctl")
 _CLIENTS = (*_ENGINES, "docker-compose", "podman-compose", "kubectl", "oc", "ssh", "pdsh", "srun", "sbatch", "ray")
+_VERBS = ("run", "exec", "start", "compose")
+_ANOTHER_DAEMON = lazy_pattern(r"(?:-H=?|--(?:host|url)=)?(?:ssh|tcp)://.*|--remote|--connection(?:=.*)?")
 _IN_FRONT = lazy_pattern(r"sudo|doas|env|nohup|nice|setsid|stdbuf|time|timeout|sshpass|(?:ba|da|z)?sh|python[\d.]*")
 # Every other option of `docker run` and `podman run` takes a value.
 _SWITCH = lazy_pattern(
@@ -29,7 +32,13 @@ class Client:
     @property
     def runs_it_here(self) -> bool:
         """An engine's container usually has this machine's kernel and GPUs."""
-        return self.name in _ENGINES
+        own_options = takewhile(lambda word: word not in _VERBS, self.argv[self.start + 1 :])
+        return self.name in _ENGINES and not any(map(_ANOTHER_DAEMON.fullmatch, own_options))
+
+    @property
+    def job_outlives_it(self) -> bool:
+        """Slurm ends a step whose srun has gone."""
+        return self.name != "srun"
 
     @property
     def makes_a_container(self) -> bool:
@@ -51,7 +60,7 @@ class Client:
     @property
     def _options_start(self) -> int | None:
         words = self.argv[self.start + 1 :]
-        verb = next((word for word in words if word in ("run", "exec", "start", "compose")), None)
+        verb = next((word for word in words if word in _VERBS), None)
         return self.start + words.index("run") + 2 if self.name in _ENGINES and verb == "run" else None
 
     def _options(self) -> Iterator[tuple[str, str, range]]:
@@ -70,7 +79,8 @@ class Client:
 
 def client_in(argv: Sequence[str]) -> Client | None:
     for index, word in enumerate(argv):
-        name = posixpath.basename(word)
+        is_a_value = index > 0 and ("=" in word or argv[index - 1] == "-c")  # it may end in a path such as /tmp/ray
+        name = "" if is_a_value else posixpath.basename(word)
         if name in _CLIENTS:
             return Client(tuple(argv), index)
         is_an_argument = index > 0 and (word.startswith("-") or "=" in word or word[:1].isdigit())

@@ -1,10 +1,10 @@
 """This module gives the hardware and the limits that a recording shows."""
 
-import os
 from collections import Counter
 
 from dstui.common import words
 from dstui.diagnose.verdict import Verdict
+from dstui.job.clients import client_in
 from dstui.records.events import Gpu, Sample, Seen
 from dstui.records.gauges import MEMORY, SHM
 from dstui.records.history import highest
@@ -12,16 +12,14 @@ from dstui.records.rates import RATES
 from dstui.records.recording import Recording
 from dstui.rundir.liveness import is_local
 
-_RUN_ELSEWHERE = ("ssh", "pdsh", "kubectl", "docker", "podman", "srun", "sbatch", "ray")
-
 
 def measured_the_job(recording: Recording, verdict: Verdict) -> bool:
     """It is false for `dstui -- ssh ...` and the like, whose recording is of another machine or container."""
     launch = verdict.launch
     if launch.ranks:
         return True
-    programs = {os.path.basename(process.seen.argv[0]) for process in recording.processes if process.seen.argv}
-    return not (launch.reports or launch.layout or programs.intersection(_RUN_ELSEWHERE))
+    has_a_client = any(client_in(process.seen.argv) for process in recording.processes)
+    return not (launch.reports or launch.layout or has_a_client)
 
 
 def local_process(recording: Recording, verdict: Verdict) -> Seen | None:

@@ -19,6 +19,9 @@ def client(line):
         ("python train.py --backend docker", None),
         ("python -m train ssh", None),
         ("torchrun ray", None),
+        ("env RAY_TMPDIR=/scratch/ray python train.py", None),
+        ("env TMPDIR=/var/lib/docker ssh box", "ssh"),
+        ("bash -c 'python train.py > logs/ray'", None),
     ],
 )
 def test_a_client_is_the_program_and_not_an_argument(line, name):

@@ -1,7 +1,6 @@
 """This module finds what stands in the way of a new attempt: old ranks, GPUs, the port and the disk."""
 
 import os
-import posixpath
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from dstui.control.resuming.plan import Plan
 from dstui.control.resuming.survey import Question, Survey, survey_here, survey_over_ssh
 from dstui.control.ssh import Trouble
 from dstui.diagnose.thresholds import DISK_FULL
-from dstui.job.command_lines import without_interpreter
+from dstui.job.clients import client_in
 from dstui.probes import procfs
 from dstui.records.checkpoints import CheckpointOnDisk
 from dstui.records.events import Gpu
@@ -23,8 +22,6 @@ from dstui.rundir.liveness import is_local
 from dstui.session.host_session import HostSession
 from dstui.session.session import Session
 
-# These only ask a daemon or another machine to run the job, which outlives them.
-_CLIENTS = ("docker", "docker-compose", "podman", "nerdctl", "kubectl", "ssh", "ray", "sbatch")
 _MOST_LOGINS = 32  # at a time
 
 
@@ -159,9 +156,8 @@ def _obstacle(recording: Recording, plan: Plan, question: Question, found: Surve
 
 def _client_in(recording: Recording) -> str | None:
     for process in (*recording.processes, *recording.programs):
-        argv = without_interpreter(process.seen.argv)
-        if argv and (name := posixpath.basename(argv[0])) in _CLIENTS:
-            return name
+        if (client := client_in(process.seen.argv)) and client.job_outlives_it:
+            return client.name
     return None
 
 
