@@ -140,3 +140,19 @@ def test_a_job_that_stays_above_memory_high_is_warned_of(lab, used, is_soft, kin
     attempt, written = filled(pod(lab), *used, soft_limit=is_soft).attempt, []
     ContainerWatch(WarningBoard(written.append), attempt, read_recording(attempt.events)).look()
     assert [warning.kind for warning in written] == kinds
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        'Usage of EmptyDir volume "scratch" exceeds the limit "20Gi".',
+        "Pod ephemeral local storage usage exceeds the total limit of containers 10Gi.",
+        "Pod ephemeral local storage usage exceeds its limit.",
+        "The node had condition: [DiskPressure].",
+    ],
+)
+def test_an_evicted_pod_has_no_disk_left_to_look_at(lab, message):
+    lab.write("run/pod.log", f"Reason:   Evicted\nMessage:  {message}\n")
+    found = diagnosis(lab)
+    (fix,) = found.fixes
+    assert found.cause == "disk_full" and "persistent volume" in fix.title

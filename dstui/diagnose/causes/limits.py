@@ -14,13 +14,15 @@ from dstui.job.command import quoted
 from dstui.records.diagnosis import SPEED, Alternative, EvidenceLine, Fix
 
 _CACHES = r"-packages/(?:datasets|huggingface_hub|triton)/"
+# These bring their own fixes, and leave no pod in which to run df.
+_EVICTIONS = ("kubernetes-empty-dir", "kubernetes-storage-limit", "kubernetes-disk-pressure")
 _MAPPINGS = "vm.max_map_count=1048576"
 
 
 def disk_full(context: Context) -> Explanation:
     if not context.error:
         return _output_disk_full(context)
-    fixes = _for_the_disk(context)
+    fixes = [] if context.signature_id in _EVICTIONS else _for_the_disk(context)
     failed_write = Alternative("checkpoint_error", "A network file system that fails a write looks the same.")
     evidence = [
         context.measured(f"{disk.path} had {words.size(disk.free)} free.") for disk in context.ending.full_disks
