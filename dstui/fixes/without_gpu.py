@@ -39,6 +39,8 @@ def without_the_gpu(title: str, job: JobConfig, seats: Seats | None) -> Fix:
     detail = (
         f"That leaves {ranks} of {job.world_size} ranks, so the global batch is smaller. Another node would keep it."
     )
+    if job.zero and job.zero.stage:
+        detail += " Fewer ranks load a ZeRO checkpoint only after `python -m deepspeed.checkpoint.ds_to_universal`."
     fewer = _on_the_devices(Fix(title, detail, effect=RESULT), job, _with_ranks(job, ranks), seats)
     return fewer or _in_words(title, job)
 

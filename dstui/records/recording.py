@@ -206,10 +206,19 @@ class Recording:
         return watts[index] if 0 <= index < len(watts) else None
 
     def gpus_in(self, sample: events.Sample) -> set[str]:
-        """It returns the GPUs of the running ranks."""
-        ranks = (process for process in self.unfinished if process.seen.role == "rank")
-        gpus = (sample.gpu_of(process.pid, process.seen.device) for process in ranks)
-        return {gpu for gpu in gpus if gpu}
+        """It returns the GPUs of the running ranks, or else those that the job holds or can see."""
+        ranks = [process for process in self.unfinished if process.seen.role == "rank"]
+        processes = ranks or [*self.unfinished, *self._running_programs.values()]
+        gpus = {gpu for process in processes if (gpu := sample.gpu_of(process.pid, process.seen.device))}
+        return gpus or set(map(str, self.visible_gpus(sample)))
+
+    def visible_gpus(self, sample: events.Sample) -> list[int]:
+        """It returns those that the job's CUDA_VISIBLE_DEVICES names, or none unless all of them are known."""
+        if sample.gpu_vendor != events.DEFAULT_GPU_VENDOR:  # AMD's own variables are not recorded
+            return []
+        devices = self.context.variables.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        gpus = [sample.gpu_given_as(device.strip()) for device in devices]
+        return [gpu.index for gpu in gpus if gpu] if all(gpus) else []
 
     def keep_only(self, sample: events.Sample) -> None:
         if not self.samples or sample.time > self.samples[-1].time:

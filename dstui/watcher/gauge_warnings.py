@@ -10,6 +10,7 @@ from dstui.logs import phases
 from dstui.probes.gpu.registry import VENDORS
 from dstui.records.events import Gpu, Sample
 from dstui.records.gauges import GAUGES, LEAK_ADVICE
+from dstui.records.gpu_signs import may_show_a_fault
 from dstui.watcher.trend import MINUTES_WINDOW, Forecast, Trend
 from dstui.watcher.warning_board import WarningBoard
 
@@ -36,6 +37,7 @@ class GaugeWarnings:
         self._windows: dict[str, int] = {}
         self._throttled: Counter[int] = Counter()
         self._training = False
+        self._unwell_before: set[int] | None = None  # at the first reading
 
     def add(self, sample: Sample, phase: str | None, training: bool, gpus: Collection[str]) -> None:
         """`gpus` are the job's, where that is known."""
@@ -43,6 +45,8 @@ class GaugeWarnings:
             for trend in self._trends.values():
                 trend.forget()
         self._training = training
+        if self._unwell_before is None and sample.gpus:
+            self._unwell_before = {gpu.index for gpu in sample.gpus if may_show_a_fault(gpu) or gpu.remap_failed}
         ours = [gpu for gpu in sample.gpus if not gpus or str(gpu.index) in gpus]
         least_share = _least_share(phase, training)
         for reading in _readings(sample, ours):
@@ -52,7 +56,12 @@ class GaugeWarnings:
         source = vendor.library if vendor else "The driver"
         for gpu in ours:
             self._check_throttling(gpu, source)
-            self._check_faults(gpu, source)
+            if gpus or not self._may_be_left_out(gpu, sample):
+                self._check_faults(gpu, source)
+
+    def _may_be_left_out(self, gpu: Gpu, sample: Sample) -> bool:
+        """A job may avoid a GPU that was unwell before it. That shows only once its ranks are there."""
+        return len(sample.gpus) > 1 and gpu.index in (self._unwell_before or ()) and not gpu.xids
 
     def _forecast(self, reading: _Reading, least_share: float) -> None:
         kind = reading.warning_kind
@@ -85,7 +94,10 @@ class GaugeWarnings:
             self._board.clear(f"throttle:{gpu.index}")
 
     def _check_faults(self, gpu: Gpu, source: str) -> None:
-        if gpu.ecc_errors:
+        if gpu.remap_failed:
+            text = f"GPU {gpu.index} has faulty memory that it could not replace."
+            self._board.warn(f"ecc:{gpu.index}", text, f"{source} reports it. No reset mends that.", _FAULT_ADVICE)
+        elif gpu.ecc_errors:
             self._board.warn(
                 f"ecc:{gpu.index}",
                 f"GPU {gpu.index} has {words.plural(gpu.ecc_errors, 'uncorrected ECC error')}.",
@@ -99,9 +111,6 @@ class GaugeWarnings:
                 f"{source} saw it during this run.",
                 _FAULT_ADVICE,
             )
-        if gpu.remap_failed:
-            text = f"GPU {gpu.index} has faulty memory that it could not replace."
-            self._board.warn(f"ecc:{gpu.index}", text, f"{source} reports it. No reset mends that.", _FAULT_ADVICE)
         if gpu.problem == "faulty":
             text = f"GPU {gpu.index} answers with an error."
             self._board.warn(f"faulty:{gpu.index}", text, f"{source} says: {gpu.fault}.", _FAULT_ADVICE)

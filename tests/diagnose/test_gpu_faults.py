@@ -4,10 +4,12 @@ import pytest
 
 from dstui.common.words import GIB
 from dstui.control.resuming.restartable import why_it_would_recur
-from dstui.records.events import GpuProcess, GpuSlice, KernelLine
+from dstui.records.events import Context, GpuProcess, GpuSlice, KernelLine
 from dstui.records.watch import Hung, StoppingHang
 from dstui.rundir.event_file import append_event
 from dstui.session.session import Session
+from dstui.ui.widgets.ranks import _in_words
+from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs, simulation
 from tests.support.simulation import Simulation, simulated_hosts
 
@@ -207,3 +209,62 @@ def test_sigkill_rules_out_gpu_memory_unless_it_is_the_hosts(lab, is_unified):
     found = opened(lab).diagnose()
     assert ("gpu_oom" in [other.cause for other in found.ruled_out]) != is_unified
     assert ("gpu_oom" in [other.cause for other in found.alternatives]) == is_unified
+
+
+def without_ranks(lab, monkeypatch, command, **variables):
+    """NVML shows none of its pids, as in a container."""
+    monkeypatch.setattr(simulation, "COMMAND", tuple(command.split()))
+    job = Simulation(lab.run_dir, 0, variables.pop("gpus", 3))
+    job.events.write(Context(job.time, variables))
+    return job
+
+
+@pytest.mark.parametrize(
+    ("visible", "broken", "cause"),
+    [
+        ("1", 1, "gpu_hardware"),
+        (f"GPU-{1:036}", 1, "gpu_hardware"),
+        ("1", 0, "cuda_kernel_error"),
+        ("0,1", 1, "cuda_kernel_error"),
+    ],
+)
+def test_a_plain_script_is_on_the_only_gpu_that_it_sees(lab, monkeypatch, visible, broken, cause):
+    job = without_ranks(lab, monkeypatch, "python train.py", CUDA_VISIBLE_DEVICES=visible)
+    job.gpu_readings[2] = {"used": 0, "processes": ()}
+    breaks(job.train(20), broken, {"xids": (48,)}).print(logs.traceback(LAUNCH_FAILURE))
+    job.end()
+    session = opened(lab)
+    found = session.diagnose()
+    assert found.cause == cause
+    assert found.fixes[0].command.endswith("CUDA_VISIBLE_DEVICES=2 python train.py") == (cause == "gpu_hardware")
+    assert session.recording.gpus_in(session.recording.samples[-1]) == ({"0", "1"} if "," in visible else {"1"})
+
+
+@pytest.mark.parametrize(
+    ("client", "cause"),
+    [
+        ("docker run image", "gpu_hardware"),
+        ("docker -H ssh://box run image", "cuda_kernel_error"),
+        ("ssh box", "cuda_kernel_error"),
+        ("kubectl exec pod --", "cuda_kernel_error"),
+    ],
+)
+def test_this_machines_gpu_counts_only_behind_a_client_that_runs_the_job_here(lab, monkeypatch, client, cause):
+    job = without_ranks(lab, monkeypatch, f"{client} python train.py", gpus=1)
+    breaks(job.train(20), 0, LOST).print(logs.traceback(LAUNCH_FAILURE))
+    job.end()
+    assert opened(lab).diagnose().cause == cause
+
+
+@pytest.mark.parametrize("stage", [0, 2])
+def test_fewer_ranks_cannot_load_the_shards_of_zero(lab, monkeypatch, stage):
+    monkeypatch.setattr(simulation, "COMMAND", (*simulation.COMMAND[:-1], str(stage)))
+    raises(breaks(started(lab), 2, LOST))
+    assert ("ds_to_universal" in opened(lab).diagnose().fixes[0].detail) == bool(stage)
+
+
+def test_a_process_without_a_rank_on_a_narrow_screen(lab, monkeypatch):
+    job = without_ranks(lab, monkeypatch, "python train.py", CUDA_VISIBLE_DEVICES="1")
+    job.train(20).end()
+    (row,) = take_snapshot(opened(lab)).ranks
+    assert "process: " in _in_words(row).plain and "None" not in _in_words(row).plain

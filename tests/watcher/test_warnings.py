@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dstui.logs.progress_tracker import ProgressTracker
-from dstui.records.events import Gpu, Sample, Usage
+from dstui.records.events import STATE, Gpu, Sample, Usage
 from dstui.records.watch import Cleared, Warned
 from dstui.watcher.gauge_warnings import GaugeWarnings
 from dstui.watcher.training_warnings import TrainingWarnings
@@ -98,3 +98,29 @@ def test_a_lasting_drop_in_throughput_but_not_pauses():
 
     assert run(lambda step: 90 if step % 50 == 0 else 1) == []
     assert run(lambda step: 2 if 300 < step < 500 else 1) == [(Warned, "throughput"), (Cleared, "throughput")]
+
+
+def warned_of(*readings, ours=frozenset({"0"})):
+    """Each reading is of GPU 0, beside a sound one."""
+    events = []
+    warnings = GaugeWarnings(WarningBoard(events.append))
+    for second, reading in enumerate(readings):
+        warnings.add(Sample(second, gpus=(Gpu(0, **reading), Gpu(1))), None, True, ours)
+    return events
+
+
+def test_a_gpu_that_answers_with_an_error_for_a_while():
+    warning, cleared = warned_of({"problem": "faulty", "missing": {STATE: "reset required"}}, {})
+    assert (warning.kind, warning.evidence) == ("faulty:0", "NVML says: reset required.")
+    assert (type(cleared), cleared.kind) == (Cleared, "faulty:0")
+
+
+def test_a_failed_remap_is_told_before_the_errors_that_led_to_it():
+    (warning,) = warned_of({"remap_failed": True, "ecc_errors": 2})
+    assert warning.kind == "ecc:0" and "No reset mends" in warning.evidence
+
+
+@pytest.mark.parametrize("reading", [{"ecc_errors": 1}, {"remap_failed": True}, {"problem": "lost"}])
+def test_an_old_fault_waits_until_the_jobs_gpus_are_known(reading):
+    assert warned_of(reading, reading, ours=()) == []
+    assert len(warned_of({}, reading, ours=())) == len(warned_of(reading)) == 1

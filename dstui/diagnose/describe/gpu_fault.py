@@ -78,7 +78,8 @@ def _seats(fault: GpuFault, gpu: Gpu, verdict: Verdict) -> Seats | None:
     spare = next((str(one.index) for one in idle if fault.before.gpu_given_as(str(one.index)) is one), None)
     if not launch.ranks:
         used = {gpu_of(process, fault.before) for process in processes_of(fault.recording, launch)}
-        return Seats(name, str(gpu.index), (), spare) if used <= {gpu.index, None} and gpu.index == 0 else None
+        is_the_default = gpu.index == next(iter(fault.recording.visible_gpus(fault.before)), 0)
+        return Seats(name, str(gpu.index), (), spare) if used <= {gpu.index, None} and is_the_default else None
     if len(fault.processes) != 1 or not gpu.is_named(broken := fault.processes[0].seen.device or ""):
         return None
     others = sorted(set(launch.ranks) - set(fault.processes), key=lambda rank: rank.seen.local_rank or 0)

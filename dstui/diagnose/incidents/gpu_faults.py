@@ -63,7 +63,7 @@ def _first_of_each_burst(lines: Sequence[tuple[KernelLine, XidLine]]) -> list[tu
 
 
 def _by_a_sign(sign: GpuSign, recording: Recording, processes: list[Process]) -> GpuFault:
-    on_it = _on(sign.index, sign.before, processes)
+    on_it = _on(sign.index, sign.before, recording, processes)
     return GpuFault(recording, sign.time, sign.kind, sign.number, sign.before, sign.index, on_it)
 
 
@@ -74,7 +74,8 @@ def _by_a_line(
     sample = next(reversed(recording.samples_before(line.time) or recording.samples[:1]), Sample(0))
     if sign := _sign_for(line, read, signs):
         sample, index = sign.before, sign.index
-        return GpuFault(recording, line.time, "xid", read.code, sample, index, _on(index, sample, processes), line)
+        on_it = _on(index, sample, recording, processes)
+        return GpuFault(recording, line.time, "xid", read.code, sample, index, on_it, line)
     named = tuple(process for process in processes if process.pid == read.pid)
     placed = gpu_of(named[0], sample) if named else None
     return GpuFault(recording, line.time, "xid", read.code, sample, placed, named, line)
@@ -86,9 +87,10 @@ def _sign_for(line: KernelLine, read: XidLine, signs: list[GpuSign]) -> GpuSign 
     return next(iter(same or [sign for sign in near if sign.kind != "xid"]), None)
 
 
-def _on(index: int, sample: Sample, processes: list[Process]) -> tuple[Process, ...]:
+def _on(index: int, sample: Sample, recording: Recording, processes: list[Process]) -> tuple[Process, ...]:
     on_it = tuple(process for process in processes if gpu_of(process, sample) == index)
     is_placed = any(gpu_of(process, sample) is not None for process in processes)
-    if not is_placed and len(sample.gpus) == 1:  # as for a plain script in a container
+    is_the_only_one = len(sample.gpus) == 1 or recording.visible_gpus(sample) == [index]
+    if not is_placed and is_the_only_one:  # as for a plain script in a container
         return tuple(processes[:1])
     return on_it
