@@ -1,6 +1,7 @@
 """This module reads what libraries print about the job: its batch, size, config, checkpoints and end."""
 
 import re
+from functools import lru_cache
 
 from dstui.common.clues import Clue, Location, Notice, PrintedConfig, Saving, Stated
 from dstui.common.patterns import lazy_pattern
@@ -72,6 +73,8 @@ class JobLines:
         return twin
 
     def read(self, content: str, at: Location) -> Clue | None:
+        if not self.reading and not _has_a_literal(content):
+            return None
         if _HAS_A_NOTICE.search(content) and (notice := _notice(content, at)):
             return notice
         if content.endswith(_CONFIG):
@@ -96,6 +99,11 @@ class JobLines:
         if self._lines >= _LONGEST_CONFIG:
             self._depth = 0
         return None
+
+
+@lru_cache(maxsize=32)  # every rank prints the same traceback
+def _has_a_literal(content: str) -> bool:
+    return any(map(content.__contains__, LITERALS))
 
 
 def _notice(content: str, at: Location) -> Notice | None:

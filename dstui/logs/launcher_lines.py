@@ -1,9 +1,10 @@
 """This module reads the lines of the launchers, by their own rules, and those of the wrappers around them."""
 
 import re
+from functools import lru_cache
 
 from dstui.common.clues import Clue, Location, Notice
-from dstui.job.launchers.base import Line
+from dstui.job.launchers.base import Line, LineRule
 from dstui.job.launchers.registry import LAUNCHERS
 from dstui.logs.prefixes import stamp_in
 
@@ -31,11 +32,19 @@ class LauncherLines:
         return twin
 
     def read(self, content: str, at: Location) -> Clue | None:
-        for pattern, rule, launcher in _RULES:
-            if match := pattern.search(content):
-                notes = self._notes.setdefault((launcher, at.host), {})
-                return rule.read(Line(match, at, notes, stamp_in))
+        if found := _rule_for(content):
+            match, rule, launcher = found
+            notes = self._notes.setdefault((launcher, at.host), {})
+            return rule.read(Line(match, at, notes, stamp_in))
         return _wrapper_notice(content, at)
+
+
+@lru_cache(maxsize=32)  # every rank prints the same traceback
+def _rule_for(content: str) -> tuple[re.Match[str], LineRule, str] | None:
+    for pattern, rule, launcher in _RULES:
+        if match := pattern.search(content):
+            return match, rule, launcher
+    return None
 
 
 def _wrapper_notice(content: str, at: Location) -> Notice | None:
