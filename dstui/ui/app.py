@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -381,6 +382,7 @@ def run_screen(session: Session, reviver: Reviver, themes: Themes, options: Scre
     environment = dict(os.environ)
     for name in ("COLUMNS", "LINES"):  # once exported they would override the terminal's real size
         os.environ.pop(name, None)
+    sys.setswitchinterval(0.0005)  # a key waits so long for a busy feed, after each of its many system calls
     app = Monitor(session, reviver, themes, options)
     try:
         with _ending_with_its_threads(app):

@@ -7,7 +7,6 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from dstui.common.frozen import frozen
-from dstui.records.diagnosis import Diagnosis
 from dstui.ui.layout import BESIDE, FRAMED_CHARTS, Arrangement, Needs, arrange, arrange_zoomed, height_of_hosts
 from dstui.ui.widgets.diagnosis import DiagnosisPane
 from dstui.ui.widgets.gauges import TWO_COLUMNS, GaugesPane, gpus_among
@@ -80,8 +79,7 @@ class Dashboard(Container):
         if self._hosts:
             self._hosts.show(snapshot.hosts)
         self.timeline.show(snapshot.timeline)
-        # A running job's diagnosis changes with every step, and to build the pane costs as much as all the rest.
-        if self.diagnosis_open or not before or _is_more_than_progress(before.diagnosis, snapshot.diagnosis):
+        if not before or snapshot.diagnosis != before.diagnosis:
             self.diagnosis.show(snapshot.diagnosis)
         if (notices := Content(notice_rows(snapshot.notices, self.app.size.width))) != self._notices.content:
             self._notices.update(notices, layout=False)
@@ -93,8 +91,6 @@ class Dashboard(Container):
 
     def open_diagnosis(self, is_open: bool) -> None:
         self.diagnosis_open = is_open
-        if is_open and self.snapshot:
-            self.diagnosis.show(self.snapshot.diagnosis)
         self.place()
         if is_open:
             self.diagnosis.focus()
@@ -180,10 +176,6 @@ class Dashboard(Container):
             ranks_fit_one_row=self._ranks.fits_one_row,
             rates=rows_needed(len(snapshot.rates), (width * 3 // 5 if width >= BESIDE else width) - 3),
         )
-
-
-def _is_more_than_progress(before: Diagnosis, now: Diagnosis) -> bool:
-    return now.outcome != "running" or (before.outcome, before.fixes) != (now.outcome, now.fixes)
 
 
 def _set_height(pane: Widget, rows: int) -> None:

@@ -36,7 +36,10 @@ FLOOD = """
 import sys, time
 began, behind = time.monotonic(), 0
 for tick in range(2000):
-    lines = (f"step {tick * 1000 + n} loss 1.2345 lr 1e-05 on a line of the usual length\\n" for n in range(1000))
+    loss = f"{3 - tick / 1000:.2f}"  # one that stands still is a dead run
+    lines = (
+        f"step {tick * 1000 + n} loss {loss}{n % 97:02} lr 1e-05 on a line of the usual length\\n" for n in range(1000)
+    )
     sys.stdout.write("".join(lines))
     behind = max(behind, time.monotonic() - began - (tick + 1) / 100)
     time.sleep(max(0, began + (tick + 1) / 100 - time.monotonic()))

@@ -72,7 +72,7 @@ class DiagnosisPane(VerticalScroll):
 
     def __init__(self, classes: str) -> None:
         super().__init__(classes=classes)
-        self._shown: Diagnosis | None = None
+        self._shown: object = None
         self._items: list[Item] = []
         self._chosen = 0
 
@@ -96,10 +96,11 @@ class DiagnosisPane(VerticalScroll):
         return self._items[self._chosen].subject if self._items else None
 
     def show(self, diagnosis: Diagnosis) -> None:
-        if diagnosis == self._shown:
-            return
-        self._shown = diagnosis
         failed = diagnosis.failed
+        shown = failed, _head(diagnosis), diagnosis.fixes, _reasoning(diagnosis)
+        if shown == self._shown:  # as when only the step has changed
+            return
+        self._shown = shown
         self.set_class(failed, "failed")
         fixes = [
             Item(block, failed, fix, gap=True)
