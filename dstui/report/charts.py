@@ -41,22 +41,25 @@ def _gauge_charts(recording: Recording, verdict: Verdict, diagnosis: Diagnosis) 
     totals = {gpu.index: gpu.total for sample in recording.samples for gpu in sample.gpus if gpu.total}
     for index, total in sorted(totals.items()):
         charts.append(_by_time(f"GPU {index} memory", gpu_gauge(index), total, None, recording, diagnosis))
-    return charts + [_of_a_rate(kind, recording) for kind in RATES]
+    return charts + [_of_a_rate(kind, recording, diagnosis) for kind in RATES]
 
 
-def _of_a_rate(kind: RateKind, recording: Recording) -> Chart | None:
+def _of_a_rate(kind: RateKind, recording: Recording, diagnosis: Diagnosis) -> Chart | None:
     history = recording.rates.get(kind.name)
     means = history.means() if history else ()
     top = highest(means) or 0
     if not history or top < words.MIB:
         return None
-    seconds = max(recording.last_time - history.origin, 1)
+    failure = _seconds_to_failure(history.origin, diagnosis)
+    seconds = max(recording.last_time - history.origin, failure or 0, 1)
     return Chart(
         f"{kind.label}, {kind.inward} and {kind.outward}",
         f"mean {words.size(history.mean())}/s",
         tuple((index * history.stretch / seconds, _share(mean, top)) for index, mean in enumerate(means)),
         (f"{recording.moment(history.origin):%H:%M:%S}", f"+{words.duration(seconds)}"),
         ("0", f"{words.size(top)}/s"),
+        _share(failure, seconds),
+        _failure_label(diagnosis),
     )
 
 
@@ -81,8 +84,12 @@ def _by_time(
         (f"{recording.moment(history.origin):%H:%M:%S}", f"+{words.duration(seconds)}"),
         ("0", words.size(top)),
         _share(failure, seconds),
-        f"{diagnosis.outcome} at {diagnosis.moment:%H:%M:%S}" if diagnosis.moment else "",
+        _failure_label(diagnosis),
     )
+
+
+def _failure_label(diagnosis: Diagnosis) -> str:
+    return f"{diagnosis.outcome} at {diagnosis.moment:%H:%M:%S}" if diagnosis.moment else ""
 
 
 def _seconds_to_failure(origin: float, diagnosis: Diagnosis) -> float | None:
