@@ -2,6 +2,7 @@
 
 import glob
 import os
+import time
 from dataclasses import replace
 
 import psutil
@@ -104,19 +105,18 @@ class Loads:
     """It reads each process's memory, and its CPU use since the last reading."""
 
     def __init__(self) -> None:
-        self._known: dict[int, psutil.Process] = {}
+        self._before: dict[int, tuple[float, float]] = {}  # by pid: when it was read, and its seconds of CPU
 
     def read(self, pids: list[int]) -> tuple[Load, ...]:
         loads = []
-        known = {}
+        before, self._before = self._before, {}
         for pid in pids:
-            try:
-                process = known[pid] = self._known.get(pid) or psutil.Process(pid)
-                cpu = process.cpu_percent()
-                resident = process.memory_info().rss
-            except (psutil.Error, OSError):
+            if not (usage := procfs.usage(pid)):
                 continue
+            now, (seconds, resident) = time.monotonic(), usage
+            self._before[pid] = now, seconds
+            then, seconds_then = before.get(pid, (now, seconds))
+            percent = max(0, round(100 * (seconds - seconds_then) / (now - then))) if now > then else None
             if resident:  # none while it is exiting
-                loads.append(Load(pid, resident, round(cpu) if pid in self._known else None))
-        self._known = known
+                loads.append(Load(pid, resident, percent))
         return tuple(loads)

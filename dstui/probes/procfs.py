@@ -90,6 +90,15 @@ def stat(pid: int) -> Stat | None:
     )
 
 
+def usage(pid: int) -> tuple[float, int] | None:
+    """It returns the seconds of CPU so far and the resident bytes. psutil takes several times as long for them."""
+    fields = (read(f"/proc/{pid}/stat") or "").rpartition(") ")[2].split()
+    pages = (read(f"/proc/{pid}/statm") or "").split()
+    if len(fields) < 13 or len(pages) < 2:
+        return None
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(pages[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def identify(pid: int) -> ProcessId:
     found = stat(pid)
     return found.id if found else ProcessId(pid, 0)
@@ -147,9 +156,15 @@ def uid(pid: int) -> int | None:
 def owner(pid: int) -> str | None:
     number = uid(pid)
     try:
-        return None if number is None else pwd.getpwuid(number).pw_name
+        return None if number is None else _user_name(number)
     except KeyError:
         return str(number)
+
+
+@cache
+def _user_name(number: int) -> str:
+    """It is wanted each second for every process on a GPU, and the answer may come from a server."""
+    return pwd.getpwuid(number).pw_name
 
 
 def open_file_limits(pid: int) -> tuple[int, ...]:
