@@ -1,7 +1,6 @@
 """Before 1.6, and still on request, torch.save writes five pickles in a row, and then each storage after its length."""
 
 import io
-import pickletools
 import re
 from typing import BinaryIO
 
@@ -35,6 +34,8 @@ def is_cut_short(file: BinaryIO) -> bool:
 
 def _storages(stream: BinaryIO) -> dict[object, int]:
     """It lists one pickle's opcodes. A storage is ("storage", its type, its key, its device, its length, None)."""
+    import pickletools
+
     sizes: dict[object, int] = {}
     memo: dict[object, object] = {}
     values: list[object] = [None] * 4

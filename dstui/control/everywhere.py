@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from dstui.common import words
@@ -24,6 +23,8 @@ _TO_END = 20.0  # seconds after the grace time for its recording to end
 
 
 def stacks_everywhere(session: Session, meanwhile: Callable[[], None] = lambda: None) -> tuple[Stack, ...]:
+    from concurrent.futures import ThreadPoolExecutor
+
     here = session.recording
     ranks = live_ranks(here) if here and is_local(here) and not _only_starts_others(session) else ()
     with ThreadPoolExecutor(1) as pool:

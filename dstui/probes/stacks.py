@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +25,8 @@ _DEEPEST = 120  # a model's forward pass alone can take 60
 
 def take_stacks(ranks: Sequence[tuple[int | None, int]]) -> tuple[Stack, ...]:
     """`ranks` holds pairs of a rank and its pid."""
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(8) as pool:
         return tuple(pool.map(lambda pair: _stack(*pair), ranks))
 
@@ -47,6 +48,8 @@ def _frames_with_variables(pid: int) -> list[dict[str, Any]]:
 
 def calls_of(pids: Sequence[int]) -> list[list[Call] | None]:
     """It returns each main thread's calls, outermost first, or None where they cannot be read."""
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(_calls, pids))
 

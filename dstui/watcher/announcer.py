@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dstui.records.events import Event
 from dstui.records.recording import Recording
 from dstui.records.watch import Hung, Warned
-from dstui.report.notification import News, Notification
 from dstui.rundir.lineage import earlier_attempts
 from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
@@ -71,6 +70,8 @@ class Announcer:
     def _send(self, target: str | None, about: Occasion, warning: Warned | None = None, kind: str = "") -> None:
         if not target or not self._other_hosts.may_send(about, warning.kind if warning else kind):
             return
+        from dstui.report.notification import News, Notification
+
         watch = self._session.watch
         host = self._recording.started.host
         news = News(about, host, str(self._attempt.run), warning, watch.retried, watch.declined)

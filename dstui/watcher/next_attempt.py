@@ -10,8 +10,6 @@ from dstui.records.events import Event
 from dstui.records.watch import NotRetried, WatchOptions
 from dstui.rundir.run_directory import Attempt
 from dstui.session.session import Session
-from dstui.watcher.resume import Resumer
-from dstui.watcher.retry import retry
 
 _Way = Callable[[dict[str, str], int | None], Attempt]
 
@@ -28,8 +26,12 @@ def start_next_attempt(
     outcome = session.diagnose().outcome
     ways: list[_Way] = []
     if options.resumes.limit and outcome in ("failed", "hung", "incomplete"):
+        from dstui.watcher.resume import Resumer
+
         ways.append(Resumer(session, options, write, meanwhile).resume)
     if outcome == "failed" and (options.retries or options.tried):
+        from dstui.watcher.retry import retry
+
         ways.append(partial(retry, session, options))
     refusals = []
     for way in ways:

@@ -4,6 +4,7 @@ import os
 import time
 import traceback
 from contextlib import suppress
+from importlib import import_module
 
 from dstui.cluster.links import Links
 from dstui.common.clues import Saving
@@ -20,7 +21,7 @@ from dstui.probes import clock, procfs
 from dstui.probes.work import Work
 from dstui.records.events import Event
 from dstui.records.recording import Recording
-from dstui.records.watch import Cleared, Hung, Moved, Stack, StoppingHang, Warned, WatchEnded
+from dstui.records.watch import Cleared, Hung, Moved, Stack, StoppingHang, Warned, WatchEnded, WatchOptions
 from dstui.rundir.event_file import EventWriter
 from dstui.rundir.liveness import is_over
 from dstui.rundir.moves import moved_attempt
@@ -65,6 +66,7 @@ class Watcher:
         self._environment = environment or _environment_of_job(recording)
         self._events = EventWriter(attempt.watch)
         self._options = read_watch_options(attempt)
+        _import_what_is_asked_for(self._options)
         self._news: list[Hung | Warned] = []  # not yet announced
 
         self._slowdown = SlowdownWatch(self._write, lambda: self._other_hosts.whole())
@@ -270,6 +272,16 @@ class Watcher:
         self._write(WatchEnded(clock.now()))
         self._other_hosts.sampler.close()
         self._links.close()
+
+
+def _import_what_is_asked_for(options: WatchOptions) -> None:
+    """Other jobs are spared these modules. By the time they are used, dstui may have been upgraded."""
+    if options.notify:
+        import_module("dstui.report.notification")
+    if options.resumes.limit:
+        import_module("dstui.watcher.resume")
+    if options.retries or options.tried:
+        import_module("dstui.watcher.retry")
 
 
 def _environment_of_job(recording: Recording) -> dict[str, str] | None:

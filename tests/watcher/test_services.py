@@ -243,3 +243,17 @@ def test_the_watcher_starts_without_the_services():
     code = "import sys, dstui.watcher.announcer; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"dstui.watcher.services", "dstui.report.message", "urllib.request"}.isdisjoint(modules)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [("", set()), ("notify='true'", {"dstui.report.notification"}), ("retries=1", {"dstui.watcher.retry"})],
+)
+def test_the_watcher_starts_with_only_what_its_options_need(options, expected):
+    code = (
+        "import sys; from dstui.watcher.watcher import WatchOptions, _import_what_is_asked_for; "
+        f"_import_what_is_asked_for(WatchOptions({options})); print(*sys.modules)"
+    )
+    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    optional = {"dstui.report.notification", "dstui.watcher.retry", "dstui.watcher.resume", "pickletools", "logging"}
+    assert optional & modules == expected
