@@ -182,7 +182,7 @@ def test_a_real_spawned_rank_that_hangs_is_named_to_its_function(lab):
 @pytest.mark.torch
 @pytest.mark.usefixtures("torch_environment")
 def test_where_stacks_cannot_be_read_the_process_group_shows_the_real_ranks(lab, monkeypatch):
-    monkeypatch.setattr("dstui.probes.stacks._find_py_spy", lambda: None)
+    monkeypatch.setattr("dstui.probes.stacks.find_py_spy", lambda: None)
     shutil.copy(JOBS / "spawned.py", lab.folder)
     job = lab.spawn([str(BIN / "python"), "spawned.py", "spawn", f"tcp://127.0.0.1:{free_port()}"])
     seen = []
