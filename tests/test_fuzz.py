@@ -5,6 +5,8 @@ import os
 import random
 import re
 
+import pytest
+
 from dstui.common.errors import InputError
 from dstui.doctor.plan import make_plan
 from dstui.doctor.software import ds_config
@@ -111,6 +113,7 @@ def test_logs_and_configs(lab, monkeypatch):
     assert used > ROUNDS / 2
 
 
+@pytest.mark.long
 def test_run_directories(lab):
     job = Simulation(lab.run_dir, ranks=2, gpus=2).train(4)
     job.print(logs.traceback(logs.CUDA_OOM, 1))

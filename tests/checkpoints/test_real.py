@@ -60,6 +60,7 @@ def check_all(root):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_real_checkpoints(lab, torch_environment):
     kinds = ["plain", *(name.partition("/")[0] for name in EXPECTED)]
     launcher = ["torchrun", "--standalone", "--local_addr", "127.0.0.1", "--nproc_per_node", "2"]

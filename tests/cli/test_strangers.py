@@ -62,6 +62,7 @@ def test_a_folder_with_a_loop_and_a_fifo_gets_its_verdict(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_early_cause_is_found_under_a_flood_with_and_without_hyperscan(lab):
     flood = ("Exception ignored in: <function a>\n" + logs.traceback("KeyError: 1")) * 60_000
     lab.write(

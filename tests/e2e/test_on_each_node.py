@@ -45,6 +45,7 @@ def told(lab):
 
 @pytest.mark.torch
 @pytest.mark.usefixtures("torch_environment")
+@pytest.mark.long
 def test_two_no_ssh_nodes_give_one_verdict_and_one_notification(lab, cluster):
     lab.env |= {"GLOO_SOCKET_IFNAME": "eth0", "FAULT": "raise", "FAULT_RANK": "2"}
     command = ["deepspeed", "--hostfile", "hostfile", "--no_ssh", "--master_addr", "10.77.0.1", "--node_rank"]
@@ -122,6 +123,7 @@ def test_a_third_machine_stops_every_host(lab, cluster):
     assert "stopped through dstui" in lab.diagnosis()["summary"]
 
 
+@pytest.mark.long
 def test_a_job_that_succeeds_is_announced_once_by_the_last_host(lab, cluster):
     viewers = start(cluster, "--notify", "cat >> told")
     lab.order(0, "sys.exit(0)")

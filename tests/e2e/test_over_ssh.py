@@ -76,6 +76,7 @@ def test_a_cut_link_is_reported_as_that_and_nothing_is_lost_when_it_returns(lab,
     assert "train.py" not in cluster.processes(0) + cluster.processes(1)
 
 
+@pytest.mark.long
 def test_a_hang_compares_the_stacks_of_both_hosts(lab, cluster):
     options = ["--hang-after", "5", "--on-hang", "stop"]
     viewer = start(

@@ -27,6 +27,7 @@ def succeeds_on_retry(lab, command, cause, before=()):
     return done
 
 
+@pytest.mark.long
 def test_a_loader_that_overflows_shm(lab):
     lab.env |= {"FAULT": "loader", "FAULT_RANK": "0"}
     succeeds_on_retry(lab, deepspeed(1, "train.py", "--num_workers", "2"), "shm_exhausted", before=with_tmpfs([]))
@@ -51,6 +52,7 @@ def test_too_few_file_descriptors(lab):
     succeeds_on_retry(lab, deepspeed(1, "train.py"), "resource_limit", before=lowered)
 
 
+@pytest.mark.long
 def test_deepspeed_accepts_the_config_that_adds_up(lab):
     lab.write(
         "ds.json",
@@ -63,6 +65,7 @@ def test_deepspeed_accepts_the_config_that_adds_up(lab):
     assert lab.run(sh(fix["command"])).returncode == 0
 
 
+@pytest.mark.long
 def test_the_trainer_accepts_the_suggested_flags(lab):
     lab.env |= {"FITS": "4"}
     flags = [
@@ -84,6 +87,7 @@ def test_the_trainer_accepts_the_suggested_flags(lab):
     assert (done.returncode, "optimizer steps: 4" in done.stdout) == (0, True), done.stdout
 
 
+@pytest.mark.long
 def test_the_offload_fix_of_one_process_gets_the_launcher_that_deepspeed_needs(lab):
     lab.env |= {"FITS": "4"}
     flags = ["--output_dir", "out", "--use_cpu", "--max_seq_length", "16"]
@@ -108,6 +112,7 @@ def test_the_collective_check_runs_through_the_launcher_and_is_diagnosed(lab):
     assert (check["status"], "network_error" in check["detail"]) == ("fail", True)
 
 
+@pytest.mark.long
 def test_estimates_and_parameter_counts_against_the_libraries(lab):
     zeros = [(2, 0), (2, 1), (3, 0), (3, 1), (3, 2)]
     sizes = itertools.product([1_300_000_000, 7_000_000_000], [131_000_000], [1, 8], [1, 4], zeros)

@@ -40,6 +40,7 @@ def test_a_full_shm_kills_rank_2_silently_behind_a_wrapper(lab):
 
 
 @pytest.mark.parametrize("launch", [deepspeed, torchrun])
+@pytest.mark.long
 def test_any_one_of_eight_silent_ranks_is_named(lab, launch):
     for rank in range(8):
         number = (signal.SIGKILL, signal.SIGSEGV)[(rank + (launch is torchrun)) % 2]
@@ -92,6 +93,7 @@ def test_torchrun_restarts_clear_a_failure_only_when_they_succeed(lab):
     assert "SIGSEGV" in " ".join(lab.diagnosis()["notes"])
 
 
+@pytest.mark.long
 def test_ranks_outlive_a_killed_launcher_and_can_be_stopped(lab):
     viewer = lab.start(deepspeed(2, "rank.py"), ranks=2)
     os.kill(next(p.seen.parent for p in lab.recording().processes if p.seen.role == "rank"), signal.SIGKILL)
@@ -126,6 +128,7 @@ def test_a_cuda_oom_behind_a_wrapper_gets_the_launch_command_with_a_smaller_batc
     assert "run.sh" in diagnosis["fixes"][0]["detail"]
 
 
+@pytest.mark.long
 def test_a_batch_configuration_that_does_not_add_up(lab):
     lab.run(deepspeed(2, "train.py", "--train_batch_size", "30"))
     for path in (lab.run_dir, lab.attempt().console):
@@ -134,6 +137,7 @@ def test_a_batch_configuration_that_does_not_add_up(lab):
         assert diagnosis["fixes"][0]["title"].startswith("Set train_batch_size to 8")
 
 
+@pytest.mark.long
 def test_a_full_disk_at_checkpoint_time(lab):
     (lab.folder / "out").mkdir()
     lab.run(with_tmpfs(deepspeed(2, "train.py", "--output_dir", "out"), size="300k", at="out"))
@@ -149,6 +153,7 @@ def test_a_real_oom_kill_is_certain_when_recorded_and_likely_from_the_log(lab, l
     assert verdict(lab.diagnosis(lab.attempt().console)) == ("host_oom", [1], "likely")
 
 
+@pytest.mark.long
 def test_per_rank_log_files_name_the_rank(lab):
     lab.env |= {"FAULT": "raise", "FAULT_STEP": "0"}
     lab.run(

@@ -153,6 +153,7 @@ def test_it_waits_for_the_port(lab):
     assert f"port {lab.env['MASTER_PORT']} is still in use" in viewer.output.read_text()
 
 
+@pytest.mark.long
 def test_it_waits_for_an_old_rank(lab):
     orphan = """os.system("LOCAL_RANK=1 sh -c 'until [ -e go ]; do sleep 0.1; done' &")"""
     lab.write("at-15", f"{orphan}; time.sleep(0.5); {KILL}")
@@ -206,6 +207,7 @@ def test_a_script_whose_source_ignores_the_flag_is_not_started(lab):
     assert len(attempts(lab)) == 1 and "saving.py ignores --resume_from_checkpoint" in refusal(lab)
 
 
+@pytest.mark.long
 def test_a_wrapper_reads_the_variable(lab):
     job = " ".join(saving_job(lab))
     lab.write("run.sh", f'{job} ${{DSTUI_CHECKPOINT:+--resume_from_checkpoint "$DSTUI_CHECKPOINT"}}\nexit $?\n')
@@ -281,6 +283,7 @@ def test_the_earliest_of_many_checkpoints_is_put_back_too(lab):
     assert viewer.wait(60) == 137 and before.items() <= digests(lab.folder / "out").items()
 
 
+@pytest.mark.long
 def test_a_torn_checkpoint_that_the_script_would_pick_is_renamed_and_kept(lab):
     command = saving_job(lab)
     lab.write("work.py", lab.read("saving.py"))

@@ -23,6 +23,7 @@ def test_each_node_resumes_its_own_command_and_one_tells_of_it(lab, cluster):
     assert [one["event"] for one in notifications(lab)] == ["failure", "finish"]
 
 
+@pytest.mark.long
 def test_a_node_without_the_option_keeps_all_from_resuming(lab, cluster):
     both_fail(lab, 25)
     assert statuses(start(cluster, options=lambda host: ["--resume", "2"] * (1 - host))) == [1, 1]
@@ -85,6 +86,7 @@ def test_a_hang_that_dstui_ends_is_resumed_on_all_nodes(lab, cluster):
     assert steps_of(attempt(lab, 0, 2))[0] == 21
 
 
+@pytest.mark.long
 def test_two_tasks_of_one_host_are_resumed_together(lab):
     both_fail(lab, 25)
     viewers = []

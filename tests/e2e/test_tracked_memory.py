@@ -72,6 +72,7 @@ def estimated(case):
     return peak_activations(model_of(case["config"], "").shape, run)
 
 
+@pytest.mark.long
 def test_the_estimate_is_close_to_what_torch_tracks(lab):
     cases = list(grid())
     command = [BIN / "python", JOBS / "tracked_memory.py"]

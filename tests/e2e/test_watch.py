@@ -134,6 +134,7 @@ def test_where_ptrace_is_refused_it_says_how_to_allow_it(lab):
     assert (found["ranks"], "ptrace_scope" in found["fixes"][0]["command"]) == ([], True)
 
 
+@pytest.mark.long
 def test_a_real_leak_is_warned_about_with_the_time_left(lab, limited):
     leak = (
         "kept, t0 = [], time.time()\nwhile True:\n  time.sleep(0.1)\n  while len(kept) < 15 * (time.time() - t0): "

@@ -74,6 +74,7 @@ def test_a_job_that_ran_elsewhere_gets_nothing_of_the_recorders_machine(lab):
         assert "gpu_oom" in text and not re.search("Hardware|Limits|OF_THE_RECORDER|Host memory", text)
 
 
+@pytest.mark.long
 def test_lines_come_from_the_saved_copy_once_the_log_has_gone(lab):
     lab.start(sh(f"{shlex.join(small_job(1))} > train.log 2>&1"), ranks=1)
     lab.order(0, "print('waiting\\n' * 200_000, flush=True); raise ValueError('the last words')")
@@ -111,6 +112,7 @@ def test_a_jobs_text_stays_text(lab):
     assert not re.search(r"<(?:script|img|link|hr)|url\(", page)
 
 
+@pytest.mark.long
 def test_markdown_fits_an_issue():
     long = [Block("code", "`" * 90_000), Block("json", "é\n" * 90_000), Block("fact", "kept", "Last")]
     assert len(to_markdown(long)) < 65_536 and "kept" in to_markdown(long)

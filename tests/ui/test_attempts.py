@@ -130,6 +130,7 @@ async def test_both_keys_resume_after_a_y_and_the_run_is_shown_as_one(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 async def test_keys_work_while_spares_are_made_and_leaving_waits_for_the_start(lab, monkeypatch):
     copied, prepare = threading.Event(), on_request.prepare
     monkeypatch.setattr(on_request, "prepare", lambda *given: copied.wait(30) and prepare(*given))
@@ -149,6 +150,7 @@ async def test_keys_work_while_spares_are_made_and_leaving_waits_for_the_start(l
 
 
 @pytest.mark.slow
+@pytest.mark.long
 async def test_the_pause_is_shown_everywhere_and_the_stop_key_ends_it(lab):
     lab.write("at-1", "while not os.path.exists('go'): time.sleep(0.02)")
     lab.write("at-15", KILL)
