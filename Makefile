@@ -12,7 +12,7 @@ test: install .venv-jobs/.installed
 	$(BIN)/pytest -n 3 --dist worksteal --require-torch -m "not long"
 
 test-quick: install
-	$(BIN)/pytest -n 5 --dist worksteal -m "not torch and not slow and not long"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not torch and not slow and not long"
 
 test-long: install .venv-jobs/.installed
 	$(BIN)/pytest -n 3 --dist worksteal --require-torch -m long

@@ -22,6 +22,8 @@ from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
 from tests.support.simulation import Simulation
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 120))
 ODD = [None, True, 0, -1, 3, 2**70, 1.5, float("nan"), 1e300, "", "auto", "cpu", "\0\ud800", [], {}, [[]], {"a": 1}]
 NUMBERS = ["0", "-1", "9" * 30, "1e999", "nan", "٣", ""]

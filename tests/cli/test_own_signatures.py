@@ -8,6 +8,8 @@ import pytest
 from tests.support import logs
 from tests.support.harness import ROOT
 
+pytestmark = pytest.mark.slow
+
 DOCUMENTED = re.search(r"```toml\n(.*?)```", (ROOT / "docs" / "signatures.md").read_text(), re.DOTALL)[1]
 FILE = "config/dstui/signatures/mine.toml"
 

@@ -14,6 +14,8 @@ from dstui.session.session import Session
 from tests.support import logs
 from tests.support.harness import is_running, sh, small_job, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_copy_of_a_live_run_stops_nothing_starts_nothing_and_opens_no_path(lab):
     lab.env |= {"HF_TOKEN": "hunter2", "NCCL_DEBUG": "WARN", "TORCH_HUB_URL": "https://me:hunter2@example.org"}
@@ -61,7 +63,6 @@ def test_a_folder_with_a_loop_and_a_fifo_gets_its_verdict(lab):
     assert lab.diagnosis("logs")["cause"] == "shm_exhausted"
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_an_early_cause_is_found_under_a_flood_with_and_without_hyperscan(lab):
     flood = ("Exception ignored in: <function a>\n" + logs.traceback("KeyError: 1")) * 60_000

@@ -9,6 +9,8 @@ from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
 from tests.support.harness import DSTUI, is_running, sh, small_job, unshared, wait_for, with_tmpfs
 
+pytestmark = pytest.mark.slow
+
 JOB = shlex.join(small_job())
 
 

@@ -9,6 +9,8 @@ from dstui.session.metrics import metrics_of
 from dstui.session.session import Session
 from tests.support.harness import wait_for
 
+pytestmark = pytest.mark.slow
+
 EVENTS = Path(__file__).parents[1] / "logs" / "real" / "lightning.tfevents"
 WRITES_EVENTS = f"""
 import os, shutil, time

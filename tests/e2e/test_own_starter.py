@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import logs
 
+pytestmark = pytest.mark.slow
+
 STARTER = """
 import os, subprocess, sys
 variables = os.environ | {{"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}}

@@ -16,6 +16,8 @@ from dstui.views.rank_rows import live_ranks
 from tests.support.harness import DSTUI, JOBS, is_running, sh, wait_for
 from tests.support.launchers import BIN, free_port
 
+pytestmark = pytest.mark.slow
+
 OWN, OTHER = "01000000", "02000000"
 STARTS_A_CHILD = """
 import multiprocessing, os, pathlib, sys, time
@@ -59,7 +61,6 @@ def test_the_first_ranks_kill_of_the_others_is_not_the_cause(lab):
     assert "SIGKILL" not in str(found)
 
 
-@pytest.mark.slow
 def test_a_first_rank_below_a_wrapper_is_named_when_it_crashes(lab):
     viewer = lab.start(sh(f"{shlex.join(python('first_rank.py', 2, 1))}; exit 1"))
     ranks(lab, 2)
@@ -71,7 +72,6 @@ def test_a_first_rank_below_a_wrapper_is_named_when_it_crashes(lab):
     assert "first_rank.py 2 1" in found["fixes"][0]["command"]
 
 
-@pytest.mark.slow
 def test_the_second_nodes_ranks_are_numbered_after_the_firsts_when_attached_to_any_of_them(lab):
     lab.env["NODE_RANK"] = "1"
     lab.spawn(python("first_rank.py", 2, 2))
@@ -79,9 +79,7 @@ def test_the_second_nodes_ranks_are_numbered_after_the_firsts_when_attached_to_a
     assert ranks(lab, 2) == {(2, lab.pid(0)), (3, lab.pid(1))}
 
 
-@pytest.mark.parametrize(
-    "method", ["spawn", *(pytest.param(one, marks=pytest.mark.slow) for one in ("fork", "forkserver"))]
-)
+@pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
 def test_a_childs_index_is_its_rank_and_a_pool_has_no_ranks(lab, indexed, method):
     viewer = lab.start(indexed(method))
     assert ranks(lab, 2) == {(0, lab.pid(0)), (1, lab.pid(1))}
@@ -92,7 +90,6 @@ def test_a_childs_index_is_its_rank_and_a_pool_has_no_ranks(lab, indexed, method
     assert [process.seen.role for process in lab.recording().processes].count("rank") == 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("order", "outcome"),
     [
@@ -110,7 +107,6 @@ def test_children_that_their_parent_ends_are_not_blamed(lab, indexed, order, out
     assert outcome == "succeeded" or found["summary"].startswith("The job raised KeyError")
 
 
-@pytest.mark.slow
 def test_on_a_further_node_the_index_is_only_a_local_rank(lab, indexed):
     viewer = lab.start(indexed("spawn", "--node_rank", 1))
     assert ranks(lab, 2) == {(None, lab.pid(0)), (None, lab.pid(1))}
@@ -140,14 +136,12 @@ def test_a_stop_spares_the_cluster_and_another_jobs_actors(lab, shared):
     lab.dstui("stop", lab.run_dir)
 
 
-@pytest.mark.slow
 def test_a_forwarded_signal_spares_the_daemon_in_the_jobs_process_group(lab, shared):
     assert os.getpgid(lab.pid("daemon")) == lab.recording().job.pid
     shared.send_signal(signal.SIGTERM)
     assert verdict(lab, shared)["cause"] == "terminated"
 
 
-@pytest.mark.slow
 def test_the_actor_that_died_is_named_by_its_title_and_pid(lab, shared):
     pid = lab.pid(f"{OWN}-1")
     lab.order(f"{OWN}-1", "segfault()")
@@ -156,7 +150,6 @@ def test_the_actor_that_died_is_named_by_its_title_and_pid(lab, shared):
     assert f"the actor ray::Trainer, pid {pid}, whose global rank is not known" in found["summary"]
 
 
-@pytest.mark.slow
 def test_actors_that_their_driver_ends_are_no_failure(lab, shared):
     assert {stack.title for stack in take_stacks(live_ranks(lab.recording()))} == {"ray::Trainer"}
     refused = lab.dstui("--pid", lab.pid("daemon"))
@@ -198,7 +191,6 @@ def test_where_stacks_cannot_be_read_the_process_group_shows_the_real_ranks(lab,
     assert [(one.rank, one.process.pid, one.world_size) for one in seen if one.role == "rank"] == expected
 
 
-@pytest.mark.slow
 def test_the_screen_lists_the_ranks_of_a_job_that_is_attached_to_by_its_log(lab, indexed, terminal):
     job = lab.spawn(indexed("spawn"))
     pids = [str(lab.pid(rank)) for rank in range(2)]
@@ -208,7 +200,6 @@ def test_the_screen_lists_the_ranks_of_a_job_that_is_attached_to_by_its_log(lab,
     terminal.shows("FAILED", "Rank 1 died of SIGSEGV")
 
 
-@pytest.mark.slow
 def test_a_hang_counts_although_all_steps_came_before_the_ranks_were_known(lab, indexed):
     steps = "for step in range(1, 6): print(f'step {step} loss 0.{step}'); time.sleep(0.02)"
     lab.order(0, f"{steps}\ntime.sleep(200)")

@@ -13,6 +13,8 @@ import pytest
 
 from tests.support.harness import DSTUI, JOBS, RANK, is_running, sh, small_job, wait_for, with_tmpfs
 
+pytestmark = pytest.mark.slow
+
 GREEDY = shlex.join([sys.executable, str(JOBS / "greedy.py")])
 PRINTS = """
 import sys, time
@@ -35,7 +37,6 @@ def test_a_file_is_read_from_where_the_caller_left_it(lab):
     assert subprocess.run(sh(script), cwd=lab.folder, env=lab.env, capture_output=True).stdout == b"two\nthree\n"
 
 
-@pytest.mark.slow
 def test_a_pipes_writer_learns_that_the_job_has_stopped_reading(lab):
     job = shlex.join([DSTUI, "--run-dir", "run", "--", *sh(f"exec {shlex.join(RANK)} < /dev/null")])
     lab.spawn(sh(f"{{ yes; touch writer-ended; }} | {job}"))
@@ -43,7 +44,6 @@ def test_a_pipes_writer_learns_that_the_job_has_stopped_reading(lab):
     assert is_running(lab.pid(0))
 
 
-@pytest.mark.slow
 def test_a_rerun_rewinds_a_file_even_one_without_a_name(lab):
     lab.write("reads.py", "import sys; print(sys.stdin.read())\n" + (JOBS / "greedy.py").read_text())
     with tempfile.TemporaryFile("w+") as file:
@@ -53,14 +53,12 @@ def test_a_rerun_rewinds_a_file_even_one_without_a_name(lab):
     assert (done.returncode, re.findall(r"^\w*data$", done.stdout, re.MULTILINE)) == (0, ["data"] * 3), done.stderr
 
 
-@pytest.mark.slow
 def test_there_is_no_rerun_after_a_pipe(lab):
     done = lab.dstui("--retry", "3", "--", *shlex.split(GREEDY), input="data")
     assert (done.returncode, len(lab.read("tries").splitlines())) == (1, 1)
     assert "Not run again: its standard input was a pipe" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_rerun_ignores_the_same_signals(lab):
     lab.write("shows.py", "import signal; print(signal.getsignal(10).name)\n" + (JOBS / "greedy.py").read_text())
     done = lab.dstui("--retry", "1", "--", sys.executable, "shows.py", before=["env", "--ignore-signal=USR1"])
@@ -68,7 +66,6 @@ def test_a_rerun_ignores_the_same_signals(lab):
 
 
 @pytest.mark.parametrize("home", ["missing", "", "relative", "a file", "unreadable", "another user's", "unset"])
-@pytest.mark.slow
 def test_without_a_home_the_job_is_recorded_in_a_temporary_folder(lab, home):
     lab.env = {name: value for name, value in lab.env.items() if not name.startswith("XDG_") and name != "HOME"}
     lab.env["TMPDIR"], path, before = str(lab.write("tmp/.keep", "").parent), lab.folder / "home", []
@@ -98,7 +95,6 @@ def test_settings_that_cannot_be_read_do_not_stop_the_start(lab):
     assert (done.returncode, "settings.toml is not used" in done.stderr) == (0, True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [
@@ -122,7 +118,6 @@ def test_a_job_that_deletes_its_run_directory_keeps_its_output_and_its_status(la
     assert [path.read_text() for path in lab.folder.glob("**/moved-*/hosts/*/1/console.log")] == ["one\ntwo\n"]
 
 
-@pytest.mark.slow
 def test_such_a_job_can_still_be_signalled_and_diagnosed_by_its_old_name(lab):
     viewer = lab.spawn([DSTUI, "--run-dir", "out/run", "--", *sh(f"rm -rf out; exec {shlex.join(small_job())}")])
     lab.pid(1)
@@ -145,13 +140,11 @@ def on_a_small_disk(lab, script):
     return done.stdout
 
 
-@pytest.mark.slow
 def test_the_copy_of_the_output_leaves_a_checkpoint_its_room_and_a_prompt_reader_misses_nothing(lab):
     output = on_a_small_disk(lab, "{job} 200 18 > stdout; cat stdout")
     assert output.count(b"\n") == output.count(b"step ") == 200_000
 
 
-@pytest.mark.slow
 def test_a_slow_reader_is_told_in_one_line_what_was_given_up(lab):
     output = on_a_small_disk(lab, "{job} 200 16 | {{ until [ -e printed ]; do sleep 0.1; done; cat; }}")
     (notice,) = re.finditer(rb"\n\[dstui: ([\d,]+) bytes of output were given up here[^\n]*\n", output)

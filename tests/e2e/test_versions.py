@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 OLD_DEEPSPEED = "ImportError: cannot import name 'log' from 'torch.distributed.elastic.agent.server.api'"
 
 

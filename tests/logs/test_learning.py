@@ -135,6 +135,7 @@ def test_it_clears_when_the_run_recovers():
     assert [step for step, dead in enumerate(found, 1) if dead] == list(range(15, 24))
 
 
+@pytest.mark.slow
 def test_a_long_log_is_read_only_in_places():
     data = lines(lambda step: f"{2 + step % 7 / 10} {'x' * 100}" if step < 71_234 else NAN, 200_000).encode()
     sizes = []

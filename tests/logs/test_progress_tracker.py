@@ -97,6 +97,7 @@ def test_a_redrawn_bar_is_no_progress_and_does_not_end_a_save():
     assert (tracker.advances, tracker.progress.phase) == (2, "saving a checkpoint")
 
 
+@pytest.mark.slow
 def test_a_long_log_is_sampled_from_its_start_to_its_end():
     tracker = tracked("".join(f"step {step} loss {1 / step:.6f}\n" for step in range(1, 40_001)))
     steps = [point.step for _, point in tracker.points]

@@ -1,7 +1,11 @@
+import pytest
+
 from dstui.recorder.journal import Journal
 from dstui.records.events import Exited, LogFound, LogMark, ProcessId, Sample, Seen, Started, Usage
 from dstui.rundir.event_file import EventReader, EventWriter
 from dstui.rundir.run_directory import new_attempt
+
+pytestmark = pytest.mark.slow
 
 BEGAN, LENGTH, SPIKE = 1_000_000, 20_000, 9_876
 

@@ -1,7 +1,11 @@
 """Of a log that grows fast, the steps are read in places. What it is said to show stays the same."""
 
+import pytest
+
 from dstui.session.session import Session
 from tests.support import logs
+
+pytestmark = pytest.mark.slow
 
 
 def steps(first, count, loss=None):

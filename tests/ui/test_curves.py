@@ -1,11 +1,15 @@
 import json
 
+import pytest
+
 from dstui.report.document import html_report, markdown_report
 from dstui.session.session import Session
 from dstui.views.all_series import AllSeries, series_in
 from dstui.views.take_snapshot import take_snapshot
 from tests.support.screen import Onlooker, handled, monitor, resize, send, shows, text_of, until
 from tests.support.simulation import Simulation
+
+pytestmark = pytest.mark.slow
 
 SPIKES = (1001, 2003, 3005, 4007, 5009)
 

@@ -3,6 +3,8 @@
 import re
 import time
 
+import pytest
+
 from dstui.common.words import GIB
 from dstui.session.session import Session
 from dstui.ui.keys import ALL_KEYS
@@ -10,6 +12,8 @@ from dstui.views.take_snapshot import take_snapshot
 from tests.support import logs
 from tests.support.screen import Onlooker, monitor, resize, shows, text_of, until
 from tests.support.simulation import Simulation
+
+pytestmark = pytest.mark.slow
 
 IDLE = {"busy": 0}
 

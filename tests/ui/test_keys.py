@@ -18,6 +18,8 @@ from tests.support.harness import small_job
 from tests.support.screen import Onlooker, monitor, shows, until
 from tests.support.simulation import Simulation
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def failed(lab):

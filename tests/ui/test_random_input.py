@@ -22,6 +22,8 @@ from tests.support import logs
 from tests.support.screen import Onlooker, handled, monitor, resize, send, shows, text_of, until
 from tests.support.simulation import Simulation, simulated_hosts
 
+pytestmark = pytest.mark.slow
+
 FIRST_SEED, _, LAST_SEED = os.environ.get("SCREEN_SEEDS", "1").partition("-")
 SEEDS = range(int(FIRST_SEED), int(LAST_SEED or FIRST_SEED) + 1)
 
@@ -149,7 +151,6 @@ async def test_a_few_bursts(watch):
         assert await still_answers(app)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("state", [running, failed, hung, on_hosts])
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_the_monitor_survives(watch, state, seed):
@@ -163,7 +164,6 @@ async def test_the_monitor_survives(watch, state, seed):
         assert await still_answers(app)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_the_picker_survives(lab, monkeypatch, seed):
     lab.dstui("--", "sh", "-c", "exit 3")
@@ -180,7 +180,6 @@ async def test_the_picker_survives(lab, monkeypatch, seed):
         assert chosen == runs[:1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("state", "keys"), [(hung, "sp/:"), (on_hosts, "rHc")])
 async def test_every_dialog_survives_the_smallest_sizes(watch, state, keys):
     app = watch(state)
@@ -197,7 +196,6 @@ async def test_every_dialog_survives_the_smallest_sizes(watch, state, keys):
         assert await still_answers(app)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("state", "key", "question", "act"), [(running, "s", "Stop the job?", "stop"), (failed, "r", "job again?", "rerun")]
 )
@@ -223,7 +221,6 @@ async def test_only_a_y_after_the_question_confirms_and_only_once(watch, state, 
         assert app.acts == [act]
 
 
-@pytest.mark.slow
 async def test_keys_in_a_burst_reach_the_dialogs_that_they_open(watch):
     app = watch(running)
     async with app.run_test(size=(120, 40)):

@@ -15,6 +15,8 @@ from tests.support import logs
 from tests.support.screen import Onlooker, monitor, shows, text_of, until
 from tests.support.simulation import Simulation
 
+pytestmark = pytest.mark.slow
+
 WAITING = (Frame("/env/site-packages/torch/distributed/distributed_c10d.py", 2, "all_reduce"),)
 
 
