@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 
 from dstui.records import events
-from dstui.records.gauges import CPU, GAUGES, gpu_gauge
+from dstui.records.gauges import CPU, GAUGES, SHM, gpu_gauge
 from dstui.records.gpu_signs import GpuSigns
 from dstui.records.history import History, MeanHistory
 from dstui.records.machine import Port
@@ -161,7 +161,7 @@ class Recording:
             case events.Paused():
                 self.pauses.append((event.since, event.time))
             case events.Placed():
-                self.placed = event
+                self._place(event)
             case events.Context():
                 self.context = event
             case events.Installed():
@@ -289,6 +289,11 @@ class Recording:
                 for said, number in _KERNEL_WORDS.items():
                     if any(f"[{process.pid}]{said}" in text for text in near):
                         process.exit = replace(death, status=-int(number))
+
+    def _place(self, placed: events.Placed) -> None:
+        if placed.own_shm and not (self.placed and self.placed.own_shm):
+            self.histories.pop(SHM, None)  # it was another mount's until now
+        self.placed = placed
 
     def _add_sample(self, sample: events.Sample) -> None:
         self._add_to_histories(sample)
