@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from dstui.job.command_lines import values_in
@@ -48,34 +48,42 @@ class Contexts:
     def note(self, seen: Seen) -> None:
         if seen.role == "rank" and seen.local_rank:  # the first rank stands for the others
             return
-        self._note_settings(seen.process.pid)
-        self._copy_configurations(seen)
-        self._note_versions(seen)
-
-    def _note_settings(self, pid: int) -> None:
+        pid, folder = seen.process.pid, seen.cwd or "/"
         environment = procfs.environment(pid)
+        self._note_settings(environment, procfs.open_file_limits(pid))
+        self._copy_configurations(seen.argv, folder)
+        has_other_files = file_id(f"/proc/{pid}/root/") not in (None, file_id("/"))
+        has_ended = not environment and not procfs.argv(pid)  # without its PATH, another Python would be found
+        if not has_other_files and not has_ended:
+            self._note_versions(seen.argv, environment, folder)
+
+    def note_missed(self, command: Sequence[str], environment: dict[str, str], folder: str) -> None:
+        """A job that ends at once shows nothing in /proc, but what it was started with is known."""
+        self._copy_configurations(command, folder)
+        if not self._last:
+            self._note_settings(environment, procfs.open_file_limits(os.getpid()))
+        if not self._folders:
+            self._note_versions(command, environment, folder)
+
+    def _note_settings(self, environment: dict[str, str], limits: tuple[int, ...]) -> None:
         variables = settings_in(environment)
-        limits = procfs.open_file_limits(pid)
         if limits and environment and (variables, limits) != self._last:
             self._last = variables, limits
             self.variables = variables
             self._write(Context(clock.now(), variables, limits))
 
-    def _note_versions(self, seen: Seen) -> None:
+    def _note_versions(self, argv: Sequence[str], environment: dict[str, str], folder: str) -> None:
         """They are read now, because a fix is often another version, and the diagnosis must stay that of this run."""
-        pid = seen.process.pid
-        if file_id(f"/proc/{pid}/root/") not in (None, file_id("/")):  # its paths mean other files here
-            return
-        installation = installation_of(seen.argv, procfs.environment(pid), seen.cwd or "/")
+        installation = installation_of(argv, environment, folder)
         if installation and installation.folders != self._folders:
             self._folders = installation.folders
             self._write(Installed(clock.now(), installation.versions()))
 
-    def _copy_configurations(self, seen: Seen) -> None:
-        for value in values_in(seen.argv):
+    def _copy_configurations(self, argv: Sequence[str], folder: str) -> None:
+        for value in values_in(argv):
             if not value.endswith(_CONFIGURATIONS) or len(self._copied) >= _MOST_COPIES:
                 continue
-            path = os.path.normpath(os.path.join(seen.cwd or "/", value))
+            path = os.path.normpath(os.path.join(folder, value))
             with suppress(OSError):
                 text = read_small(path, _LARGEST_COPY)
                 if text != self._copied.get(path):

@@ -137,6 +137,8 @@ def _start_and_follow(supervisor: Supervisor, started: Started, request: dict[st
         time.sleep(0.001)
     if process:
         supervisor.tree.follow(process, "job")
+    if not procfs.argv(job.pid):
+        supervisor.contexts.note_missed(request["command"], request["environment"], started.cwd)
     _answer(stage="started", pid=job.pid)
     return True
 

@@ -60,7 +60,7 @@ class Supervisor:
             with suppress(OSError):
                 self._reserve = Reserve(attempt, self.events.write, dropped_until)
         self._journal = Journal(attempt, self.events, earlier.started.time if earlier else clock.now())
-        self._contexts = Contexts(self.events.write)
+        self.contexts = Contexts(self.events.write)
         self._loads = host.Loads()
         self._cpu = host.Cpu()
         self._traffic = TrafficSampler()
@@ -92,7 +92,7 @@ class Supervisor:
     def _announce(self, seen: Seen) -> None:
         self.events.write(seen)
         self.deaths.watch(seen.process)
-        self._contexts.note(seen)
+        self.contexts.note(seen)
         self._new_role = time.monotonic()
 
     def _announce_program(self, seen: ProgramSeen) -> None:
@@ -278,7 +278,7 @@ class Supervisor:
             missing=missing,
             gpu_problem=gpu_problem.kind if gpu_problem else None,
             gpu_vendor=gpu_vendor,
-            in_bus_order=asks_for_bus_order(self._contexts.variables),
+            in_bus_order=asks_for_bus_order(self.contexts.variables),
             cpu=self._cpu.read(),
             rates=self._traffic.rates() + (self.gpus.rates() if gpus else ()),
         )

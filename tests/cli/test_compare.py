@@ -126,6 +126,14 @@ def test_a_config_that_was_edited_after_the_run_is_unknown(lab):
     assert ["deepspeed" in run["not_compared"] for run in found["runs"]] == [False, True]
 
 
+def test_a_job_that_ends_at_once_has_its_files_and_variables_recorded(lab):
+    settings = lab.write("run.yaml", "seed: 1\n")
+    lab.run(["true", "run.yaml"], before=("env", "NCCL_DEBUG=INFO"))
+    lab.wait_for_end()
+    assert lab.recording().copies == {str(settings): "seed: 1\n"}
+    assert lab.recording().context.variables["NCCL_DEBUG"] == "INFO"
+
+
 def test_the_peak_is_that_of_the_jobs_gpu(lab, gpus):
     gpus("100 81920 0 40 100 0")
     hold = 'open(".gpus", "w").write(f"{sys.argv[1]} 81920 90 60 300 {os.getpid()}\\n")'
