@@ -103,16 +103,28 @@ class _Reader:
     def deepspeed(self) -> Section:
         job = self._job
         prefers_the_log = job.printed and job.typed is None  # the file beside a log may be a later run's
-        if job.config and job.config.name not in self._edited and not prefers_the_log:
+        is_choice_lost = self._is_choice_of_config_lost()
+        if job.config and job.config.name not in self._edited and not prefers_the_log and not is_choice_lost:
             defaults = {key: value_of(value, is_default=True) for key, value in _DEEPSPEED_DEFAULTS.items()}
             fills_auto = job.framework.checks_batch_itself or job.accelerate_value("deepspeed_config_file") is not None
             return Section(self._values(job.config), True, defaults, fills_auto)
         if job.printed:
             return Section(values_in(job.printed))
-        if job.config_path:
+        if is_choice_lost:
+            self.unknown.append("deepspeed")
+        elif job.config_path:
             self.unknown.append("deepspeed")
             self.unread["deepspeed_config_file"] = value_of(job.config_path)
         return Section()
+
+    def _is_choice_of_config_lost(self) -> bool:
+        """A file that was edited after the run may have named another DeepSpeed config then, or none."""
+        job = self._job
+        if not job.command or job.command.launcher_flags.has("--deepspeed_config_file"):
+            return False
+        if job.framework.config_flag and job.command.has(job.framework.config_flag):
+            return False
+        return any(file.name in self._edited for file in (job.arguments, job.accelerate) if file)
 
     def accelerate(self) -> Section:
         job = self._job

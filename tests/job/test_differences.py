@@ -96,3 +96,24 @@ def test_accelerates_options_and_config_are_one(tmp_path):
 def test_a_run_without_a_command_differs_in_nothing(tmp_path):
     assert differences(tmp_path, "python t.py --seed 1", "") == {}
     assert differences(tmp_path, "python t.py --seed 1", "", "python t.py --seed 2") == {"seed": ["1", None, "2"]}
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "is_known"),
+    [
+        ("python t.py run.yaml", "seed: 2\n", False),
+        ("python t.py run.yaml", "deepspeed: three.json\n", False),
+        (
+            "accelerate launch --config_file run.yaml t.py",
+            "deepspeed_config:\n  deepspeed_config_file: ds.json\n",
+            False,
+        ),
+        ("accelerate launch --config_file run.yaml t.py --deepspeed ds.json", "num_processes: 2\n", True),
+        ("accelerate launch --config_file run.yaml --deepspeed_config_file ds.json t.py", "num_processes: 2\n", True),
+    ],
+)
+def test_an_edited_file_does_not_say_which_config_the_run_had(tmp_path, line, text, is_known):
+    job = job_in(tmp_path, line, FILES | {"run.yaml": text})
+    settings = settings_of(job, {}, ["run.yaml"], is_resumed=False)
+    assert bool(settings.section("deepspeed").values) is is_known
+    assert ("deepspeed" not in settings.unknown) is is_known
