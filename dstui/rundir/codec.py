@@ -5,7 +5,6 @@ import json
 import re
 import types
 from collections.abc import Callable
-from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -73,7 +72,7 @@ _LARGEST = 1e11  # of seconds
 
 def encode(event: Event) -> bytes:
     record = {"event": _NAMES[type(event)], **_fields(event), "time": round(event.time, 4)}
-    return json.dumps(record, default=_as_json, separators=(",", ":")).encode() + b"\n"
+    return json.dumps(record, default=_fields, separators=(",", ":")).encode() + b"\n"
 
 
 def decode(line: bytes, peaks_only: bool = False) -> Event | None:
@@ -96,7 +95,7 @@ def decode(line: bytes, peaks_only: bool = False) -> Event | None:
 
 
 def encode_record(record: object) -> bytes:
-    return json.dumps(record, default=_as_json).encode()
+    return json.dumps(record, default=_fields).encode()
 
 
 def read_record(path: Path, kind: type[R]) -> R | None:
@@ -113,10 +112,6 @@ def decode_record(text: bytes | str, kind: type[R]) -> R | None:
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
     return record
-
-
-def _as_json(value: Any) -> object:
-    return value.isoformat() if isinstance(value, datetime) else _fields(value)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -137,7 +132,8 @@ def _reader(kind: Any) -> Reader:
     if origin is Literal:
         return _read_text  # a value that only a later release knows must not lose the event
     if origin in (types.UnionType, Union):
-        return _optional(_reader(inner[0]))
+        present = _reader(inner[0])
+        return lambda value: None if value is None else present(value)
     if origin is tuple:
         item = _reader(inner[0])
         return lambda values: tuple(map(item, values))
@@ -149,17 +145,8 @@ def _reader(kind: Any) -> Reader:
 
 
 def _record_reader(kind: Any) -> Reader:
-    def read(values: Any) -> Any:
-        return kind(**{name: readers[name](value) for name, value in values.items() if name in readers})
-
-    # A fix can hold another fix.
-    hints = get_type_hints(kind)
-    readers = {name: _optional(read) if hint == kind | None else _reader(hint) for name, hint in hints.items()}
-    return read
-
-
-def _optional(present: Reader) -> Reader:
-    return lambda value: None if value is None else present(value)
+    readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
+    return lambda values: kind(**{name: readers[name](value) for name, value in values.items() if name in readers})
 
 
 def _read_text(value: Any) -> str:
@@ -192,10 +179,4 @@ def _read_bool(value: Any) -> bool:
     return value
 
 
-_SCALAR_READERS: dict[Any, Reader] = {
-    str: _read_text,
-    int: _read_int,
-    float: _read_float,
-    bool: _read_bool,
-    datetime: datetime.fromisoformat,
-}
+_SCALAR_READERS: dict[Any, Reader] = {str: _read_text, int: _read_int, float: _read_float, bool: _read_bool}
