@@ -77,26 +77,34 @@ def _group(name: str, entries: list[Entry], config: Entry) -> GroupCalls:
     is_default = name == "0" or _DEFAULT in map(_text, described)
     members = () if is_default else _ranks(config)
     members = members if len(members) <= _MOST_MEMBERS else ()
-    # The parts of a batch are never marked, so whatever came before a completed entry is done too.
-    done = max((place + 1 for place, entry in enumerate(entries) if entry.get("state") == "completed"), default=0)
     is_gloo = _text(entries[0].get("profiling_name")).startswith("gloo")
-    retired = [place + 1 for place, entry in enumerate(entries) if is_gloo and entry.get("retired") is True]
-    unfinished = entries[max([done, *retired]) :]
+    completed, unfinished = _split_by_progress(entries, is_gloo)
     transfers = tuple(
         _call(entry, is_done=False, peer=_peer(entry, members, is_default))
-        for entry in [entry for entry in unfinished if _is_transfer(entry)][:_MOST_TRANSFERS]
+        for entry in list(filter(_is_transfer, unfinished))[:_MOST_TRANSFERS]
     )
-    by_number = {_number_of(entry) or 0: entry for entry in reversed(entries) if not _is_transfer(entry)}
+    by_number = _collectives(entries)
     if not by_number or _counts_batches(entries):
         return GroupCalls(name, is_default, members, transfers=transfers)
     started = max(by_number)
-    waits_at = min((_number_of(entry) or 0 for entry in unfinished if not _is_transfer(entry)), default=None)
-    done_up_to = max((_number_of(entry) or 0 for entry in entries[:done] if not _is_transfer(entry)), default=0)
-    kept = [
-        number for number in sorted(by_number) if abs(number - (waits_at or started)) <= _AROUND or number == started
-    ]
-    calls = tuple(_call(by_number[number], is_done=number <= done_up_to) for number in kept)
+    waits_at = min(_collectives(unfinished), default=None)
+    done_up_to = max(_collectives(completed), default=0)
+    kept = {number for number in by_number if abs(number - (waits_at or started)) <= _AROUND} | {started}
+    calls = tuple(_call(by_number[number], is_done=number <= done_up_to) for number in sorted(kept))
     return GroupCalls(name, is_default, members, started, waits_at, calls, transfers, is_gloo)
+
+
+def _split_by_progress(entries: list[Entry], is_gloo: bool) -> tuple[list[Entry], list[Entry]]:
+    """It returns the completed entries and the unfinished ones. One that gloo has retired is neither."""
+    # The parts of a batch are never marked, so whatever came before a completed entry is done too.
+    done = max((place + 1 for place, entry in enumerate(entries) if entry.get("state") == "completed"), default=0)
+    retired = [place + 1 for place, entry in enumerate(entries) if is_gloo and entry.get("retired") is True]
+    return entries[:done], entries[max([done, *retired]) :]
+
+
+def _collectives(entries: list[Entry]) -> dict[int, Entry]:
+    """It returns the first entry of each number."""
+    return {_number_of(entry) or 0: entry for entry in reversed(entries) if not _is_transfer(entry)}
 
 
 def _counts_batches(entries: list[Entry]) -> bool:

@@ -234,16 +234,8 @@ class HangWatch:
         if not is_due and not may_be_stuck:
             return
         before = self._stacks
-        stacks = self._take_stacks()
-        self._stacks = stacks
-        self._stacks_due = now + _pause_between_start_stacks(hang_after)
-        if self._has_warned_of_start:  # it may go on so for days
-            self._stacks_due = max(self._stacks_due, now + silence / 10)
-        if known := self._stuck.look(
-            now, stacks, has_stepped=False, hang_after=hang_after, is_late=is_silent or is_late
-        ):
-            self._stuck.warn(now, known, stacks, START_WARNING)
-            self._has_written_stacks = True
+        stacks = self._take_start_stacks(now, hang_after)
+        self._warn_of_a_known_hang(now, stacks, hang_after, is_late=is_silent or is_late)
         if self._is_working(signs) or before is None or not is_due or self._stuck.has_warned:
             return
         if any(lock.is_stale for stack in stacks for lock in stack.locks):  # the next look names it
@@ -252,6 +244,21 @@ class HangWatch:
             self._warn_of_start(now, stacks, waited=now - self._began_at)
         elif _places(before) == _places(stacks):
             self._warn_of_start(now, stacks, waited=silence)
+
+    def _take_start_stacks(self, now: float, hang_after: float | None) -> tuple[Stack, ...]:
+        self._stacks = self._take_stacks()
+        pause = _pause_between_start_stacks(hang_after)
+        if self._has_warned_of_start:  # it may go on so for days
+            pause = max(pause, (now - self._printed_at) / 10)
+        self._stacks_due = now + pause
+        return self._stacks
+
+    def _warn_of_a_known_hang(
+        self, now: float, stacks: tuple[Stack, ...], hang_after: float | None, is_late: bool
+    ) -> None:
+        if known := self._stuck.look(now, stacks, has_stepped=False, hang_after=hang_after, is_late=is_late):
+            self._stuck.warn(now, known, stacks, START_WARNING)
+            self._has_written_stacks = True
 
     def _is_first_step_late(self, now: float, hang_after: float | None) -> bool:
         allowed = max(thresholds.LONG_START, hang_after or 0)
