@@ -18,11 +18,14 @@ from dstui.report.paragraphs import Paragraph
 
 def doctor_command(command: Sequence[str], as_json: bool, with_collective: bool, remote: bool) -> int:
     from dstui.doctor.collective import collective, launcher_for
-    from dstui.doctor.hosts import check_hosts
+    from dstui.doctor.hosts import check_hosts, has_hosts
 
     launcher = launcher_for(command) if with_collective else None
-    outcomes = run_checks(command, FIRST_READING, lambda: say("waiting for the GPU driver to start..."))
-    if remote and command:
+    asks_hosts = remote and bool(command)
+    # Each host waits for its own driver, and their outcomes replace this machine's.
+    patience = 0 if asks_hosts and has_hosts(command) else FIRST_READING
+    outcomes = run_checks(command, patience, lambda: say("waiting for the GPU driver to start..."))
+    if asks_hosts:
         outcomes = check_hosts(command, outcomes)
     if launcher:
         say("running an all-reduce through the launcher...")

@@ -28,13 +28,20 @@ from dstui.records.diagnosis import Fix
 from dstui.records.events import Gpu, ProcessId, Seen
 from dstui.report.versions import versions_of
 
-_PATIENCE = 30  # seconds
-_FOR_THE_DRIVER = 22  # of those
+_PATIENCE = 27  # seconds; with this machine's own checks before it, the doctor ends within 30
+_FOR_THE_DRIVER = 20  # of those
 _PASSED_ON = ("PATH", "DS_ACCELERATOR", "CUDA_HOME")
 _ON_THE_FIRST_ONLY = ("port",)
 _WORST_FIRST = (FAIL, WARN, OK, SKIPPED)
 
 Report = dict[str, Any]  # what `examine` returns, after its way through JSON
+
+
+def has_hosts(command: Sequence[str]) -> bool:
+    try:
+        return bool(hosts_of(split_command(command)))
+    except InputError:  # `check_hosts` reports it
+        return False
 
 
 def check_hosts(command: Sequence[str], here: dict[str, Outcome]) -> dict[str, Outcome]:
