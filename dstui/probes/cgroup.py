@@ -122,7 +122,8 @@ def _paths_by_version(pid: int, proc: str, controller: str) -> dict[int, str]:
 
 def _mounts(version: int, proc: str, controller: str) -> Iterator[tuple[str, str]]:
     """It yields the cgroup that each mount shows, and its mount point."""
-    for line in (procfs.read(f"{proc}/self/mountinfo") or "").splitlines():
+    # The kernel escapes a newline in a path, but none of the other characters at which `splitlines` splits.
+    for line in filter(None, (procfs.read(f"{proc}/self/mountinfo") or "").split("\n")):
         before, _, after = line.partition(" - ")
         details = after.split()
         file_system, options = details[0], details[-1]

@@ -270,3 +270,12 @@ def test_three_variables_choose_the_gpus(machine, variables, wanted):
 
 def test_rocms_variables_mean_nothing_without_its_gpus(machine):
     assert roles.device_of({"CUDA_VISIBLE_DEVICES": "2,3", "ROCR_VISIBLE_DEVICES": "2,3"}) == "2"
+
+
+def test_cards_that_may_not_be_looked_at_leave_a_ranks_device_alone(machine, monkeypatch):
+    def denied(card):
+        raise PermissionError
+
+    (machine.drm / "card0").mkdir(parents=True)
+    monkeypatch.setattr(amd, "_is_amdgpu", denied)
+    assert roles.device_of({"CUDA_VISIBLE_DEVICES": "3", "ROCR_VISIBLE_DEVICES": "3"}) == "3"

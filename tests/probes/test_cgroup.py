@@ -69,3 +69,9 @@ def test_an_oom_group_counts_only_up_to_the_cgroup_that_is_full(tmp_path):
     cgroup = Cgroup(str(inner), str(tmp_path), 2)
     assert cgroup.oom_group(Limit(str(inner), 1)) is None
     assert cgroup.oom_group(Limit(str(tmp_path), 1)) == cgroup.oom_group(None) == str(inner.parent)
+
+
+def test_another_mount_may_have_any_name(tmp_path):
+    mounts = "29 25 0:50 / /mnt/data\r rw - tmpfs tmpfs rw\n30 25 0:26 / ROOT/cg rw - cgroup2 cgroup2 rw\n"
+    cgroup = lay_out(tmp_path, {"proc/7/cgroup": "0::/\n", "proc/self/mountinfo": mounts, "cg/memory.max": "1000\n"})
+    assert cgroup.limit().bytes == 1000

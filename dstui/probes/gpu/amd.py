@@ -274,7 +274,7 @@ def chosen_devices(asked: list[str] | None, variables: Mapping[str, str]) -> lis
 def _is_present() -> bool:
     try:
         return bool(_devices())
-    except _NoCardError:
+    except (_NoCardError, OSError):  # the recorder asks this, also where /sys may not be read
         return False
 
 
