@@ -183,6 +183,13 @@ class Ending:
             () if self.was_found_later else death.exit.oom_counters,
         )
 
+    @property
+    def may_be_a_stopped_container(self) -> bool:
+        """Only the client's status 137 is known. A launcher that reports its rank's kill was not stopped with it."""
+        if not self.client or not self.client.stops_with_sigkill or self.signal != signals.SIGKILL:
+            return False
+        return not (self.error or self.launch.reports or self.oom_signs.kills)
+
     @cached_property
     def last_lines(self) -> list[Location]:
         """A launcher's report would be the last line, and says nothing new."""

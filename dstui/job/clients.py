@@ -2,16 +2,19 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, takewhile
 
 from dstui.common.frozen import frozen
 from dstui.common.patterns import lazy_pattern
 
 _ENGINES = ("docker", "podman", "nerdctl")
-_CLIENTS = (*_ENGINES, "docker-compose", "podman-compose", "kubectl", "oc", "ssh", "pdsh", "srun", "sbatch", "ray")
+_FOR_CONTAINERS = (*_ENGINES, "docker-compose", "podman-compose", "kubectl", "oc")
+_CLIENTS = (*_FOR_CONTAINERS, "ssh", "pdsh", "srun", "sbatch", "ray")
 _VERBS = ("run", "exec", "start", "compose")
-_ANOTHER_DAEMON = lazy_pattern(r"(?:-H=?|--(?:host|url)=)?(?:ssh|tcp)://.*|--remote|--connection(?:=.*)?")
+_DAEMON_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION")
+_DAEMON_OPTION = lazy_pattern(r"(?:-[Hc]|--(?:host|url|context|connection)(?==|$))=?(?P<value>.*)")
+_LOCAL_DAEMON = lazy_pattern(r"|default|rootless|(?:unix:|fd:|/).*")  # an address, or the name of a context
 _IN_FRONT = lazy_pattern(r"sudo|doas|env|nohup|nice|setsid|stdbuf|time|timeout|sshpass|(?:ba|da|z)?sh|python[\d.]*")
 # Every other option of `docker run` and `podman run` takes a value.
 _SWITCH = lazy_pattern(
@@ -24,6 +27,7 @@ _SWITCH = lazy_pattern(
 class Client:
     argv: tuple[str, ...]
     start: int  # where its name stands, after `sudo` and the like
+    other_daemon: bool = False  # its variables name one
 
     @property
     def name(self) -> str:
@@ -32,8 +36,18 @@ class Client:
     @property
     def runs_it_here(self) -> bool:
         """An engine's container usually has this machine's kernel and GPUs."""
-        own_options = takewhile(lambda word: word not in _VERBS, self.argv[self.start + 1 :])
-        return self.name in _ENGINES and not any(map(_ANOTHER_DAEMON.fullmatch, own_options))
+        assigned = dict(word.partition("=")[::2] for word in self.argv[: self.start])
+        if self.name not in _ENGINES or self.other_daemon or _names_another_daemon(assigned):
+            return False
+        own = list(takewhile(lambda word: word not in _VERBS, self.argv[self.start + 1 :]))
+        options = ((_DAEMON_OPTION.fullmatch(word), following) for word, following in pairwise([*own, ""]))
+        daemons = [found["value"] or following for found, following in options if found]
+        return {"--remote", "-r"}.isdisjoint(own) and all(map(_LOCAL_DAEMON.fullmatch, daemons))
+
+    @property
+    def stops_with_sigkill(self) -> bool:
+        """A container's first process ignores SIGTERM unless it handles that, so an ordinary stop ends in SIGKILL."""
+        return self.name in _FOR_CONTAINERS
 
     @property
     def job_outlives_it(self) -> bool:
@@ -55,7 +69,7 @@ class Client:
         old = [place for name, _, places in self._options() if name in names for place in places]
         place = old[0] if old else self._options_start
         rest = (word for index, word in enumerate(self.argv) if index >= place and index not in old)
-        return Client((*self.argv[:place], f"{names[0]}={value}", *rest), self.start)
+        return Client((*self.argv[:place], f"{names[0]}={value}", *rest), self.start, self.other_daemon)
 
     @property
     def _options_start(self) -> int | None:
@@ -77,12 +91,21 @@ class Client:
             index += length
 
 
-def client_in(argv: Sequence[str]) -> Client | None:
+def asks_another_daemon(argv: Sequence[str], variables: Mapping[str, str]) -> bool:
+    """Only this is recorded, since a daemon's address can hold a user's name or a secret."""
+    return _names_another_daemon(variables) and client_in(argv) is not None
+
+
+def _names_another_daemon(variables: Mapping[str, str]) -> bool:
+    return not all(_LOCAL_DAEMON.fullmatch(variables.get(name, "")) for name in _DAEMON_VARIABLES)
+
+
+def client_in(argv: Sequence[str], other_daemon: bool = False) -> Client | None:
     for index, word in enumerate(argv):
         is_a_value = index > 0 and ("=" in word or argv[index - 1] == "-c")  # it may end in a path such as /tmp/ray
         name = "" if is_a_value else posixpath.basename(word)
         if name in _CLIENTS:
-            return Client(tuple(argv), index)
+            return Client(tuple(argv), index, other_daemon)
         is_an_argument = index > 0 and (word.startswith("-") or "=" in word or word[:1].isdigit())
         if not _IN_FRONT.fullmatch(name) and not is_an_argument:
             return None

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 
+from dstui.job.clients import asks_another_daemon
 from dstui.job.command_lines import is_python
 from dstui.probes import clock, procfs, roles
 from dstui.records.events import Event, ProcessId, ProgramSeen, Writing
@@ -46,7 +47,10 @@ class Programs:
             return
         self._counts[runs_python] += 1
         cwd = procfs.link(f"/proc/{process.id.pid}/cwd")
-        self._write(ProgramSeen(clock.now(), process.id, process.parent, argv[:_LONGEST_ARGV], cwd, is_worker))
+        other_daemon = asks_another_daemon(argv, procfs.environment(process.id.pid))
+        self._write(
+            ProgramSeen(clock.now(), process.id, process.parent, argv[:_LONGEST_ARGV], cwd, is_worker, other_daemon)
+        )
         self.adopt(process.id)
 
     def _least_age(self, runs_python: bool) -> float:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from dstui.job.clients import asks_another_daemon
 from dstui.job.command_lines import is_python, launcher_in
 from dstui.job.launchers.registry import LIGHTNING, RAY, SPAWN
 from dstui.probes import clock, procfs, roles
@@ -66,8 +67,9 @@ class Tree:
         """`details` are further fields of Seen."""
         pid = process.id.pid
         command_of = details.get("leader") if details.get("starter") in (SPAWN.name, RAY.name) else None
+        argv = procfs.argv(command_of or pid)
         seen = Seen(
-            argv=procfs.argv(command_of or pid),
+            argv=argv,
             cwd=procfs.link(f"/proc/{command_of or pid}/cwd"),
             inner_pid=procfs.inner_pid(pid),
             began=procfs.began(process.id),
@@ -75,6 +77,7 @@ class Tree:
             process=process.id,
             role=role,
             parent=process.parent,
+            other_daemon=role == "job" and asks_another_daemon(argv, procfs.environment(pid)),
             **details,
         )
         self.adopt(seen)

@@ -109,6 +109,7 @@ class Gpu:
     is_unified: bool = False  # its memory is the host's, so `used` and `total` are None
     remap_failed: bool = False  # faulty memory could not be replaced, which no reset mends
     slices: tuple[GpuSlice, ...] | None = None  # if it is split: then its memory and processes are their sums
+    xid_times: tuple[int, ...] = ()  # for each of `xids`: it changes when that Xid comes again
 
     @property
     def fault(self) -> str | None:
@@ -253,6 +254,7 @@ class Seen(Event):
     starter: str | None = None  # the library that started it
     leader: int | None = None  # the program that used that library, which may be this rank itself
     title: str | None = None  # an actor's
+    other_daemon: bool = False  # it is a client such as docker, whose variables name a daemon that may be elsewhere
 
     @property
     def group(self) -> int:
@@ -269,6 +271,7 @@ class ProgramSeen(Event):
     argv: tuple[str, ...] = ()
     cwd: str | None = None
     is_worker: bool = False  # a fork or a process of multiprocessing's, and not one of many
+    other_daemon: bool = False  # as in Seen
 
 
 @frozen

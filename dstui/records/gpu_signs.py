@@ -1,5 +1,6 @@
-"""This module notes when a GPU first showed each sign of a fault. The samples themselves are kept only for minutes."""
+"""This module notes when a GPU began to show each sign of a fault. The samples themselves are kept only for minutes."""
 
+from itertools import zip_longest
 from typing import Literal
 
 from dstui.common.frozen import frozen
@@ -8,7 +9,8 @@ from dstui.records.events import Gpu, Sample
 
 SignKind = Literal["xid", "ecc", "lost", "faulty"]
 _WORKS = (None, "query_failed")
-_Key = tuple[int, SignKind, int]
+_MOST_BURSTS = 100  # of one Xid on one GPU: a job can survive thousands
+_Key = tuple[int, SignKind, int, int | None]  # the last tells an Xid's bursts apart
 
 
 @frozen
@@ -51,25 +53,34 @@ class GpuSigns:
             known = self._signs.get(key)
             if not known or sample.time < known.time:
                 before = known.before if known else self._last_whole or sample
-                self._signs[key] = GpuSign(*key, sample.time, before)
+                self._signs[key] = GpuSign(*key[:3], sample.time, before)
+                self._thin_out(key)
         if gpu.problem not in _WORKS:
             self._troubled.add(gpu.index)
         elif gpu.index in self._troubled:
             self._forget_passing_errors(gpu.index, sample.time)
 
+    def _thin_out(self, new: _Key) -> None:
+        """The earlier half stays, since a job can hang for hours on an Xid that keeps coming."""
+        bursts = [key for key in self._signs if key[:3] == new[:3]] if new[1] == "xid" else []
+        if len(bursts) > _MOST_BURSTS:
+            bursts.sort(key=lambda key: self._signs[key].time)
+            del self._signs[bursts[_MOST_BURSTS // 2]]
+
     def _shown_by(self, gpu: Gpu) -> list[_Key]:
-        keys: list[_Key] = [(gpu.index, "xid", code) for code in gpu.xids]
+        xids = zip_longest(gpu.xids, gpu.xid_times[: len(gpu.xids)])
+        keys: list[_Key] = [(gpu.index, "xid", code, burst) for code, burst in xids]
         if gpu.index not in self._have_worked:
             return keys
         if gpu.ecc_errors > self._first_ecc_counts.get(gpu.index, gpu.ecc_errors):
-            keys.append((gpu.index, "ecc", gpu.ecc_errors))
+            keys.append((gpu.index, "ecc", gpu.ecc_errors, None))
         if gpu.problem == "lost" or gpu.problem == "faulty":
-            keys.append((gpu.index, gpu.problem, 0))
+            keys.append((gpu.index, gpu.problem, 0, None))
         return keys
 
     def _forget_passing_errors(self, index: int, time: float) -> None:
         """A query can fail once on a GPU that works."""
-        key: _Key = (index, "faulty", 0)
+        key: _Key = (index, "faulty", 0, None)
         if key in self._signs and self._signs[key].time > time:
             return
         self._signs.pop(key, None)

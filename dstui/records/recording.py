@@ -248,7 +248,8 @@ class Recording:
 
     def _add_program(self, seen: events.ProgramSeen) -> None:
         role: events.Role = "worker" if seen.is_worker else "program"
-        program = Process(events.Seen(seen.time, seen.process, role, seen.parent, seen.argv, seen.cwd))
+        found = events.Seen(seen.time, seen.process, role, seen.parent, seen.argv, seen.cwd)
+        program = Process(replace(found, other_daemon=seen.other_daemon))
         self.programs.append(program)
         self._running_programs[program.pid] = program
 

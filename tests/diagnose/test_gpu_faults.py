@@ -4,7 +4,8 @@ import pytest
 
 from dstui.common.words import GIB
 from dstui.control.resuming.restartable import why_it_would_recur
-from dstui.records.events import Context, GpuProcess, GpuSlice, KernelLine
+from dstui.records.events import Context, Gpu, GpuProcess, GpuSlice, KernelLine, Sample
+from dstui.records.gpu_signs import GpuSigns
 from dstui.records.watch import Hung, StoppingHang
 from dstui.rundir.event_file import append_event
 from dstui.session.session import Session
@@ -85,6 +86,22 @@ def test_a_fault_from_before_the_job(lab, reading):
 def test_a_fault_that_the_job_has_survived(lab):
     raises(breaks(started(lab), 2, {"xids": (94,), "ecc_errors": 1}).train(40))
     assert opened(lab).diagnose().cause == "cuda_kernel_error"
+
+
+@pytest.mark.parametrize(("again", "cause"), [(1000, "cuda_kernel_error"), (2000, "gpu_hardware")])
+def test_an_xid_that_was_survived_counts_when_it_comes_again(lab, again, cause):
+    job = breaks(started(lab), 2, {"xids": (94,), "xid_times": (1000,)}).train(900, every=5)
+    raises(breaks(job, 2, {"xids": (94,), "xid_times": (again,)}))
+    found = opened(lab).diagnose()
+    assert found.cause == cause
+    assert "08:15:" in found.summary
+
+
+def test_of_an_xid_that_keeps_coming_the_first_and_the_last_are_kept():
+    signs = GpuSigns()
+    for time in range(10, 5000, 10):
+        signs.add(Sample(time, gpus=(Gpu(0, xids=(119,), xid_times=(time,)),)))
+    assert (len(signs.all), signs.all[0].time, signs.all[-1].time) == (100, 10, 4990)
 
 
 def test_an_error_that_has_passed(lab):
@@ -245,6 +262,8 @@ def test_a_plain_script_is_on_the_only_gpu_that_it_sees(lab, monkeypatch, visibl
     [
         ("docker run image", "gpu_hardware"),
         ("docker -H ssh://box run image", "cuda_kernel_error"),
+        ("docker --context box run image", "cuda_kernel_error"),
+        ("env DOCKER_HOST=ssh://box docker run image", "cuda_kernel_error"),
         ("ssh box", "cuda_kernel_error"),
         ("kubectl exec pod --", "cuda_kernel_error"),
     ],

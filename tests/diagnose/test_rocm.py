@@ -61,6 +61,8 @@ def test_the_log_alone_shows_rocm(sign):
         "PATH=/usr/local/cuda/bin:/opt/rocm/bin:/usr/bin",
         "[4.1] amdgpu 0000:0e:00.0: amdgpu: SMU is initialized successfully!",
         "ROCM used to build PyTorch: N/A",
+        "WARNING: skipped a sample after a RelationshipError",
+        "CHIP error counters are clear",
         "torch hip version ................ None",
     ],
 )

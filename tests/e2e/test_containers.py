@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from dstui.session.session import Session
 from tests.support.harness import DSTUI, sh, unshared, wait_for
 
 pytestmark = pytest.mark.slow
@@ -26,9 +27,25 @@ def test_a_kill_behind_docker_is_mended_in_the_users_command(lab, in_a_script):
     typed = "docker run --rm -m 3g image python -m train"
     lab.run(sh(f"{typed}; exit $?") if in_a_script else shlex.split(typed))
     found = lab.diagnosis()
-    assert (found["cause"], found["confidence"]) == ("host_oom", "likely")
-    assert commands(found)[0].endswith("docker run --rm --memory=6g image python -m train")
+    assert found["cause"] == "host_oom"
+    assert any(
+        (command or "").endswith("docker run --rm --memory=6g image python -m train") for command in commands(found)
+    )
     assert any("docker events" in (command or "") for command in commands(found))
+
+
+@pytest.mark.parametrize("in_a_script", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_daemon_of_a_clients_variables_is_noted_without_its_address(lab, in_a_script):
+    is_noted = f"grep -q 'other_daemon.:true' {lab.run_dir}/hosts/*/*/events.jsonl"
+    client(lab, "docker", f"until {is_noted}; do sleep 0.1; done; exit 137")
+    if not in_a_script:
+        lab.env["DOCKER_HOST"] = "ssh://someone@box"
+    lab.write("start.sh", "export DOCKER_HOST=ssh://someone@box\ndocker run image; exit $?\n")
+    lab.run(["sh", "start.sh"] if in_a_script else ["docker", "run", "image"])
+    session = Session.open([lab.run_dir])
+    session.poll()
+    assert not session.verdict().ending.client.runs_it_here
+    assert not any("someone" in events.read_text() for events in lab.run_dir.rglob("events.jsonl"))
 
 
 def test_a_bus_error_behind_podman_is_mended_in_the_users_command(lab):

@@ -63,3 +63,24 @@ def test_the_memory_limit_is_raised_where_it_stands(typed, mended):
 )
 def test_only_a_containers_own_shm_has_a_size(typed, mib):
     assert shm_size(client(typed)) == (mib and mib << 20)
+
+
+@pytest.mark.parametrize(
+    ("typed", "is_here"),
+    [
+        ("docker run -c 512 -h box -e DOCKER_HOST=tcp://box image", True),
+        ("docker --config /etc/docker --context default run image", True),
+        ("docker -H unix:///run/user/1000/docker.sock run image", True),
+        ("env DOCKER_HOST= docker run image", True),
+        ("docker -H box:2375 run image", False),
+        ("docker -Htcp://box run image", False),
+        ("docker --host=ssh://box run image", False),
+        ("docker -c box run image", False),
+        ("docker --context=box run image", False),
+        ("sudo DOCKER_CONTEXT=box docker run image", False),
+        ("podman -r run image", False),
+        ("env CONTAINER_HOST=ssh://box podman run image", False),
+    ],
+)
+def test_whose_daemon_an_engine_asks(typed, is_here):
+    assert client(typed).runs_it_here == is_here

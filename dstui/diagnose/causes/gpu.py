@@ -100,13 +100,14 @@ def _applications_xids(context: Context) -> list[EvidenceLine]:
     if not recording or time is None:
         return []
     near = [sign for sign in recording.gpu_signs.all if abs(sign.time - time) <= thresholds.GPU_FAULT_SEEN_LATE]
+    once_each = {(sign.index, sign.kind, sign.number): sign for sign in near}
     return [
         context.measured(
             f"The driver reported Xid {sign.number} for GPU {sign.index}: {xid_of(sign.number).means}. That is "
             "usually the application's fault.",
             sign.time,
         )
-        for sign in near
+        for sign in once_each.values()
         if sign.kind == "xid" and xid_of(sign.number).kind == "application"
     ][:2]
 

@@ -28,6 +28,7 @@ _OTHER_SENDERS = (
     Alternative("terminated", "Somebody's `kill -9` leaves the same log."),
     Alternative("scheduler_kill", "So can a scheduler that enforces a limit."),
 )
+_STOPPED = Alternative("terminated", "A container that somebody stops, kills or deletes ends with the same status.")
 _GROWTH_ADVICE = (
     "Look for tensors or batches kept in a list, a loss summed without .item(), or a cache without a bound. Loader "
     "workers slowly copy a data set of Python lists or dicts: keep it in numpy or Arrow."
@@ -71,6 +72,9 @@ def host_oom(context: Context) -> Explanation:
     if is_proven:
         return Explanation(_ran_out(context, usage, cgroup), fixes, evidence)
     confirm = confirm_oom_kill(client.name if client else None)
+    if ending.may_be_a_stopped_container:
+        summary = f"The container was killed{context.when}: host memory ran out, or somebody stopped it."
+        return Explanation(summary, [confirm, *fixes], evidence, (_STOPPED, *_OTHER_SENDERS[1:]))
     return Explanation(_seems_to_have_run_out(context), [*fixes[:3], confirm, *fixes[3:]], evidence, _OTHER_SENDERS)
 
 

@@ -121,7 +121,7 @@ def _host_memory(ending: Ending) -> Settled:
         return "host_oom", _signatures_confidence(ending)
     if signs.rule_it_out:
         return "terminated", "likely" if signs.kills or is_short_of_memory(ending) else "certain"
-    return "host_oom", "possible" if ending.was_found_later else "likely"
+    return "host_oom", "possible" if ending.was_found_later or ending.may_be_a_stopped_container else "likely"
 
 
 def _crash(ending: Ending) -> Settled:

@@ -62,10 +62,18 @@ def _is_on_rocm(job: JobConfig, verdict: Verdict) -> bool:
     if failure:
         errors = failure.launch.all(Error)[:_MOST_ERRORS]
         texts = [*(log.tail for log in failure.launch.logs[:_MOST_LOGS]), *map(_bytes_of, errors)]
-        if any(sign in text for text in texts for sign in _SIGNS):
+        if any(_has(text, sign) for text in texts for sign in _SIGNS):
             return True
-    samples = host.recording.samples if host.recording else []
+    client = verdict.ending.client if verdict.ending else None
+    samples = host.recording.samples if host.recording and (not client or client.runs_it_here) else []
     return bool(samples) and samples[-1].gpu_vendor == "amd"
+
+
+def _has(text: bytes, sign: bytes) -> bool:
+    """RelationshipError is no hipError."""
+    if sign not in text:
+        return False
+    return not sign.lower().startswith(b"hip") or bool(re.search(rb"(?<![A-Za-z])" + re.escape(sign), text))
 
 
 def _bytes_of(error: Error) -> bytes:

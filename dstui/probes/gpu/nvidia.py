@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dstui.common.words import KIB
+from dstui.probes import clock
 from dstui.probes.gpu.vendor import Calls, Problem, Vendor, gpu_process
 from dstui.records.events import Gpu, GpuProcess, GpuSlice, Rate
 from dstui.records.rates import NVLINK, PCIE, Counters, rate_between
@@ -14,6 +15,7 @@ from dstui.records.rates import NVLINK, PCIE, Counters, rate_between
 _UNCORRECTED = 1
 _VOLATILE = 0
 _MOST_XIDS = 16  # in one reading
+_XID_BURST = 10  # seconds in which the repeats of an Xid count as one
 _ALL_LINKS = 0xFFFFFFFF  # as a field's scope
 _RATES_PAUSE = 10.0  # seconds; each of the two questions about PCIe blocks for 20 ms
 _FIRST_RATES_PAUSE = 0.5
@@ -80,7 +82,7 @@ class Nvml:
         self._library: Any = None
         self._is_wsl = False
         self._event_sets: dict[int, Any] = {}
-        self._xids: dict[int, list[int]] = {}
+        self._xids: dict[int, dict[int, int]] = {}  # by GPU and code: when its latest burst began
         self._rates: dict[int, tuple[Rate, ...]] = {}
         self._rates_due: dict[int, float] = {}
         self._nvlink_counters: dict[int, tuple[float, Counters]] = {}  # each with its time
@@ -142,6 +144,7 @@ class Nvml:
         clock_reasons = calls.get("clocks", self._clock_reasons, handle, optional=True)
         limit = calls.get("power limit", nvml.nvmlDeviceGetEnforcedPowerLimit, handle, optional=True)
         calls.get("xids", self._collect_xids, index, handle, optional=True)
+        xids = self._xids.get(index, {}).copy()
         return Gpu(
             index,
             name=calls.once("name", nvml.nvmlDeviceGetName, handle, optional=True),
@@ -155,7 +158,8 @@ class Nvml:
             ecc_errors=ecc_errors or 0,
             needs_reset=bool(is_pending),
             throttles=_throttles(clock_reasons or 0),
-            xids=tuple(self._xids.get(index, ())),
+            xids=tuple(xids),
+            xid_times=tuple(xids.values()),
             power_limit=round(limit / 1000) if limit else None,
             rates=self._latest_rates(index, handle, calls),
             is_unified=holdings.is_unified,
@@ -295,11 +299,12 @@ class Nvml:
             self._event_sets[index] = events
         if self._event_sets[index] is None:
             return
-        xids = self._xids.setdefault(index, [])
+        xids = self._xids.setdefault(index, {})
         for _ in range(_MOST_XIDS):  # it ends with a timeout error
             code = int(nvml.nvmlEventSetWait(self._event_sets[index], 0).eventData)
-            if code not in xids:
-                xids.append(code)
+            now = int(clock.now())
+            if code not in xids or now - xids[code] >= _XID_BURST:
+                xids[code] = now
 
 
 def _process(pid: int, memory: int) -> GpuProcess:
