@@ -29,7 +29,7 @@ from dstui.records.events import Gpu, ProcessId, Seen
 from dstui.report.versions import versions_of
 
 _PATIENCE = 27  # seconds; with this machine's own checks before it, the doctor ends within 30
-_FOR_THE_DRIVER = 20  # of those
+_FOR_THE_DRIVER = 19  # of those; the rest is for ssh, the start and the checks
 _PASSED_ON = ("PATH", "DS_ACCELERATOR", "CUDA_HOME")
 _ON_THE_FIRST_ONLY = ("port",)
 _WORST_FIRST = (FAIL, WARN, OK, SKIPPED)
