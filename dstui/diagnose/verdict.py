@@ -24,7 +24,14 @@ from dstui.records.watch import Linked, Warned
 
 # What is known of a run that shows no failure.
 State = Literal[
-    "running", "finished", "ranks finished", "ranks unread", "traceback unread", "seems finished", "incomplete"
+    "running",
+    "finished",
+    "ranks finished",
+    "ranks unread",
+    "traceback unread",
+    "seems finished",
+    "incomplete",
+    "handed over",
 ]
 
 
@@ -38,7 +45,7 @@ class Health:
     def outcome(self) -> Outcome:
         if self.state == "running" or self.state == "incomplete":
             return self.state
-        return "succeeded"
+        return "incomplete" if self.state == "handed over" else "succeeded"
 
     @property
     def confidence(self) -> Confidence:

@@ -16,6 +16,7 @@ _DAEMON_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAIN
 _DAEMON_OPTION = lazy_pattern(r"(?:-[Hc]|--(?:host|url|context|connection)(?==|$))=?(?P<value>.*)")
 _LOCAL_DAEMON = lazy_pattern(r"|default|rootless|(?:unix:|fd:|/).*")  # an address, or the name of a context
 _IN_FRONT = lazy_pattern(r"sudo|doas|env|nohup|nice|setsid|stdbuf|time|timeout|sshpass|(?:ba|da|z)?sh|python[\d.]*")
+_DETACH = lazy_pattern(r"--detach(?:=true)?|-[itPq]*d[a-zA-Z]*")
 # Every other option of `docker run` and `podman run` takes a value.
 _SWITCH = lazy_pattern(
     r"-[ditPq]+|--(?:detach|interactive|tty|rm|rmi|init|privileged|publish-all|quiet|read-only|read-only-tmpfs|replace"
@@ -53,6 +54,22 @@ class Client:
     def job_outlives_it(self) -> bool:
         """Slurm ends a step whose srun has gone."""
         return self.name != "srun"
+
+    @property
+    def only_hands_over(self) -> bool:
+        """It exits as soon as the job is accepted, so its status 0 says nothing about the job."""
+        words = self.argv[self.start + 1 :]
+        if self.name == "sbatch":
+            return {"--wait", "-W"}.isdisjoint(words)
+        if self.name == "ray":
+            return "--no-wait" in words
+        if self.name in ("kubectl", "oc"):
+            return not {"apply", "create"}.isdisjoint(takewhile(lambda word: word != "--", words))
+        if self.makes_a_container:
+            words = tuple(self.argv[places[0]] for _, _, places in self._options())
+        elif self.name not in _FOR_CONTAINERS or "up" not in words:
+            return False
+        return any(map(_DETACH.fullmatch, words))
 
     @property
     def makes_a_container(self) -> bool:

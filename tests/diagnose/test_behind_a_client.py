@@ -49,3 +49,17 @@ def test_this_machines_vendor_is_not_that_of_another(lab, monkeypatch, client, i
     job.print(logs.traceback(LAUNCH_FAILURE))
     ends(job, 1)
     assert ("AMD_SERIALIZE_KERNEL" in str(opened(lab).diagnose().fixes)) == is_amds
+
+
+@pytest.mark.parametrize(
+    ("client", "status", "outcome"),
+    [
+        ("sbatch", 0, "incomplete"),
+        ("sbatch", 1, "failed"),
+        ("docker run -d image", 0, "incomplete"),
+        ("docker run image", 0, "succeeded"),
+    ],
+)
+def test_a_job_that_was_only_handed_over_has_not_succeeded(lab, monkeypatch, client, status, outcome):
+    ends(without_ranks(lab, monkeypatch, f"{client} train.sh"), status)
+    assert opened(lab).diagnose().outcome == outcome

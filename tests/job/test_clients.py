@@ -84,3 +84,25 @@ def test_only_a_containers_own_shm_has_a_size(typed, mib):
 )
 def test_whose_daemon_an_engine_asks(typed, is_here):
     assert client(typed).runs_it_here == is_here
+
+
+@pytest.mark.parametrize(
+    ("line", "hands_over"),
+    [
+        ("sbatch --nodes 2 train.sbatch", True),
+        ("sbatch --wait train.sbatch", False),
+        ("docker run -itd --gpus all image", True),
+        ("podman run --detach image", True),
+        ("docker run -dv /a:/a image", True),
+        ("docker run --detach=false image", False),
+        ("docker run -e -d image python train.py -d up", False),
+        ("docker compose up -d", True),
+        ("docker compose up", False),
+        ("kubectl -n team apply -f job.yaml", True),
+        ("kubectl exec pod -- python tool.py create", False),
+        ("ray job submit --no-wait -- python train.py", True),
+        ("ssh box up -d", False),
+    ],
+)
+def test_a_client_that_does_not_wait_for_the_job(line, hands_over):
+    assert client(line).only_hands_over is hands_over

@@ -6,6 +6,7 @@ from dstui.diagnose.launches.errors import standing_errors
 from dstui.diagnose.launches.launch import Launch
 from dstui.diagnose.launches.proof import ranks_succeeded, runs_python
 from dstui.diagnose.verdict import Health
+from dstui.job.clients import client_in
 from dstui.records.recording import Process
 
 _MOST_PASSED_OVER = 3
@@ -15,6 +16,8 @@ def health_of(host: HostEvidence, launches: list[Launch]) -> Health:
     if host.alive:
         return Health("running")
     real = [launch for launch in launches if launch.ranks or launch.solo] or launches
+    if real[-1].succeeded and _only_hands_over(host):
+        return Health("handed over")
     return _success(host, real) or Health("incomplete", step=_last_step(host, launches[-1]))
 
 
@@ -31,6 +34,11 @@ def passed_over(host: HostEvidence, helpers: list[Launch], counted: Process | No
 
 def _is_a_python_program(program: Process) -> bool:
     return program.seen.role == "program" and runs_python(program)
+
+
+def _only_hands_over(host: HostEvidence) -> bool:
+    client = client_in(host.recording.started.command or ()) if host.recording else None
+    return client is not None and client.only_hands_over
 
 
 def _success(host: HostEvidence, launches: list[Launch]) -> Health | None:

@@ -26,10 +26,17 @@ _CAUGHT = Fix(
     "Let the script raise that error instead of logging it",
     "What it was doing, such as saving, may be unfinished. The traceback then shows where it failed.",
 )
+_GO_INSIDE = Fix(
+    "Start dstui where the job runs",
+    "Put `dstui --` before the launcher in the batch script or the container's command. For the job that is under "
+    "way, give dstui its log file.",
+)
 _MOST_LOGS = 4
 
 
 def explain_health(health: Health, host: HostEvidence, evidence: Evidence | None = None) -> Explanation:
+    if health.state == "handed over":
+        return Explanation("The command handed the job over and exited 0. dstui did not see the job.", [_GO_INSIDE])
     if health.state != "incomplete":
         return Explanation(_SUMMARIES[health.state])
     what = "log stops" if len(host.logs) == 1 else "logs stop"
