@@ -136,7 +136,7 @@ def _start_and_follow(supervisor: Supervisor, started: Started, request: dict[st
             break
         time.sleep(0.001)
     if process:
-        supervisor.tree.follow(process, "job")
+        supervisor.tree.follow(process, "job", started)
     if not procfs.argv(job.pid):
         supervisor.contexts.note_missed(request["command"], request["environment"], started.cwd)
     _answer(stage="started", pid=job.pid)

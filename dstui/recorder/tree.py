@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from dstui.job.clients import asks_another_daemon
@@ -10,7 +11,7 @@ from dstui.job.launchers.registry import LIGHTNING, RAY, SPAWN
 from dstui.probes import clock, procfs, roles
 from dstui.recorder.actors import Actors
 from dstui.recorder.spawned import Spawned
-from dstui.records.events import ProcessId, Role, Seen
+from dstui.records.events import ProcessId, Role, Seen, Started
 
 _YOUNG = 2.0  # seconds in which a new process may still turn into a launcher or a rank
 
@@ -63,8 +64,8 @@ class Tree:
         if seen.role == "rank":
             self._rank_numbers.add(seen.local_rank)
 
-    def follow(self, process: procfs.Stat, role: Role, **details: Any) -> None:
-        """`details` are further fields of Seen."""
+    def follow(self, process: procfs.Stat, role: Role, started: Started | None = None, **details: Any) -> None:
+        """`details` are further fields of Seen. `started` speaks for a job that has ended, and so shows nothing."""
         pid = process.id.pid
         command_of = details.get("leader") if details.get("starter") in (SPAWN.name, RAY.name) else None
         argv = procfs.argv(command_of or pid)
@@ -80,6 +81,8 @@ class Tree:
             other_daemon=role == "job" and asks_another_daemon(argv, procfs.environment(pid)),
             **details,
         )
+        if started and started.command:
+            seen = replace(seen, argv=seen.argv or started.command, cwd=seen.cwd or started.cwd)
         self.adopt(seen)
         self._announce(seen)
 
@@ -204,7 +207,7 @@ class Tree:
         if not (identities := roles.with_the_first_rank(process)):
             return
         first, own = identities
-        origin = {"starter": LIGHTNING.name, "leader": parent.id.pid}
+        origin: dict[str, Any] = {"starter": LIGHTNING.name, "leader": parent.id.pid}
         if not self._is_rank(parent):
             self.follow(parent, "rank", script=_wrapper_of(parent), **origin, **vars(first))
         self.follow(process, "rank", **origin, **vars(own))

@@ -132,6 +132,7 @@ def test_a_job_that_ends_at_once_has_its_files_and_variables_recorded(lab):
     lab.wait_for_end()
     assert lab.recording().copies == {str(settings): "seed: 1\n"}
     assert lab.recording().context.variables["NCCL_DEBUG"] == "INFO"
+    assert (lab.recording().job.seen.argv, lab.recording().job.seen.cwd) == (("true", "run.yaml"), str(lab.folder))
 
 
 def test_the_peak_is_that_of_the_jobs_gpu(lab, gpus):
