@@ -17,6 +17,7 @@ from dstui.rundir.event_file import append_event
 from tests.e2e import test_on_each_node as nodes
 from tests.e2e.test_watch import NOTIFY, STEPS, STUCK, message, start, watch
 from tests.support.dumps import Trace
+from tests.support.hangs import messages
 from tests.support.harness import JOBS, ROOT, sh, unshared, wait_for
 from tests.support.launchers import BIN
 
@@ -41,6 +42,11 @@ def test_real_gloo_dumps_name_the_rank_that_skipped(lab, torch_environment):
     }
 
 
+def hang_message(lab):
+    """On a busy machine, a warning about the late first step comes before it."""
+    return wait_for(lambda: next((one for one in messages(lab) if one["event"] == "hang"), None), 120)
+
+
 def with_ras(lab):
     """It returns the code with which a rank serves the port. That gets `status`, a list of communicators."""
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -60,7 +66,7 @@ def test_ras_names_the_rank_in_the_notification_and_in_the_finished_run(lab, gpu
     serve = with_ras(lab)
     viewer = start(lab, "--hang-after", "2", "--on-hang", "stop", *NOTIFY)
     lab.order(0, serve([7, 7, 6]) + STEPS)
-    sent = message(lab)
+    sent = hang_message(lab)
     assert viewer.wait(60) == 124
     hung = watch(lab).hung
     refused = tuple(Stack(rank, lab.pid(rank), "R", problem=REFUSED) for rank in range(3))
@@ -78,7 +84,7 @@ def test_stacks_that_point_elsewhere_leave_two_suspects(lab):
     lab.order(1, STUCK)
     lab.order(2, "def all_reduce(): time.sleep(200)\nall_reduce()")
     lab.order(0, f"{serve([7, 7, 6])}{STEPS}\ndef all_reduce(): time.sleep(200)\nall_reduce()")
-    sent = message(lab)
+    sent = hang_message(lab)
     assert (sent["ranks"], [suspect["rank"] for suspect in sent["suspects"]]) == ([], [2, 1])
     assert any("points at rank 2 and the stacks point at rank 1" in line["note"] for line in sent["evidence"])
 
@@ -88,7 +94,7 @@ def test_a_port_that_answers_nonsense_costs_a_note(lab):
     serve = with_ras(lab)
     start(lab, "--hang-after", "2", *NOTIFY)
     lab.order(0, serve([], "misbehave=lambda connection: connection.sendall(b'?')") + STEPS)
-    sent = message(lab)
+    sent = hang_message(lab)
     assert (sent["event"], "NCCL's RAS port gave an answer that is not NCCL's." in sent["notes"]) == ("hang", True)
 
 
@@ -99,7 +105,7 @@ def test_a_watcher_that_is_killed_while_it_asks_is_followed_by_one_that_tells(la
     lab.order(0, serve([7, 7, 6]) + STEPS)
     wait_for(lambda: watch(lab).hung)
     os.kill(watch(lab).watching.watcher.pid, signal.SIGKILL)
-    assert message(lab)["ranks"] == [2]
+    assert hang_message(lab)["ranks"] == [2]
 
 
 @pytest.mark.parametrize("is_the_users", [False, pytest.param(True, marks=pytest.mark.long)])
@@ -114,7 +120,7 @@ def test_a_hang_asks_for_dumps_and_the_run_keeps_what_they_show(lab, is_the_user
     lab.order(2, record)
     wait_for(lambda: lab.read("pipe-1") and lab.read("pipe-2"))
     lab.order(0, record + STEPS)
-    sent = message(lab)
+    sent = hang_message(lab)
     assert viewer.wait(60) == 124
     wait_for(lambda: watch(lab).ended)
     for dump in watch(lab).dumps:

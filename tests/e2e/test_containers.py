@@ -7,13 +7,14 @@ import sys
 import pytest
 
 from dstui.session.session import Session
-from tests.support.harness import DSTUI, sh, unshared, wait_for
+from tests.support.harness import DSTUI, sh, unshared, until_recorded, wait_for
 
 pytestmark = pytest.mark.slow
 
 
 def client(lab, name, script):
-    lab.write(f"bin/{name}", f"#!/bin/sh\necho 'step 1 loss 1.0'; sleep 1.2; {script}\n").chmod(0o755)
+    wait = until_recorded(f'/bin/{name}"', '"event":"Sample"')
+    lab.write(f"bin/{name}", f"#!/bin/sh\necho 'step 1 loss 1.0'; {wait}; {script}\n").chmod(0o755)
     lab.env["PATH"] = f"{lab.folder}/bin:{lab.env['PATH']}"
 
 
@@ -63,10 +64,12 @@ def test_this_machines_gauges_rule_nothing_out_behind_ssh(lab):
 
 
 def test_a_tunnel_beside_a_local_training_changes_nothing(lab):
-    client(lab, "ssh", "sleep 0.5")
-    lab.run(
-        sh(f"ssh -N box & {sys.executable} -c 'import os, time; time.sleep(1.2); os.kill(os.getpid(), 11)'; exit $?")
+    both_seen = until_recorded('"train.py"')
+    client(lab, "ssh", f"{both_seen}; : > seen; until [ -e crashed ]; do sleep 0.1; done; sleep 0.5")
+    lab.write(
+        "train.py", "import os, time\nwhile not os.path.exists('seen'): time.sleep(0.1)\nos.kill(os.getpid(), 11)"
     )
+    lab.run(sh(f"ssh -N box & {sys.executable} train.py; status=$?; : > crashed; exit $status"))
     assert "host_oom" in json.dumps(lab.diagnosis()["ruled_out"])
 
 

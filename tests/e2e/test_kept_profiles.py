@@ -23,10 +23,12 @@ from dstui.watcher import thresholds
 thresholds.PACE_STRETCH, thresholds.RECENT_STRETCHES, thresholds.FEWEST_EARLIER_STRETCHES = 0.2, 4, 3
 thresholds.LONGEST_PAUSE, thresholds.PROFILE_SECONDS = 0.25, {seconds}
 """
+# The quick steps keep to a timetable, or a busy machine could make a first slowdown of them.
 SLOWING = """
+began = time.monotonic()
 for step in range(1, 9000):
     print(f"step {step} loss 1.5", flush=True)
-    time.sleep(0.02 if step < 150 else 0.2)
+    time.sleep(max(0, began + 0.02 * step - time.monotonic()) if step < 200 else 0.2)
     if Path("do-all").exists() or Path("stand-still").exists():
         break
 """
@@ -45,12 +47,13 @@ def start_slowing(lab, seconds, *options):
     lab.env["PYTHONPATH"] = str(lab.write("site/sitecustomize.py", IMPATIENT.format(seconds=seconds)).parent)
     viewer = lab.spawn([DSTUI, "--run-dir", "run", "--notify", "cat >> told", *options, "--", *small_job()])
     lab.wait_for_ranks(2)
+    wait_for(lab.attempt().status.exists)  # the watcher must see the quick steps
     lab.order(0, SLOWING)
     return viewer
 
 
 def test_the_warning_of_a_slowdown_carries_one_profile(lab):
-    viewer = start_slowing(lab, 2)
+    viewer = start_slowing(lab, 4)
     wait_for(lambda: "\n}" in lab.read("told"), 60, viewer.output.read_text)
     profile = last_profile([lab.attempt()])
     assert [bool(rank.samples) for rank in profile.shares] == [True, True]

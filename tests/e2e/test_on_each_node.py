@@ -64,7 +64,7 @@ def test_a_profile_covers_both_hosts_and_a_silent_one_costs_a_note(lab, cluster,
     start(cluster)
     session = Session.open([lab.run_dir])
     session.poll()
-    profile = profile_job(session, 2)
+    profile = profile_job(session, 4)
     assert [(one.rank, one.host) for one in profile.shares if one.samples] == [(n, NAMES[n // 2]) for n in range(4)]
 
     answer = lab.run_dir / "hosts" / "node-1" / "1" / "samples.json"

@@ -14,6 +14,7 @@ from dstui.probes.cgroup import cgroup_of
 from tests.support.harness import DSTUI, JOBS, is_running, sh, small_job, wait_for
 
 pytestmark = pytest.mark.slow
+SECONDS = 4  # on a busy machine, py-spy may need the first two to start
 LOADS_SLOWLY = """\ufeffimport os, time
 def endless():
     while True:
@@ -25,8 +26,8 @@ for _ in endless():
 """
 
 
-def profile(lab, *target, seconds=2, **options):
-    done = lab.dstui("profile", *target, "--seconds", seconds, "--json", **options)
+def profile(lab, *target, **options):
+    done = lab.dstui("profile", *target, "--seconds", SECONDS, "--json", **options)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)
 
@@ -35,7 +36,7 @@ def test_a_single_process_behind_a_wrapper(lab):
     lab.write("my job; 1.py", LOADS_SLOWLY.replace("\n", "\r\n"))
     wrapper = lab.spawn(sh(f"{sys.executable} 'my job; 1.py'; true"))
     lab.pid(0)
-    done = lab.dstui("profile", "--pid", wrapper.pid, "--seconds", "2")
+    done = lab.dstui("profile", "--pid", wrapper.pid, "--seconds", SECONDS)
     assert done.stdout.startswith("Rank 0 waits for data") and "endless, my job; 1.py:4" in done.stdout
     assert "time.sleep(0.05)  # <b>" in done.stdout and "\x1b" not in done.stdout
     assert not (lab.folder / "state" / "dstui" / "runs").exists()
@@ -45,7 +46,7 @@ def test_only_the_rank_whose_gpu_idles_is_named(lab, gpus):
     lab.write("job.py", LOADS_SLOWLY)
     lab.spawn([sys.executable, str(JOBS / "launcher.py"), "2", sys.executable, "job.py"])
     gpus(f"100 81920 99 61 310 {lab.pid(0)}", f"100 81920 20 61 310 {lab.pid(1)}")
-    found = profile(lab, "--pid", lab.pid(0), seconds=3)
+    found = profile(lab, "--pid", lab.pid(0))
     assert (found["bottleneck"], found["ranks"], found["processes"]["1"]["gpu_busy"]) == ("data", [1], 0.2)
 
 
@@ -55,16 +56,17 @@ def test_leaving_ends_the_samplers_and_not_the_job(lab, number, status):
     ranks = [lab.pid(0), lab.pid(1)]
     command = lab.spawn([DSTUI, "profile", "--pid", str(job.pid)])
     wait_for(lambda: sum(one.name == "py-spy" for one in procfs.with_descendants([command.pid])) == 4)
+    wait_for(lambda: procfs.stat(command.pid).state == "S")  # it has got back from starting the last
     command.send_signal(number)
     assert command.wait(30) == status and command.output.read_text() == ""
-    wait_for(lambda: not procfs.members_of(command.pid), 5)
+    wait_for(lambda: not procfs.members_of(command.pid), 10)
     assert all(map(is_running, ranks))
 
 
 def test_a_run_without_ptrace_then_ending_then_ended(lab):
     viewer = lab.start(small_job(2), ranks=2)
     if shutil.which("setpriv") and procfs.uid(viewer.pid) == 0:
-        found = profile(lab, lab.run_dir, seconds=1, before=["setpriv", "--bounding-set", "-sys_ptrace"])
+        found = profile(lab, lab.run_dir, before=["setpriv", "--bounding-set", "-sys_ptrace"])
         assert found["shares"] == {} and found["processes"]["1"]["running"] is not None
         assert "ptrace is not allowed" in found["notes"][0] and "ptrace_scope" in found["fixes"][-1]["command"]
     command = lab.spawn([DSTUI, "profile", str(lab.run_dir), "--seconds", "200"])
@@ -81,7 +83,7 @@ def test_a_pid_whose_ranks_hide_their_variables(lab):
     job = lab.spawn([sys.executable, str(JOBS / "launcher.py"), "2", sys.executable, "job.py"])
     lab.pid(0), lab.pid(1)
     drop = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
-    found = profile(lab, "--pid", job.pid, seconds=1, before=drop)
+    found = profile(lab, "--pid", job.pid, before=drop)
     assert list(found["processes"]) == ["0", "1"] and "ptrace_scope" in found["fixes"][-1]["command"]
 
 

@@ -44,12 +44,24 @@ def test_ranks_are_found_when_the_shell_exports_their_variables_too(lab):
 
 @pytest.mark.slow
 def test_brief_ranks_are_seen_that_a_settled_program_starts(lab):
+    # A rank lives for 0.15 s in which the recorder sleeps. A recorder that waits for a core is not to blame.
+    rank = """
+import os, sys, time
+def is_awake(thread):
+    with open(f"/proc/{sys.argv[1]}/task/{thread}/stat") as file:
+        return file.read().rpartition(")")[2].split()[0] != "S"
+slept = 0
+while slept < 15:
+    time.sleep(0.01)
+    slept += not any(map(is_awake, os.listdir(f"/proc/{sys.argv[1]}/task")))
+"""
+    lab.write("brief.py", rank)
     starts_ranks = """
 import os, subprocess, sys, time
 time.sleep(11)
 for rank in "0123":
     variables = os.environ | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "4"}
-    subprocess.run([sys.executable, "-S", "-c", "import time; time.sleep(0.15)"], env=variables)
+    subprocess.run([sys.executable, "-S", "brief.py", str(os.getppid())], env=variables)
 """
     lab.run([sys.executable, "-c", starts_ranks])
     assert [one.seen.rank for one in lab.recording().processes if one.seen.role == "rank"] == [0, 1, 2, 3]

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.harness import sh, wait_for, with_tmpfs
+from tests.support.harness import sh, until_recorded, wait_for, with_tmpfs
 from tests.support.resuming import (
     KILL,
     TELL,
@@ -24,10 +24,23 @@ from tests.support.resuming import (
 
 pytestmark = pytest.mark.slow
 WAIT = "Path('waits').touch(); time.sleep(600)"
+# Each attempt has its own watcher, so the news of a very short one could overtake that of its start.
+UNTIL_TOLD = "while not (Path('told').exists() and Path('told').read_text().endswith('\\n}\\n')): time.sleep(0.05)"
+# Two deaths by SIGTERM that the recorder finds in one look would be a stop of every rank.
+DIES_LATER = f"""
+if not is_first_rank and "DSTUI_CHECKPOINT" not in os.environ:
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    Path("waits").touch()
+    os.system({until_recorded('"event":"Exited"')!r})
+    time.sleep(0.1)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    time.sleep(600)
+"""
 
 
 def test_it_goes_on_from_the_whole_checkpoint_beside_a_torn_one_and_says_so(lab):
     lab.write("at-save-30", KILL)
+    lab.write("at-35", UNTIL_TOLD)
     done = run_resuming(lab, saving_job(lab), "--notify", TELL)
     assert done.returncode == 0, done.stderr
     assert steps_of(attempts(lab)[1]) == list(range(21, 41))
@@ -55,6 +68,7 @@ def test_it_works_with_no_viewer_and_the_count_starts_anew_with_a_newer_checkpoi
 
 def test_the_same_error_at_the_same_step_is_given_up(lab):
     lab.write("always-25", "raise ValueError('a bad sample')")
+    lab.write("always-24", f"if 'DSTUI_CHECKPOINT' in os.environ:\n    {UNTIL_TOLD}")
     done = run_resuming(lab, saving_job(lab), "--notify", TELL, times=5)
     assert (done.returncode, len(attempts(lab))) == (1, 2)
     assert refusal(lab) == "it has failed with the same error at step 25 twice"
@@ -110,8 +124,10 @@ def test_what_a_restart_cannot_get_past_is_not_resumed(lab, code, reason):
     ],
 )
 def test_a_signal_to_one_rank_is_a_fault_and_one_to_the_launcher_is_a_stop(lab, code, resumed):
-    lab.write("at-15", code)
-    command = saving_job(lab, "--seconds", "0.05", ranks=2)
+    lab.write("each-15", DIES_LATER)
+    both_seen = until_recorded('"local_rank":0', '"local_rank":1')
+    lab.write("at-15", f"os.system({both_seen!r})\nwhile not Path('waits').exists(): time.sleep(0.05)\n{code}")
+    command = saving_job(lab, ranks=2)
     run_resuming(lab, command, "--resume-as-is")
     assert len(attempts(lab)) == (2 if resumed else 1)
 

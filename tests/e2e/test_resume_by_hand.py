@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.harness import DSTUI, wait_for
+from tests.support.harness import DSTUI, is_running, wait_for
 from tests.support.resuming import KILL, attempts, run_resuming, saving_job, start_resuming, steps_of, watch_of
 
 pytestmark = pytest.mark.slow
@@ -84,8 +84,10 @@ def test_a_new_start_goes_on_after_the_schedulers_sigterm(lab):
 def test_a_new_start_goes_on_after_everything_was_killed_at_once(lab):
     viewer = waiting_job(lab)
     recording = lab.recording()
-    for pid in (viewer.pid, watch_of(lab, 1).watching.watcher.pid, recording.started.recorder.pid, recording.job.pid):
+    pids = viewer.pid, watch_of(lab, 1).watching.watcher.pid, recording.started.recorder.pid, recording.job.pid
+    for pid in pids:
         os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not any(map(is_running, pids)))
     assert run_resuming(lab, saving_job(lab)).returncode == 0
     assert steps_of(attempts(lab)[1])[0] == 21
 

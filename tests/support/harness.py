@@ -28,6 +28,12 @@ def sh(script):
     return ["bash", "-c", script]
 
 
+def until_recorded(*patterns):
+    """It returns a shell command with which a job waits until the recorder has written each of these."""
+    greps = " && ".join(f"grep -qsE {shlex.quote(pattern)} run/hosts/*/*/events.jsonl" for pattern in patterns)
+    return f"until {greps}; do sleep 0.1; done"
+
+
 def wait_for(condition, seconds=60, describe=lambda: ""):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
