@@ -133,7 +133,7 @@ class ProgressTracker:
     def skip_to(self, offset: int) -> None:
         self._pending = b""
         self._offset = offset
-        self.learning.note_a_gap()
+        self.learning.note_a_gap(stale_step=self._counter.step)
 
     def _note_phase(self, offset: int) -> None:
         if (phase := self.progress.phase) and (not self.phases or self.phases[-1][1] != phase):
@@ -234,7 +234,7 @@ def _last_pieces(block: bytes, end: int) -> list[re.Match[bytes]]:
 
 
 def _samples(block: bytes, end: int, count: int) -> Iterator[re.Match[bytes]]:
-    """At even distances, it yields the next bar and the next piece with a loss."""
+    """At even distances, it yields the next bar and the next piece with a loss. A record's step follows it."""
     reached = 0
     width = max(end // count, 256)
     for start in range(0, end - 1, width):
@@ -248,3 +248,6 @@ def _samples(block: bytes, end: int, count: int) -> Iterator[re.Match[bytes]]:
             if at >= reached and (piece := _PIECE.search(block, at, end)):
                 reached = piece.end()
                 yield piece
+                if piece[0].endswith(b"}") and (piece := _PIECE.search(block, reached, end)):
+                    reached = piece.end()
+                    yield piece

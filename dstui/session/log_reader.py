@@ -11,7 +11,7 @@ from dstui.files.pages import Pages
 from dstui.files.sources import Source
 from dstui.files.tail import Replaced, Tail
 from dstui.logs.catalog import Catalog
-from dstui.logs.learning.skim import dead_run_in
+from dstui.logs.learning.skim import dead_run_in, skim
 from dstui.logs.log_parser import LogParser, unwrapped
 from dstui.logs.progress_tracker import ProgressTracker
 from dstui.logs.skimming import CLOSE_TO_THE_END, WHOLE_UP_TO
@@ -127,11 +127,18 @@ class LogReader:
         if not data and self._go_on_with_the_copys_tail():
             return True
         self.feed(data)
-        self._has_caught_up |= not self.unread
+        if not self._has_caught_up and not self.unread:
+            self._has_caught_up = True
+            self._judge_what_was_passed_over()
         if self._for_screen and not self._decoder.transforms and data:
             self.pages.size = self.offset + self.unread
             self._look_ahead()
         return bool(data)
+
+    def _judge_what_was_passed_over(self) -> None:
+        """The tracker has only sampled a log that was long already. It goes on from what a diagnosis would find."""
+        if self._tracks_progress and self.offset > _NEAR_THE_END and not (self._decoder.transforms or self.source.copy):
+            self._tracker.learning = skim(self.pages.pread, self.offset)
 
     def _go_on_with_the_copys_tail(self) -> bool:
         """A saved copy holds a log's head and its tail."""

@@ -148,6 +148,78 @@ def test_a_long_log_is_read_only_in_places():
     assert sum(sizes) < len(data) / 8
 
 
+NOISE = f"fetching a shard {'x' * 480}\n"
+FORMS = {  # of one step
+    "lines": lambda step, loss: f"step {step} loss {loss}\n{NOISE * 2}",
+    "rare lines": lambda step, loss: f"step {step} loss {loss}\n{NOISE * 20}",
+    "rare records": lambda step, loss: f"{NOISE * 20}{bar(step - 1)}\r   \r{{'loss': {loss}}}\n{bar(step)}\n",
+    "records and the engine": lambda step, loss: (
+        f"{NOISE * 4}{bar(step)}\r{{'loss': {loss}}}\n[Rank 0] step={step}, skipped=0, lr=[1e-05]\n"
+    ),
+    "bar": lambda step, loss: bar(step, f", loss={loss}"),
+}
+
+
+def skimmed(form, loss, steps):
+    data = "".join(FORMS[form](step, loss(step)) for step in range(1, steps + 1)).encode()
+    return dead_run_in(lambda start, size: data[start : start + size], len(data))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("form", "steps", "first", "sign"),
+    [
+        ("lines", 7000, 40, "frozen"),
+        ("lines", 7000, 6850, "jump"),
+        ("rare lines", 700, 12, "jump"),
+        ("rare lines", 700, 670, "frozen"),
+        ("rare records", 700, 12, "frozen"),
+        ("rare records", 700, 333, "jump"),
+        ("records and the engine", 3000, 1234, "jump"),
+        ("bar", 6000, 5800, "frozen"),
+    ],
+)
+def test_samples_find_the_step_wherever_the_run_died(form, steps, first, sign):
+    dead_loss = {"frozen": lambda step: 2.31, "jump": lambda step: noisy(step, 7)}[sign]
+    dead = skimmed(form, lambda step: noisy(step) if step < first else dead_loss(step), steps)
+    assert (dead.sign, dead.step, dead.last_alive) == (sign, first, first - 1)
+
+
+def test_the_high_losses_of_the_start_hide_no_jump():
+    dead = skimmed("rare lines", lambda step: noisy(step, 2 + 9 * 0.95**step if step < 200 else 7), 2000)
+    assert (dead.sign, dead.step) == ("jump", 200)
+
+
+SLOW_CHANGES = {
+    "steepening climb": lambda step: noisy(step, 1.002**step),
+    "plateau": lambda step: f"{2 + 3 * 0.998**step:.2f}",
+    "spike at the end": lambda step: noisy(step, 9 if step > 3980 else 2),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SLOW_CHANGES)
+def test_samples_make_no_sign_of_a_slow_change(name):
+    assert not skimmed("lines", SLOW_CHANGES[name], 4000)
+
+
+def test_after_a_long_gap_no_loss_gets_the_step_from_before_it():
+    tracker = ProgressTracker()
+    tracker.judge_only(f"{lines(noisy, 30)}step 31/900\n".encode())
+    tracker.skip_to(1 << 20)
+    tracker.judge_only(("loss: nan\n" + "".join(f"step {step}/900\nloss: nan\n" for step in range(500, 510))).encode())
+    assert tracker.dead_run.step == 500
+
+
+def test_the_records_of_a_loud_log_are_judged():
+    tracker = ProgressTracker()
+    tracker.skip_to(1 << 30)
+    for first in range(1, 400, 10):
+        steps = (FORMS["rare records"](n, noisy(n) if n < 200 else NAN) for n in range(first, first + 10))
+        tracker.feed("".join(steps).encode() + NOISE.encode() * 40, is_loud=True)
+    assert 195 <= tracker.dead_run.last_alive < 200 <= tracker.dead_run.step <= 205
+
+
 def test_skipped_steps_are_traced_back_across_the_samples():
     data = overflows_on_a_bar(2_345, 12_000).encode()
     assert dead_run_in(lambda start, size: data[start : start + size], len(data)).step == 2_345

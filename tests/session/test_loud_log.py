@@ -46,3 +46,18 @@ def test_a_loss_that_turns_to_nan_in_a_loud_log_is_a_dead_run(tmp_path):
             print(steps(first, 500, "nan"), end="", file=file, flush=True)
             live.poll()
     assert live.tracker.dead_run.last_alive == 5000
+
+
+@pytest.mark.parametrize(
+    ("first", "ending"), [(12, ""), (670, logs.traceback(logs.CUDA_OOM, 1, [("/work/train.py", "main")]))]
+)
+def test_a_viewer_of_a_long_log_finds_the_dead_run_that_the_diagnosis_does(tmp_path, first, ending):
+    log = tmp_path / "train.log"
+    losses = (2.31 if step >= first else 2 + step % 7 / 9 for step in range(1, 700))
+    noise = f"fetching {'x' * 990}\n" * 10
+    log.write_text("".join(f"step {step} loss {loss:.3f}\n{noise}" for step, loss in enumerate(losses, 1)) + ending)
+    live, whole = Session([log], tracks_progress=True), Session([log])
+    live.poll()
+    whole.poll()
+    assert live.dead_run() == whole.dead_run()
+    assert (whole.dead_run().sign, whole.dead_run().step) == ("frozen", first)

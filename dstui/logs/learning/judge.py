@@ -52,6 +52,13 @@ class Judge:
             sign, start.step, start.last_alive, loss, start.loss_before, self.has_loss_scale, stuck_rate, rate
         )
 
+    @property
+    def sees_a_sign(self) -> bool:
+        """The last report shows one, which may not have lasted yet."""
+        levels = self._levels
+        streaks = self._nan, self._gradient, levels.zero, levels.jump, levels.frozen
+        return levels.has_risen or any(streak.start for streak in streaks)
+
     def take(self, report: Report) -> None:
         if not self._is_new(report.step):
             return

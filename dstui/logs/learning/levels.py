@@ -19,13 +19,21 @@ class Levels:
         self._before_the_repeats: list[float] = []
         self._level_before_the_jump = self._jump_mark = math.inf
         self._since_the_jump: deque[float] = deque(maxlen=thresholds.JUMP_REPORTS)
+        self._lowest_level = math.inf
 
     @property
     def level(self) -> float | None:
         """It is that of the last few losses."""
         return _median(list(self._losses)[-thresholds.FEWEST_LOSSES :]) if self._losses else None
 
+    @property
+    def has_risen(self) -> bool:
+        """It may have jumped, if the losses were only samples."""
+        lowest = self._lowest_level
+        return (self.level or 0) > max(thresholds.JUMP_FACTOR * lowest, lowest + thresholds.JUMP_HEIGHT)
+
     def take(self, loss: float, has_living_gradient: bool, here: Start) -> None:
+        self._lowest_level = min(self._lowest_level, here.loss_before or math.inf)
         self._look_for_zero(loss, has_living_gradient, here)
         self._look_for_repeats(loss, here)
         self._look_for_a_jump(loss, here)

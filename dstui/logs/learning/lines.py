@@ -42,10 +42,11 @@ class LearningLines:
         self._last_scale: str | None = None
         self._skipped_so_far = 0, 0  # the engine's last step and count
         self._counted_at: int | None = None  # the step of the last line that counts those since the one before
+        self._stale_step: int | None = None
 
     def take(self, piece: str, readings: list[Reading], step: int | None) -> None:
         """`readings` are those of the training, and `step` is the count after them."""
-        if step is not None and any(reading.number is not None for reading in readings):
+        if step not in (None, self._stale_step) and any(reading.number is not None for reading in readings):
             self._reach(step)
         if "OVERFLOW!" in piece or "Overflow detected" in piece:  # on a bar's line, it is the next step's
             self._note_overflow(piece)
@@ -59,10 +60,15 @@ class LearningLines:
         if reading:
             self._report(plain(piece), reading, step)
 
-    def note_a_gap(self) -> None:
-        """Lines were passed over, so the next counts are not those of all the steps since the last."""
+    def note_a_gap(self, stale_step: int | None = None) -> None:
+        """Lines were passed over, so the next counts are not those of all the steps since the last.
+
+        After a long gap, nothing belongs to the step from before it.
+        """
+        self._stale_step = stale_step
         self._step = self._counted_at = None
         self._waiting = None
+        self._bar.note_a_gap()
 
     def _reach(self, step: int) -> None:
         if self._waiting:
@@ -87,7 +93,7 @@ class LearningLines:
         report = Report(step, reading.loss, norm, rate, is_of_a_policy(text))
         if reading.is_record:
             self._take_record(report, text)
-        elif step is not None or reading.epoch not in (None, self._epoch):
+        elif step not in (None, self._stale_step) or (step is None and reading.epoch not in (None, self._epoch)):
             self._epoch = reading.epoch
             self.judge.take(report)
 
@@ -140,13 +146,21 @@ class _BarLosses:
         self._shown = ""
         self._counted_at = 0
         self._intervals: deque[int] = deque(maxlen=thresholds.BAR_CHANGES)
+        self._changes_since_a_gap = 2
+
+    def note_a_gap(self) -> None:
+        self._changes_since_a_gap = 0
 
     def is_new(self, loss: float | None, step: int | None) -> bool:
         if loss is None or step is None:
             return False
         passed = step - self._counted_at
         if repr(loss) != self._shown:
-            self._intervals.extend([passed] if self._shown else [])
+            # Across a gap, and from there to the next change, the interval is a guess. A known one is better.
+            is_known = self._changes_since_a_gap >= 2
+            if self._shown and (is_known or len(self._intervals) < thresholds.BAR_CHANGES):
+                self._intervals.append(passed)
+            self._changes_since_a_gap += 1
             self._shown = repr(loss)
         elif len(self._intervals) == thresholds.BAR_CHANGES:
             if passed <= max(self._intervals):
