@@ -108,6 +108,7 @@ class Diagnosis:
     checkpoint: Checkpoint | None = None
     progress: Progress | None = None
     torn_checkpoints: tuple[TornCheckpoint, ...] = ()
+    has_a_dead_runs_note: bool = False  # it is the first, and says what that run's warning says
 
     @property
     def failed(self) -> bool:

@@ -1,11 +1,13 @@
 """This module turns a diagnosis into styled paragraphs, which the pane and the plain text both lay out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from dstui.common import words
 from dstui.common.frozen import frozen
 from dstui.common.text import one_line, plain
+from dstui.records.dead_run import DEAD_RUN
 from dstui.records.diagnosis import NOTHING, RESULT, SPEED, Diagnosis, EvidenceLine, Fix
 
 Style = Literal["headline", "text", "quote", "aside", "title", "command", "removed", "added", "table"]
@@ -44,8 +46,19 @@ def reasoning(diagnosis: Diagnosis) -> list[Paragraph]:
         found += _evidence(item, timed)
     for suspect in diagnosis.suspects:
         found.append(Paragraph("text", one_line(f"Suspect, inferred: rank {suspect.rank}. {suspect.why}"), 2))
+    diagnosis = _with_a_dead_run_once(diagnosis)
     found += [Paragraph("text", one_line(note), 2) for note in diagnosis.notes]
     return found + _warnings(diagnosis) + _asides(diagnosis)
+
+
+def _with_a_dead_run_once(diagnosis: Diagnosis) -> Diagnosis:
+    """Its note takes the warning's evidence. The warning's advice is among the fixes."""
+    dead = [warning for warning in diagnosis.warnings if warning.kind.startswith(DEAD_RUN)]
+    if not dead or not diagnosis.has_a_dead_runs_note:
+        return diagnosis
+    note, *notes = diagnosis.notes
+    others = tuple(warning for warning in diagnosis.warnings if warning not in dead)
+    return replace(diagnosis, notes=(f"{note} {dead[0].evidence}", *notes), warnings=others)
 
 
 def _warnings(diagnosis: Diagnosis) -> list[Paragraph]:

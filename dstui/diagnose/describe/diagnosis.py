@@ -39,6 +39,7 @@ def describe(verdict: Verdict, evidence: Evidence) -> Diagnosis:
     return replace(
         diagnosis,
         notes=(dead_run.note_of(dead, verdict, fixes), *diagnosis.notes),
+        has_a_dead_runs_note=True,
         fixes=(*diagnosis.fixes, *(fix for fix in fixes if fix.title not in titles)),
         warnings=(dead_run.warning_of(dead, verdict, evidence.checkpoints, fixes), *warnings),
     )
