@@ -36,10 +36,13 @@ def fitting_batch(job: JobConfig, message: OomMessage) -> FittingBatch | None:
     # The pass had come this far when it failed, so the whole of it takes at least as much.
     seen = max(0, message.allocated - states) + message.wanted
 
-    def largest(needs: Needs, limit: float = room) -> int:
-        return largest_batch(lambda size: states + needs(size) <= limit, batch - 1)
+    def largest(needs: Needs) -> int:
+        return largest_batch(lambda size: states + needs(size) <= room, batch - 1)
 
-    high = max(1, largest(lambda size: seen * size / batch, available))
+    # States that may be split do not lower the upper end.
+    fixed = states if _knows_the_split(job) else 0
+    growing = max(0, message.allocated - fixed) + message.wanted
+    high = max(1, largest_batch(lambda size: fixed + growing * size / batch <= available, batch - 1))
     if activations_of(job):
         expected, cautious = map(largest, _calibrated(job, batch, seen))
         basis = f"By the message's figures and the model's shape, at up to {job.sequence_length} tokens"
@@ -75,10 +78,7 @@ def _why_none_fits(job: JobConfig, wanted: int, batch: int, available: int) -> s
             f"Even a micro batch of 1 will not fit: its share of the request is {words.size(wanted / batch)}, and "
             f"torch can get {words.size(available)}."
         )
-    states = loaded_states(job)
-    # An optimizer without an fp32 copy keeps a third of what one with it does.
-    least = states.weights + states.gradients + states.optimizer // 3 if states else 0
-    if least > available and job.zero and (job.data_parallel or job.zero.stage == 0) and states_are_sure(job):
+    if (least := _least_states(job)) > available:
         return (
             f"Even a micro batch of 1 will not fit: the model's states take at least {words.size(least)}, and torch "
             f"can get {words.size(available)}."
@@ -86,14 +86,28 @@ def _why_none_fits(job: JobConfig, wanted: int, batch: int, available: int) -> s
     return None
 
 
+def _least_states(job: JobConfig) -> int:
+    """It is 0 unless it is known how the ranks share them, and what is trained."""
+    states = loaded_states(job)
+    is_known = (job.data_parallel or job.zero.stage == 0) if job.zero else job.strategy == "ddp"
+    if not states or not is_known or not states_are_sure(job):
+        return 0
+    # An optimizer without an fp32 copy keeps a third of what one with it does.
+    return states.weights + states.gradients + states.optimizer // 3
+
+
 def _states(job: JobConfig, allocated: int, room: float) -> int:
     """In the first step they may exceed what is allocated, because the optimizer's state is yet to come."""
     states = loaded_states(job)
-    if not states or not (job.zero or job.strategy == "fsdp"):
+    if not states:
         return 0
-    if states.total < room and states_are_sure(job):
+    if states.total < allocated or (states.total < room and _knows_the_split(job) and states_are_sure(job)):
         return states.total
-    return states.total if states.total < allocated else min(states.weights, allocated)
+    return max(_least_states(job), min(states.weights, allocated))
+
+
+def _knows_the_split(job: JobConfig) -> bool:
+    return bool(job.zero) or job.strategy in ("fsdp", "ddp")
 
 
 def _calibrated(job: JobConfig, batch: int, seen: int) -> tuple[Needs, Needs]:

@@ -1,15 +1,18 @@
 """After an OOM, the message's figures and the model's shape give the micro batch that should fit."""
 
+import json
+
 import pytest
 
 from dstui.common.words import GIB
 from dstui.fixes.fitting_batch import fitting_batch
 from dstui.job.footprint import activations_of, loaded_states
 from dstui.logs.oom_message import OomMessage
-from tests.support.models import trainer_job
+from tests.support.models import LLAMA_8B, trainer_job
 
 # On 8 ranks the states take 15 GiB of each GPU, and each sequence of 4096 tokens adds 7 GiB.
 SHARDED = "torchrun t.py --model_name_or_path m --bf16 --deepspeed z3.json --gradient_checkpointing"
+UNSHARDED = "torchrun t.py --model_name_or_path m --bf16 --gradient_checkpointing --max_seq_length 4096"
 
 
 def job_with(folder, batch, flags="--max_seq_length 4096", ranks=8):
@@ -64,6 +67,23 @@ def test_without_a_length_only_a_huge_request_says_more_than_halving(tmp_path):
     job = job_with(tmp_path, 64, flags="")
     assert fitting_batch(job, message(wanted=2, allocated=78, free=1)) is None
     assert fitting_batch(job, message(wanted=256, allocated=20, free=59)).size == 4
+
+
+@pytest.mark.parametrize("script", ["t.py", "unread.py"])
+def test_states_that_no_rank_shares_take_their_room(tmp_path, script):
+    """They are 48 GiB. Of the second script it is unknown how it shares them."""
+    model = LLAMA_8B | {"num_hidden_layers": 10}
+    line = f"{UNSHARDED} --per_device_train_batch_size 32".replace("t.py", script)
+    job = trainer_job(tmp_path, line, {"m/config.json": json.dumps(model)}, ranks=8)
+    found = fitting_batch(job, message(wanted=31.3, allocated=60, free=19))
+    assert found.size == 2
+    assert loaded_states(job).total + activations_of(job, found.low).expected < 79 * GIB
+
+
+def test_states_that_fit_only_in_16_bits_count_with_their_gradients_and_moments(tmp_path):
+    job = trainer_job(tmp_path, f"{UNSHARDED} --per_device_train_batch_size 32")
+    found = fitting_batch(job, message(wanted=31.3, allocated=50, free=29))
+    assert 8 * job.model.parameters + activations_of(job, found.size).expected < 79 * GIB
 
 
 def test_a_message_without_figures_says_nothing(tmp_path):
