@@ -75,10 +75,15 @@ class ThemedApp(App[Result]):
             return
         if isinstance(event, events.Resize):
             self._written.forget()
+            # One of the same size comes when a stopped viewer goes on, in a terminal that has been cleared.
+            if self.screen_stack:
+                self.screen.refresh()
             event.size = event.size.with_width(max(_LEAST_WIDTH, event.size.width))
         await super().on_event(event)
 
     def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
+        if renderable is not None and self._batch_count:  # Textual drops it, and takes it as painted
+            screen.refresh()
         if isinstance(renderable, ChopsUpdate):
             renderable = Changes(renderable, self._written)
         elif renderable is not None:  # the whole screen

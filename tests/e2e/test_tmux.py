@@ -226,6 +226,16 @@ def test_a_crash_restores_the_terminal_and_reaches_the_caller(lab, terminal, cha
     assert (terminal.fact("alternate_on"), terminal.fact("mouse_any_flag")) == ("0", "0")
 
 
+def test_a_viewer_that_was_stopped_paints_the_whole_screen_again(lab, terminal):
+    terminal.open(["bash", "--norc"])
+    terminal.press(f"{DSTUI} {lab.write('train.log', 'a squid')}", "Enter")
+    terminal.shows("INCOMPLETE", "a squid", "q Leave")
+    os.kill(procfs.with_descendants([viewer_pid(terminal)])[1].id.pid, signal.SIGTSTP)
+    terminal.shows("Stopped")
+    terminal.press("fg", "Enter")
+    terminal.shows("INCOMPLETE", "a squid", "q Leave")
+
+
 def test_ignored_signals_stay_ignored(lab, terminal):
     ignored = [signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGTSTP]
     call_the_screen(lab, terminal, f"for n in {list(map(int, ignored))}: signal.signal(n, signal.SIG_IGN)")

@@ -4,10 +4,12 @@ import random
 
 from rich.segment import Segment
 from rich.style import Style
-from textual._compositor import ChopsUpdate
+from textual._compositor import ChopsUpdate, LayoutUpdate
+from textual.app import App
 from textual.strip import Strip
 
 from dstui.ui.changes import Written
+from tests.support.screen import monitor, shows, until
 
 STYLES = Style(color="red"), Style(color="blue")
 
@@ -57,3 +59,19 @@ def test_a_row_with_a_letter_of_doubtful_width_and_the_next_are_written_whole():
     for text in ("ab", "🚀", "ab"):
         row = [border, Segment(text), border]
         assert list(written.changes(update(row))) == [(0, 0, row)]
+
+
+async def test_a_frame_that_falls_into_a_batch_is_painted_after_it(tmp_path, monkeypatch):
+    """A routine update holds a batch open for a moment, in which a dialog may open or the terminal be resized."""
+    (tmp_path / "train.log").write_text("a squid\n")
+    app, frames = monitor(tmp_path / "train.log"), []
+    async with app.run_test(size=(80, 24)) as pilot:
+        await shows(app, "a squid", "q Leave")
+        await pilot.pause()
+        monkeypatch.setattr(App, "_display", lambda _, screen, frame: frames.append((app._batch_count, type(frame))))
+        with app.batch_update():
+            app.screen._compositor._dirty_regions.add(app.screen.region)
+            app.screen._refresh_layout()
+            await until(lambda: (1, LayoutUpdate) in frames, lambda: frames)
+        app.screen.check_idle()
+        await until(lambda: (0, LayoutUpdate) in frames, lambda: frames)
