@@ -50,9 +50,9 @@ async def test_each_size_keeps_utilisation_and_the_odd_gpus(lab, monkeypatch):
     live(lab, monkeypatch, {2: IDLE, 6: {"celsius": 88}})
     app = monitor(lab.run_dir, Onlooker)
     async with app.run_test(size=(200, 50)):
-        screen = await shows(app, "8x A100", "CPU  35%", "310/400W", "!GPU 2", "!GPU 6", "!88°C")
-        assert re.search("memory +history +util history +temp +power", screen)
-        assert re.search("idle +▆+▁+ ", line_with("!GPU 2", screen))
+        await shows(app, "8x A100", "CPU  35%", "310/400W", "!GPU 2", "!GPU 6", "!88°C")
+        for pattern in ("memory +history +util history +temp +power", "!GPU 2.*idle +▆+▁+ "):
+            await until(lambda pattern=pattern: re.search(pattern, text_of(app)), lambda: text_of(app))
         resize(app, 120, 40)
         await until(lambda: re.search("util history +temp +pwr", text_of(app)), lambda: text_of(app), 10)
         resize(app, 80, 24)
