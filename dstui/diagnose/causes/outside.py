@@ -29,7 +29,8 @@ def terminated(context: Context) -> Explanation:
         evidence = [context.measured(f"dstui sent the job {name}.")]
         return Explanation(f"The job ended{context.when}: {how}.", fixes, evidence)
     subject = "The job" if ending.error else context.subject
-    summary = f"{subject} was ended by {name} from outside{context.when}. {_SENDERS.get(name, '')}".strip()
+    was = "were" if len(context.ranks) > 1 and not ending.error else "was"
+    summary = f"{subject} {was} ended by {name} from outside{context.when}. {_SENDERS.get(name, '')}".strip()
     scheduler = Alternative("scheduler_kill", "A time limit or a pre-emption sends SIGTERM too.")
     return Explanation(summary, fixes, alternatives=[scheduler] if ending.outside_signal == signal.SIGTERM else [])
 
