@@ -74,8 +74,11 @@ def test_a_slow_driver_still_tells_who_was_there_before_the_job(lab, gpus):
 def test_pcie_and_nvlink_are_summed_over_the_gpus_that_have_them(lab, gpus):
     gpus(*["1 100 2 3 4 0 pcie:2048 nvlink:1048576"] * 2, "1 100 2 3 4 0 pcie:1024", "1 100 2 3 4 0 pcie=15")
     lab.start(small_job(), ranks=2)
-    sample = sample_when(lab, lambda s: {"pcie", "nvlink"} <= {rate.name for rate in s.rates})
-    rates = {rate.name: (rate.inward / MIB, rate.outward / MIB) for rate in sample.rates}
-    assert rates["pcie"] == (5, 2.5)
-    assert rates["nvlink"] == pytest.approx((2048, 1024), rel=0.2)
+
+    def rates(sample):
+        return {rate.name: (rate.inward / MIB, rate.outward / MIB) for rate in sample.rates}
+
+    # NVLink's rate comes from counters, so a pause within one reading skews it.
+    sample = sample_when(lab, lambda s: rates(s).get("nvlink") == pytest.approx((2048, 1024), rel=0.2))
+    assert rates(sample)["pcie"] == (5, 2.5)
     assert not any(gpu.missing or gpu.rates for gpu in sample.gpus)
