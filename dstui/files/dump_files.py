@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-NAME = re.compile(r"(?P<stem>.*?)(?P<digits>[0-9]+)(?:\.pkl|\.pickle)?")
+NAME = re.compile(r"^(?P<stem>.*?)(?P<digits>[0-9]+)(?:\.pkl|\.pickle)?")
 _START = re.compile(rb"\x80[\x02-\x05](?:\x95.{8})?\}.{1,12}(?:version|entries|pg_config|nccl_comm_state)", re.DOTALL)
 
 

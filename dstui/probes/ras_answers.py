@@ -7,7 +7,7 @@ from typing import Any
 
 from dstui.records.collectives import Communicator, Counts, Member, Tally
 
-_GROUP = re.compile(r" *(\d{1,6}) +\d+ +\d+ +[\d-]+ +(\d{1,6}) +\d+ +[A-Z]")
+_GROUP = re.compile(r"^ *(\d{1,6}) +\d+ +\d+ +[\d-]+ +(\d{1,6}) +\d+ +[A-Z]")
 _HEADING = re.compile(r"#(\d{1,6})-\d+ \(([0-9a-f]{1,16})\) ([A-Z]+)")
 _OPERATION = re.compile(r"Communicator ranks have different (\w{1,40}) operation counts")
 _LAUNCHED = re.compile(

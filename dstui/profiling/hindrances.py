@@ -23,7 +23,7 @@ _LEAST_SWAPPED, _LEAST_SWAPPED_IN, _FEWEST_FAULTS = 32 * words.MIB, words.MIB, 2
 _MOST_OF_A_KIND = 3
 
 _NETWORK = re.compile(r"NCCL INFO Using network (\w+)")
-_FLUSH = re.compile(r"\d+ pytorch allocator cache flushes since last step")
+_FLUSH = re.compile(r"(?<!\d)\d+ pytorch allocator cache flushes since last step")
 _EMPTY_CACHE = Fix(
     "Let all ranks empty their caches at the same step",
     "Call get_accelerator().empty_cache() every few steps, if no more memory can be freed. The Trainer does so "

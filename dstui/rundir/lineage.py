@@ -6,7 +6,7 @@ from dstui.records.watch import Retried, Watch
 from dstui.rundir.event_file import read_watch
 from dstui.rundir.run_directory import Attempt
 
-_NAME = re.compile(r"[\w+-][\w.+-]*/[1-9][0-9]{0,8}")
+_NAME = re.compile(r"^[\w+-][\w.+-]*/[1-9][0-9]{0,8}")
 _MOST_ATTEMPTS = 1000
 
 

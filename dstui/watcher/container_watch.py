@@ -20,7 +20,7 @@ from dstui.session.host_session import HostSession
 from dstui.watcher.warning_board import WarningBoard
 
 KILLED_BEFORE, THROTTLED = "killed_before", "memory_high"
-_POD_NAME = re.compile(r"(.+-)[b-df-hj-np-tv-z24-9]{5}")  # Kubernetes draws the suffix from these
+_POD_NAME = re.compile(r"^(.+-)[b-df-hj-np-tv-z24-9]{5}")  # Kubernetes draws the suffix from these
 _SAMPLES_ABOVE = 3  # in a row; the kernel lets a short peak pass
 
 

@@ -13,11 +13,11 @@ _PAIR = re.compile(
     rf"(?<![\w/.@-])((?:{_QUALIFIER} )?[A-Za-z][\w/.@-]{{0,80}}(?: ?\([\w/%]{{1,12}}\))?)"
     rf"( ?[:=] {{0,12}}| {{1,4}}){_WRAPPER}({_NUMBER})(?![\d:/-]|\.\d|[a-zA-Z]{{4}}|[hm] ?\d|,\d{{3}}|[KMBTk]\b)"
 )
-_CELL = re.compile(rf" *([A-Za-z][\w/.@()% -]{{0,60}}): *({_NUMBER}) *")
-_NEEDS_NO_SIGN = re.compile(rf"(?:.*[ _/])?(?:{_QUALITY}|lr|norm|gnorm|rate)", re.IGNORECASE)
+_CELL = re.compile(rf"^ *([A-Za-z][\w/.@()% -]{{0,60}}): *({_NUMBER}) *")
+_NEEDS_NO_SIGN = re.compile(rf"^(?:.*[ _/])?(?:{_QUALITY}|lr|norm|gnorm|rate)", re.IGNORECASE)
 _NO_VALUE = re.compile(
-    r"(?:.*[ _/])?(?:steps?|iter(?:ation)?s?|it|epochs?|batch(?:_idx)?|rank|pid|eta|v_num|ip|line|episode|node|gpu)"
-    r"|.*\.(?:py|cc|cpp)|INFO|DEBUG|WARNING|cuda|device|mom|train|eval",
+    r"^(?:.*[ _/])?(?:steps?|iter(?:ation)?s?|it|epochs?|batch(?:_idx)?|rank|pid|eta|v_num|ip|line|episode|node|gpu)"
+    r"|^.*\.(?:py|cc|cpp)|INFO|DEBUG|WARNING|cuda|device|mom|train|eval",
     re.IGNORECASE,
 )
 _HAS_A_QUALITY = re.compile(rf"(?<![a-z])(?:{_QUALITY})(?![a-z])", re.IGNORECASE)
