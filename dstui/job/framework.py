@@ -397,7 +397,7 @@ class Framework:
     progress_file_names: tuple[str, ...] = ()  # of JSON lines in its output folder
     progress_keys: tuple[tuple[str, str], ...] = ()  # of the step and the total there; one key if it holds "5/20"
     zero_based_events_pattern: str | None = None  # the paths of TensorBoard's files in which it counts from 0
-    number_patterns: Mapping[NumberName, str] = {}  # the words before each number
+    number_patterns: Mapping[NumberName, str] = {}  # the words before each number; any digit as \d
     skipped_patterns: tuple[str, ...] = ()  # their group counts the steps skipped since the last such line
     stepless_patterns: tuple[str, ...] = ()  # lines that give such numbers without a step or a loss
     preparing_patterns: tuple[str, ...] = ()  # lines that it prints while it prepares data

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from dstui.common.patterns import lazy_pattern
 from dstui.job.frameworks import from_all
+from dstui.logs.shapes import SHAPES_KEPT, shape_of
 
 NUMBER = (
     r"""['"]?[ :=]{1,20}(?:(?:tensor|np\.float\d\d|array)\(|['"\[])?"""
@@ -38,15 +39,25 @@ _MOST_NAMES = 30
 
 def loss_in(text: str, allows_any_name: bool = False) -> float | None:
     """Beside a step, a loss of any name will do, if it is the only one."""
-    named = _named_losses(text)
-    if not named or is_summary(text) or _OTHER_LINES.search(text):
+    where = _where_the_loss_is(shape_of(text), allows_any_name)
+    if not where or is_summary(text) or _OTHER_LINES.search(text):
         return None
-    place, start, value = min(named)
+    value = float(text[where])
+    for hint, floor in _FLOORS:
+        if value < floor and hint in text:
+            return None
+    return value
+
+
+@lru_cache(maxsize=SHAPES_KEPT)
+def _where_the_loss_is(shape: str, allows_any_name: bool) -> slice | None:
+    named = _named_losses(shape)
+    if not named:
+        return None
+    place, start, value_span = min(named)
     if place == UNKNOWN_NAME and (len(named) > 1 or not allows_any_name):
         return None
-    if _is_evaluation(text, start) or any(value < floor and hint in text for hint, floor in _FLOORS):
-        return None
-    return value
+    return None if _is_evaluation(shape, start) else slice(*value_span)
 
 
 def all_losses_in(text: str) -> tuple[str, ...]:
@@ -83,14 +94,14 @@ def place_of(name: str) -> int | None:
     return _BEST_NAMES.index(joined) if joined in _BEST_NAMES else UNKNOWN_NAME
 
 
-def _named_losses(text: str) -> list[tuple[int, int, float]]:
-    """It returns the place of each name, where it stands, and its value."""
+def _named_losses(text: str) -> list[tuple[int, int, tuple[int, int]]]:
+    """It returns the place of each name, where it stands, and the span of its value."""
     named = []
     for found in _LOSS.finditer(text):
         start = found.start()
         place = _place_in_line(text[max(0, start - 24) : start].lstrip("0123456789."), *found.group(1, 2, 3))
         if place is not None:
-            named.append((place, start, float(found[4])))
+            named.append((place, start, found.span(4)))
         if len(named) > _MOST_NAMES:
             break
     return named

@@ -1,10 +1,13 @@
 """This module reads the numbers beside the step and the loss: the learning rate, the pace and so on."""
 
+from functools import lru_cache
+
 from dstui.common.clues import Progress
 from dstui.common.patterns import lazy_pattern
 from dstui.job.framework import NumberName
 from dstui.job.frameworks import from_all
 from dstui.logs.losses import NUMBER
+from dstui.logs.shapes import SHAPES_KEPT, shape_of
 from dstui.logs.step_lines import BAR
 
 _LABELS: dict[NumberName, str] = {
@@ -30,12 +33,19 @@ def has_numbers_without_a_step(text: str) -> bool:
 
 
 def number_in(text: str, wanted: NumberName) -> float | None:
-    matches = (pattern.search(text) for name, pattern in reversed(_PATTERNS) if name == wanted)
-    return next((float(match[1]) for match in matches if match), None)
+    where = _where_the_numbers_are(shape_of(text), wanted).get(wanted)
+    return float(text[where]) if where else None
+
+
+@lru_cache(maxsize=SHAPES_KEPT)
+def _where_the_numbers_are(shape: str, only: NumberName | None = None) -> dict[NumberName, slice]:
+    matches = ((name, pattern.search(shape)) for name, pattern in _PATTERNS if only in (None, name))
+    return {name: slice(*match.span(1)) for name, match in matches if match}
 
 
 def numbers_in(text: str) -> Progress:
-    values: dict[str, float] = {name: float(match[1]) for name, pattern in _PATTERNS if (match := pattern.search(text))}
+    places = _where_the_numbers_are(shape_of(text))
+    values: dict[str, float] = {name: float(text[where]) for name, where in places.items()}
     if milliseconds := values.pop("milliseconds_per_step", None):
         values["steps_per_second"] = 1000 / milliseconds
     if "/micro_step=" in text:  # DeepSpeed's timer counts its own epochs, which stay 0

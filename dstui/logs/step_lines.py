@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from dstui.common.patterns import lazy_pattern
@@ -9,6 +10,7 @@ from dstui.common.text import plain
 from dstui.job.flags import as_count
 from dstui.job.frameworks import from_all
 from dstui.logs.losses import loss_in
+from dstui.logs.shapes import SHAPES_KEPT, shape_of
 
 # An "engine" line is DeepSpeed's own, a "batch" line stands for one batch, and a "notice" tells what is to come.
 Form = Literal["bar", "line", "engine", "batch", "loss", "notice"]
@@ -41,6 +43,14 @@ class Reading(NamedTuple):
         if self.form == "bar":
             return self.is_titled or self.loss is not None or not (self.is_nested or self.size is None)
         return self.form != "notice" or self.number is not None
+
+
+class _CountInALine(NamedTuple):
+    scope: Scope
+    number: slice
+    size: slice
+    epoch: slice | None = None
+    epochs: slice = slice(0)
 
 
 _OWN_LINES = from_all(lambda framework: framework.progress_lines)
@@ -88,10 +98,9 @@ def readings_in(piece: str) -> list[Reading]:
     text = plain(piece if len(piece) <= 2 * _LONGEST else piece[:_LONGEST] + piece[-_LONGEST:])
     bar = BAR.search(text) if " [" in text and ("/s" in text or "s/" in text) else None
     if not bar:
-        found = [_line(text)]
-    else:
-        rest = text[bar.end() :]
-        found = [_bar(bar, is_nested="]\x1b[A" in piece or rest.startswith("[A")), _line(rest) if rest else None]
+        return [line] if (line := _line(text)) else []
+    rest = text[bar.end() :]
+    found = [_bar(bar, is_nested="]\x1b[A" in piece or rest.startswith("[A")), _line(rest) if rest else None]
     return [reading for reading in found if reading]
 
 
@@ -129,22 +138,35 @@ def _lone_loss(text: str) -> Reading | None:
 
 def _counted(text: str, loss: float) -> Reading | None:
     """The word "step" counts only beside a loss."""
-    if step := _GLOBAL_STEP.search(text):
-        return Reading("line", _number(step[1]), _number(step[2]), loss, "run")
-    epoch = _EPOCH.search(text)
-    numbers = _AFTER_THE_EPOCH.match(text, epoch.end()) if epoch else None
-    scope: Scope = "probably epoch"
-    if numbers and "Train Epoch: " not in text:  # PyTorch's examples count samples there
-        count, size = numbers.groups()
-    elif step := _step_word(text):
-        count, size = step.group(2, 3)
-        scope = "probably epoch" if step[1] and epoch else "probably run"
-    elif not epoch and (step := _UNNAMED_STEP.match(text)):
-        count, size = step.groups()
-        scope = "probably run"
-    else:
+    if not (where := _where_the_count_is(shape_of(text))):
         return None
-    return _in_epoch(Reading("line", _number(count), _number(size), loss, scope), epoch, text)
+    number, size = _number(text[where.number]), _number(text[where.size])
+    if not where.epoch:
+        return Reading("line", number, size, loss, where.scope)
+    epoch, epochs = int(text[where.epoch]), _number(text[where.epochs])
+    return Reading("line", number, size, loss, where.scope, epoch, epochs, _first_epoch(text))
+
+
+@lru_cache(maxsize=SHAPES_KEPT)
+def _where_the_count_is(shape: str) -> _CountInALine | None:
+    if step := _GLOBAL_STEP.search(shape):
+        return _CountInALine("run", *_last_two_groups(step))
+    epoch = _EPOCH.search(shape)
+    numbers = _AFTER_THE_EPOCH.match(shape, epoch.end()) if epoch else None
+    scope: Scope = "probably run"
+    if numbers and "Train Epoch: " not in shape:  # PyTorch's examples count samples there
+        step, scope = numbers, "probably epoch"
+    elif step := _step_word(shape):
+        scope = "probably epoch" if step[1] and epoch else "probably run"
+    elif epoch or not (step := _UNNAMED_STEP.match(shape)):
+        return None
+    count = _last_two_groups(step)
+    return _CountInALine(scope, *count, *_last_two_groups(epoch)) if epoch else _CountInALine(scope, *count)
+
+
+def _last_two_groups(found: re.Match[str]) -> tuple[slice, slice]:
+    """They are a number and its total. The slice of a missing one is empty."""
+    return slice(*found.span(found.re.groups - 1)), slice(*found.span(found.re.groups))
 
 
 def _step_word(text: str) -> re.Match[str] | None:
