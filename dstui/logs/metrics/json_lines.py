@@ -27,7 +27,10 @@ class JsonLines:
         return [record for record in map(_record, entries) if record]
 
     def lines(self, data: bytes) -> list[bytes]:
-        *lines, rest = (self.pending + data).replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
+        block = self.pending + data
+        if b"\r" in block:  # this is far faster than a replacement that finds nothing
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = block.split(b"\n")
         self.pending = rest[-_LONGEST:]
         return lines
 

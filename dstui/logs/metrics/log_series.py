@@ -214,7 +214,7 @@ class LogSeries:
             return start
         *columns, counts = zip(*rows, strict=True)
         try:
-            values = {name: array("d", map(float, column)) for name, column in zip(names, columns, strict=True)}
+            values = {name: array("d", [*map(float, column)]) for name, column in zip(names, columns, strict=True)}
         except ValueError:
             self._usual = None
             return start
@@ -232,7 +232,8 @@ class LogSeries:
 def _usual_pattern(dictionary: bytes, total: int) -> re.Pattern[bytes]:
     """The dictionary has a line feed for each number. The groups are those numbers, and the step in the next bar."""
     bar = rb"\r[ \d]{3}%%\|[^|]{0,1200}\| %s/%d \[[^\]=]{0,80}\]"
-    numbers = rb"([-+\w.]{1,40})".join(map(re.escape, dictionary.split(b"\n")))
+    number = rb"([-+.0-9A-Za-z_]{1,40})"  # \w is slower
+    numbers = number.join(map(re.escape, dictionary.split(b"\n")))
     before = rb"(?:%s *){0,1000}" % (bar % (rb"[1-9]\d*", total))
     return re.compile(rb" *%s\r +\r%s\r?\n%s" % (before, numbers, bar % (rb"(\d{1,12})", total)))
 

@@ -1,5 +1,6 @@
 """A source follows one log or one metric file, and holds its series."""
 
+import math
 import os
 import time
 from pathlib import Path
@@ -20,7 +21,7 @@ from dstui.session.metric_files import counts_from_0
 
 Kind = Literal["state", "events", "lines", "log", "monitor"]
 _BLOCK = 1 << 18  # bytes between two looks at the clock
-_LOG_BLOCK = 1 << 16
+_LOG_BLOCK = 1 << 16  # a log can be far slower to read
 _EVALUATION_FOLDERS = ("eval", "val", "valid", "validation")
 
 
@@ -71,7 +72,7 @@ class Followed:
 
     def read(self, deadline: float) -> bool:
         """It returns whether there was anything new. It stops at today's end, however fast the job writes."""
-        size = _LOG_BLOCK if self.kind == "log" else _BLOCK
+        size = _LOG_BLOCK if self.kind == "log" and deadline < math.inf else _BLOCK
         before = self._tail.offset, self._tail.problem
         try:
             self._read_block(size if time.monotonic() < deadline else 1 << 12)
