@@ -60,6 +60,7 @@ class LogParser:
         self._runs = Runs()
         self._is_one_of_many = bool(bulk)
         self._known_size = 0  # of the log, with what is still to come
+        self._is_loud = False
         self._last_piece: tuple[bytes, int, int] | None = None  # with its line and its end
         self._pending = b""  # a piece whose end has not come yet
         self._tail = b""
@@ -74,8 +75,16 @@ class LogParser:
         """It is that of the whole pieces so far."""
         return self._runs.progress
 
-    def feed(self, data: bytes, to_come: int = 0) -> None:
-        """`to_come` more bytes are known to follow. Far from the end, a flood of one phrase is passed over."""
+    @property
+    def needs_only_the_last_step(self) -> bool:
+        return self._runs.counter.needs_only_the_last_line
+
+    def feed(self, data: bytes, to_come: int = 0, is_loud: bool = False) -> None:
+        """`to_come` more bytes are known to follow. Far from the end, a flood of one phrase is passed over.
+
+        With `is_loud` the steps are read in places, as those of a large log are.
+        """
+        self._is_loud = is_loud
         self._known_size = self._offset + len(data) + to_come
         while data:
             room = _STRIDE - self._offset % _STRIDE
@@ -190,7 +199,7 @@ class LogParser:
         self, block: bytes, start: int, end: int, base: int, hurry: bool
     ) -> Iterator[tuple[int, Reading]]:
         """Of a large log they are those of each run's first steps, of the latest part, and a few between."""
-        if self._known_size <= skimming.WHOLE_UP_TO and not self._is_one_of_many:
+        if self._known_size <= skimming.WHOLE_UP_TO and not (self._is_one_of_many or self._is_loud):
             yield from skimming.readings_of(block, start, end)
             return
         while start < end and self._runs.is_searching(min(_SEARCH_STRIDE, end - start)):

@@ -79,13 +79,13 @@ class ProgressTracker:
         else:
             last = _last_pieces(block, end)[-_LOUD_PIECES if is_loud else 0 :]
             pieces = [*_samples(block, last[0].start() if last else end, _LOUD_SAMPLES if is_loud else _SAMPLES), *last]
-        position = 0
+        position, closely = 0, not (hurry or is_loud)
         for found in pieces:
-            self._count_between(block, position, found.start(), closely=not hurry)
+            self._count_between(block, position, found.start(), closely)
             position = found.end()
             self._read(decode(found[0][-4000:]), base + found.end())
             self._note_phase(base + found.end())
-        self._count_between(block, position, end, closely=not hurry)
+        self._count_between(block, position, end, closely)
         if self._pending.endswith((b"]", b"[A")) and b" [" in self._pending:  # a bar ends only with its next draw
             self._read(decode(self._pending), self._offset)
             self._note_phase(self._offset)

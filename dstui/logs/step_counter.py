@@ -71,6 +71,14 @@ class StepCounter:
         return Progress(self.step, self._known_total(), self.loss, seconds_left=seconds_left)
 
     @property
+    def needs_only_the_last_line(self) -> bool:
+        """Each line names the run's step, and nothing in it could begin anew with an epoch."""
+        count = self._lines
+        if not count or count is not self._count() or count.epoch is not None:
+            return False
+        return count.size is None or count.last.scope == "run"
+
+    @property
     def has_reached_its_total(self) -> bool:
         """A trainer that logs its losses apart from its steps says by itself when it has finished."""
         count = self._count()

@@ -24,6 +24,8 @@ _PREVIEW_PAUSE = 2  # seconds
 _FIRST_READ = 1 << 14  # bytes
 # The end of a loud log is about to move on, so the steps of its last 2 KiB are enough. Every byte is still scanned.
 _SOON_TO_COME = CLOSE_TO_THE_END - 2048
+_NEVER_LOUD = 1 << 19  # bytes at the start, which show how a run counts and what its loss is like
+_LOUD_RATE = 1 << 17  # bytes a second, at which a log is long within half a minute
 
 
 @frozen
@@ -51,6 +53,7 @@ class LogReader:
         self._tracker = ProgressTracker()
         self.pages = Pages(source)
         self._has_caught_up = False
+        self._last_end = 0, 0.0  # the log's size and time of change when it was last read to its end
         self._parsed: ParsedLog | None = None
         self._preview: _Preview | None = None
         self._judged: tuple[int, DeadRun | None] = (0, None)  # with the size of the log at the time
@@ -127,17 +130,18 @@ class LogReader:
         if not data and self._go_on_with_the_copys_tail():
             return True
         self.feed(data)
-        if not self._has_caught_up and not self.unread:
-            self._has_caught_up = True
-            self._judge_what_was_passed_over()
+        if not self.unread:
+            if not self._has_caught_up and self.offset > _NEAR_THE_END:
+                self._judge_what_was_passed_over()
+            self._has_caught_up, self._last_end = True, (self.offset, self.modified)
         if self._for_screen and not self._decoder.transforms and data:
             self.pages.size = self.offset + self.unread
             self._look_ahead()
         return bool(data)
 
     def _judge_what_was_passed_over(self) -> None:
-        """The tracker has only sampled a log that was long already. It goes on from what a diagnosis would find."""
-        if self._tracks_progress and self.offset > _NEAR_THE_END and not (self._decoder.transforms or self.source.copy):
+        """The tracker has only sampled the log. It goes on from what a diagnosis would find."""
+        if self._tracks_progress and not (self._decoder.transforms or self.source.copy):
             self._tracker.learning = skim(self.pages.pread, self.offset)
 
     def _go_on_with_the_copys_tail(self) -> bool:
@@ -156,16 +160,28 @@ class LogReader:
         for block, following in pairwise(blocks):
             to_come = self.unread + len(following)
             is_loud = self._is_loud(block)
-            self._parser.feed(block, max(to_come, _SOON_TO_COME) if is_loud else to_come)
+            self._parser.feed(block, max(to_come, _SOON_TO_COME) if is_loud else to_come, is_loud)
             self._parsed = None
             if self._tracks_progress:
                 self._tracker.feed(block, hurry=to_come > _NEAR_THE_END, is_loud=is_loud)
+            judge = self._tracker.learning.judge
+            if is_loud and self.offset <= WHOLE_UP_TO and (judge.sees_a_sign or judge.dead_run):
+                self._judge_what_was_passed_over()
             if self._for_screen and self._decoder.transforms:
                 self.pages.spool(block)
 
     def _is_loud(self, block: bytes) -> bool:
-        """A long log has grown by more since the last look than is ever read line by line."""
-        return self._has_caught_up and len(block) > CLOSE_TO_THE_END and self.offset > WHOLE_UP_TO
+        """A long log, or one that soon will be, has grown by more since the last look than is read line by line."""
+        size, modified = self._last_end
+        seconds = self.modified - modified
+        grown = self.offset + self.unread - size if seconds > 0 else 0
+        if not self._has_caught_up or max(grown, len(block)) <= CLOSE_TO_THE_END:
+            return False
+        if self.offset > WHOLE_UP_TO:
+            return True
+        # It may still end as a short log, whose step must not depend on the lines that are passed over.
+        may_be_sampled = self._parser.needs_only_the_last_step and not self._decoder.transforms
+        return may_be_sampled and self.offset - len(block) >= _NEVER_LOUD and grown > max(0, _LOUD_RATE * seconds)
 
     def parsed(self) -> ParsedLog:
         if not self._parsed:
