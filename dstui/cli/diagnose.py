@@ -18,6 +18,7 @@ from dstui.views.notices import notices
 
 
 def diagnose_command(paths: Sequence[Path], as_json: bool) -> int:
+    _keep_freed_blocks()
     with open_session(paths) as session:
         diagnosis = read_and_diagnose(session)
     if as_json:
@@ -89,3 +90,11 @@ def _spool(path: Path, copy: Path) -> Path:
     if not looks_like_text(copy):
         raise InputError(f"{name} is binary data, not a log")
     return copy
+
+
+def _keep_freed_blocks() -> None:
+    """glibc keeps free memory up to twice the largest block that has been freed, and this one is never touched.
+
+    With less, some layouts of the heap give each MiB of a log new pages, which makes a scan half as long again.
+    """
+    bytes(4 << 20)
