@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from dstui.common.words import capitalised
 from dstui.fixes.change import changed
 from dstui.fixes.loss import halve_learning_rate, learning_rate_of, train_in_bf16
 from dstui.fixes.resume import resumption
@@ -121,8 +120,9 @@ def _going_on(fix: Fix, job: JobConfig, saved: Saved) -> Fix:
     name = name_of(checkpoint)
     found = resumption(job, saved, replace(fix, effect=NOTHING) if fix.command else None)
     if isinstance(found, str):
-        why = capitalised(found.replace(f'the fix "{fix.title}"', "it"))
-        return replace(fix, detail=f"{fix.detail} {why}, so load the weights of {name} as the model to start from.")
+        why = found.replace(f'the fix "{fix.title}"', "it")
+        advice = f"Load the weights of {name} as the model to start from, since {why}."
+        return replace(fix, detail=f"{fix.detail} {advice}")
     if not fix.command:
         detail = f"{fix.detail} Once that is mended, this goes on from {name}."
         return replace(fix, detail=detail, command=found.fix.command, files=found.fix.files, views=found.fix.views)
