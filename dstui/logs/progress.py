@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dstui.common.clues import ParsedLog, Progress
 from dstui.common.text import decode
 from dstui.logs.phases import TRAINING, Phase, phase_in
+from dstui.logs.skimming import piece_start
 from dstui.logs.step_lines import HINT, Reading, readings_in
 
 _MOST_PIECES = 400
@@ -15,7 +16,19 @@ _MOST_PIECES = 400
 def step_before(log: ParsedLog, offset: int) -> int | None:
     """It returns the last step printed up to that offset, if the steps that were kept reach back so far."""
     index = bisect_right(log.steps, offset, key=lambda step: step[0])
+    if index < len(log.steps) and _ends_a_bar(log, offset, log.steps[index]):
+        index += 1
     return log.steps[index - 1][1] if index else None
+
+
+def _ends_a_bar(log: ParsedLog, offset: int, following: tuple[int, int]) -> bool:
+    """A bar has no line break, so its step stands at the end of whatever was printed after it, however late."""
+    end, step = following
+    start = log.size - len(log.tail)
+    if offset <= start or re.search(rb"[\r\n]", log.tail[offset - start : end - start]):
+        return False
+    piece = log.tail[piece_start(log.tail, 0, offset - start) : offset - start]
+    return any(reading.form == "bar" and reading.number == step for reading in readings_in(decode(piece)))
 
 
 def phase_before(log: ParsedLog, offset: int) -> Phase | None:
