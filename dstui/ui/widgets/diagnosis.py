@@ -143,6 +143,14 @@ class DiagnosisPane(VerticalScroll):
         if self._items:
             self.call_after_refresh(self.scroll_to_widget, self._items[self._chosen], animate=False)
 
+    def watch_virtual_size(self) -> None:
+        """A fix that was chosen may get its new height only after the scroll to it."""
+        self.call_after_refresh(self._show_the_chosen)
+
+    def _show_the_chosen(self) -> None:
+        if 0 < self._chosen < len(self._items):
+            self.scroll_to_widget(self._items[self._chosen], animate=False)
+
     def _fold(self) -> None:
         """The fixes give up their details until all their titles fit."""
         if not (fixes := [item for item in self._items if isinstance(item.subject, Fix)]):
